@@ -1,0 +1,147 @@
+"""Model calls."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias
+
+import attrs
+from typing_extensions import TypeVar
+
+from flowcore.core import Request, Usage
+
+T = TypeVar("T", default=Any)
+
+
+@attrs.frozen
+class Image:
+    """A picture in a message: its bytes, or the URL that the provider should fetch."""
+
+    data: bytes = attrs.field(default=b"", repr=False)
+    media_type: str = "image/png"
+    url: str = ""
+
+
+@attrs.frozen
+class File:
+    """A document in a message."""
+
+    data: bytes = attrs.field(repr=False)
+    media_type: str = "application/pdf"
+    name: str = ""
+
+
+@attrs.frozen
+class ToolSpec:
+    """A tool as a model is told of it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = attrs.field(factory=lambda: {"type": "object", "properties": {}})
+
+
+@attrs.frozen
+class ToolCall:
+    """A model's wish to call a tool. `arguments` is the raw text where the model wrote no JSON object."""
+
+    id: str
+    name: str
+    arguments: Mapping[str, Any] | str = attrs.field(factory=dict)
+
+
+def _parts(content: str | Iterable[str | Image | File]) -> str | tuple[str | Image | File, ...]:
+    return content if isinstance(content, str) else tuple(content)
+
+
+@attrs.frozen
+class Message:
+    """One turn of a conversation. A `"tool"` message answers the call named by `tool_call_id`."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str | tuple[str | Image | File, ...] = attrs.field(converter=_parts)
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+
+    @property
+    def text(self) -> str:
+        """The content without its images and files."""
+        content = self.content
+        return content if isinstance(content, str) else "\n".join(part for part in content if isinstance(part, str))
+
+
+@attrs.frozen
+class Reply:
+    """A model's answer. `finish_reason` is `"stop"`, `"length"`, `"tool_calls"` or `"content_filter"`."""
+
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage = attrs.field(factory=Usage)
+    finish_reason: str = "stop"
+
+    @property
+    def message(self) -> Message:
+        """This reply as the next turn of the conversation."""
+        return Message("assistant", self.text, self.tool_calls)
+
+
+class Offered(Protocol):
+    """A tool that can be offered to a model, such as a `@tool` function."""
+
+    @property
+    def spec(self) -> ToolSpec: ...
+
+
+Prompt: TypeAlias = str | tuple[Message, ...]
+
+
+def _prompt(prompt: str | Sequence[Message]) -> Prompt:
+    return prompt if isinstance(prompt, str) else tuple(prompt)
+
+
+def _specs(tools: Iterable[ToolSpec | Offered]) -> tuple[ToolSpec, ...]:
+    return tuple(tool if isinstance(tool, ToolSpec) else tool.spec for tool in tools)
+
+
+def _conversation(system: str | None, prompt: Prompt) -> tuple[Message, ...]:
+    turns = (Message("user", prompt),) if isinstance(prompt, str) else prompt
+    return (Message("system", system), *turns) if system else turns
+
+
+@attrs.frozen
+class Chat(Request[Reply]):
+    """Ask a model. `model` picks among the handlers given to `models(...)`."""
+
+    safe_to_repeat = True
+    prompt: Prompt = attrs.field(converter=_prompt)
+    system: str | None = attrs.field(default=None, kw_only=True)
+    tools: tuple[ToolSpec, ...] = attrs.field(default=(), converter=_specs, kw_only=True)
+    model: str | None = attrs.field(default=None, kw_only=True)
+    temperature: float | None = attrs.field(default=None, kw_only=True)
+    max_tokens: int | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The system text and the prompt, as one conversation."""
+        return _conversation(self.system, self.prompt)
+
+    def reply_text(self, reply: Reply, /) -> str:
+        return reply.text
+
+
+@attrs.frozen
+class Extract(Request[T]):
+    """Ask a model for an instance of `schema`: an attrs class, a dataclass or a pydantic model."""
+
+    safe_to_repeat = True
+    schema: type[T]
+    prompt: Prompt = attrs.field(converter=_prompt)
+    system: str | None = attrs.field(default=None, kw_only=True)
+    model: str | None = attrs.field(default=None, kw_only=True)
+    temperature: float | None = attrs.field(default=None, kw_only=True)
+    max_tokens: int | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The system text and the prompt, as one conversation."""
+        return _conversation(self.system, self.prompt)
+
+    def reply_type(self) -> Any:
+        return self.schema

@@ -1,0 +1,1 @@
+"""All that touches the outside world: models, search, tools and middleware."""
