@@ -1,7 +1,7 @@
 """The requests that need no handler: time, chance, progress and questions."""
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import Any, TypeAlias, overload
 
 import attrs
 from typing_extensions import TypeVar
@@ -78,7 +78,7 @@ class RunInfo(Request[RunDetails]):
     safe_to_repeat = True
 
 
-@attrs.frozen(init=not TYPE_CHECKING)
+@attrs.frozen(init=False)
 class AskHuman(Request[T]):
     """Ask a person for a value of the type `reply`. Unless a handler answers, the run pauses.
 
@@ -88,17 +88,16 @@ class AskHuman(Request[T]):
     safe_to_repeat = True
     question: str
     reply: type[T] = str  # type: ignore[assignment]
-    key: str | None = attrs.field(default=None, kw_only=True)
+    key: str | None = None
 
-    if TYPE_CHECKING:
-
-        @overload
-        def __init__(self: "AskHuman[str]", question: str, *, key: str | None = None) -> None: ...
-        @overload
-        def __init__(self, question: str, reply: type[T], *, key: str | None = None) -> None: ...
-        @overload
-        def __init__(self: "AskHuman[Any]", question: str, reply: Any, *, key: str | None = None) -> None: ...
-        def __init__(self, question: str, reply: Any = str, *, key: str | None = None) -> None: ...
+    @overload
+    def __init__(self: "AskHuman[str]", question: str, *, key: str | None = None) -> None: ...
+    @overload
+    def __init__(self, question: str, reply: type[T], *, key: str | None = None) -> None: ...
+    @overload
+    def __init__(self: "AskHuman[Any]", question: str, reply: Any, *, key: str | None = None) -> None: ...
+    def __init__(self, question: str, reply: Any = str, *, key: str | None = None) -> None:
+        self.__attrs_init__(question, reply, key)
 
     def reply_type(self) -> Any:
         return self.reply

@@ -40,7 +40,8 @@ class Request(Generic[T]):
 
     def reply_type(self) -> Any:
         """The type that a reply must have. Override it where that depends on a field."""
-        return _declared_reply(type(self))
+        kind: type = type(self)
+        return _declared_reply(kind)
 
     def is_safe(self) -> bool:
         """Whether doing this twice is harmless. Override it where that depends on a field."""
@@ -75,7 +76,8 @@ def _declared_reply(kind: type) -> Any:
         for base in cls.__dict__.get("__orig_bases__", ()):
             origin = get_origin(base)
             if isinstance(origin, type) and issubclass(origin, Request):
-                inherited = _declared_reply(origin)
+                parent: type = origin
+                inherited = _declared_reply(parent)
                 if not isinstance(inherited, TypeVar):
                     return inherited
                 return dict(zip(origin.__parameters__, get_args(base), strict=False))[inherited]  # type: ignore[attr-defined]

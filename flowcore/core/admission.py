@@ -1,0 +1,354 @@
+"""Admitting a value: check it against its declared type, and make it safe to keep.
+
+What is deeply immutable is kept by reference. Lists, dicts and sets become read-only, and other mutable values are
+copied. What comes out is what the codec would give back, so a node sees live what it will see replayed.
+"""
+
+import copy
+import json
+from collections.abc import Callable, Mapping
+from collections.abc import Set as AbstractSet
+from enum import Enum
+from functools import cache
+from operator import is_
+from types import GeneratorType
+from typing import Any, TypeAlias
+
+from flowcore.core.declared import PRIMITIVES, Form, fields_of, form_of, is_frozen, name_of
+from flowcore.core.errors import CodecError
+from flowcore.core.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlySet
+from flowcore.core.request import Request
+from flowcore.core.scalars import HOOKS, Mismatch, expected, hooks_of
+
+MAX_DEPTH = 100
+
+Admit: TypeAlias = Callable[[Any, int], Any]
+"""`admit(value, depth)` gives the value to keep, or raises `Mismatch`."""
+
+_KEPT_AS = {list: ReadOnlyList, tuple: tuple, set: ReadOnlySet, frozenset: frozenset}
+_admitters: dict[tuple[Any, bool], Admit] = {}
+
+
+def admit(tp: Any, value: Any, *, loose: bool = False) -> Any:
+    """`value`, safe to keep as a `tp`. With `loose`, it need not be read back, so `Any` may hold any record."""
+    try:
+        return admitter(tp, loose)(value, 0)
+    except Mismatch as error:
+        raise CodecError(str(error)) from None
+
+
+def admitter(tp: Any, loose: bool = False) -> Admit:
+    try:
+        return _admitters[tp, loose]
+    except KeyError:
+        made = _admitters[tp, loose] = _make(tp, loose)
+        return made
+    except TypeError:  # annotated with something unhashable
+        return _make(tp, loose)
+
+
+def _make(tp: Any, loose: bool) -> Admit:
+    form = form_of(tp)
+    match form.kind:
+        case "any":
+            return _any(loose)
+        case "scalar":
+            return _scalar(form.cls)
+        case "literal" | "enum":
+            return _choice(form, name_of(tp))
+        case "union":
+            return _union(form, name_of(tp), loose)
+        case "sequence" | "set":
+            return _collection(form, name_of(tp), loose)
+        case "tuple":
+            return _tuple(form, name_of(tp), loose)
+        case "mapping":
+            return _mapping(form, name_of(tp), loose)
+        case "typeddict":
+            return _typeddict(form, loose)
+        case "record":
+            return _record(form, loose)
+        case "model":
+            return _model(form.cls)
+        case "type" if loose:
+            return _type
+    return lambda value, depth: _refuse(value)
+
+
+def _refuse(value: Any) -> Any:
+    if isinstance(value, Request | GeneratorType):
+        raise Mismatch(f"{type(value).__name__} is an effect that was never run. Add `yield from` before it")
+    raise Mismatch(
+        f"a {type(value).__name__} cannot be recorded here. Use plain data, or declare the type: "
+        "an attrs class, dataclass, pydantic model, TypedDict or enum"
+    )
+
+
+def _deeper(depth: int) -> int:
+    if depth >= MAX_DEPTH:
+        raise Mismatch(f"the value is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it")
+    return depth + 1
+
+
+def _scalar(cls: type) -> Admit:
+    write, read = hooks_of(cls)
+    by_reference = cls in PRIMITIVES or cls is bytes
+
+    def admit(value: Any, depth: int) -> Any:
+        if type(value) is cls:
+            return value if by_reference else read(write(value))
+        if cls is str and isinstance(value, str):
+            return str.__str__(value)
+        if cls in (int, float) and isinstance(value, int | cls) and not isinstance(value, bool):
+            return read(int(value) if isinstance(value, int) else float(value))
+        if cls not in HOOKS and isinstance(value, cls):
+            return read(write(value))
+        raise expected(name_of(cls), value)
+
+    return admit
+
+
+def _choice(form: Form, name: str) -> Admit:
+    def admit(value: Any, depth: int) -> Any:
+        if type(value) is form.cls:
+            return value
+        plain = str.__str__(value) if isinstance(value, str) else value
+        for choice in form.args:
+            if choice is value or (type(choice) is type(plain) and choice == plain):
+                return choice
+        raise expected(name, value)
+
+    return admit
+
+
+def member_for(members: tuple[Any, ...], value: Any, depth: int = 0, loose: bool = False) -> tuple[Any, Any]:
+    """The member of a union that `value` belongs to, and the value admitted. Its own class is tried first."""
+    own = type(value).__mro__[1] if isinstance(value, ReadOnlyList | ReadOnlyDict | ReadOnlySet) else type(value)
+    deepest: Mismatch | None = None
+    for member in _own_first(members, own):
+        try:
+            return member, admitter(member, loose)(value, depth)
+        except Mismatch as error:
+            deepest = deepest or (error if error.path else None)
+    raise deepest or expected(" | ".join(map(name_of, members)), value)
+
+
+def _own_first(members: tuple[Any, ...], own: type) -> list[Any]:
+    try:
+        return _ordered(members, own)
+    except TypeError:
+        return _ordered.__wrapped__(members, own)
+
+
+@cache
+def _ordered(members: tuple[Any, ...], own: type) -> list[Any]:
+    return sorted(members, key=lambda member: form_of(member).cls is not own)
+
+
+def _union(form: Form, name: str, loose: bool) -> Admit:
+    plain = frozenset(member for member in form.args if member in PRIMITIVES)
+    return lambda value, depth: value if type(value) in plain else member_for(form.args, value, depth, loose)[1]
+
+
+def _each(admit: Admit, values: Any, depth: int) -> list[Any]:
+    depth = _deeper(depth)
+    kept: list[Any] = []
+    try:
+        for value in values:
+            kept.append(admit(value, depth))
+    except Mismatch as error:
+        raise error.under(f"[{len(kept)}]") from None
+    return kept
+
+
+def _collection(form: Form, name: str, loose: bool) -> Admit:
+    item, kept_as = admitter(form.args[0], loose), _KEPT_AS[form.cls]
+    takes = (set, frozenset, AbstractSet) if form.kind == "set" else (tuple, list, range)
+    plain = {form.args[0]} if form.args[0] in PRIMITIVES else set()
+
+    def admit(value: Any, depth: int) -> Any:
+        if not isinstance(value, takes):
+            raise expected(name, value)
+        if plain and plain.issuperset(map(type, value)):
+            return value if type(value) is kept_as else kept_as(value)
+        items = _each(item, value, depth)
+        return value if type(value) is kept_as and all(map(is_, items, value)) else kept_as(items)
+
+    return admit
+
+
+def _tuple(form: Form, name: str, loose: bool) -> Admit:
+    parts = [admitter(arg, loose) for arg in form.args]
+
+    def admit(value: Any, depth: int) -> Any:
+        if not isinstance(value, tuple | list) or len(value) != len(parts):
+            raise expected(name, value)
+        items = _each(lambda pair, d: pair[0](pair[1], d), zip(parts, value, strict=True), depth)
+        return value if type(value) is tuple and all(map(is_, items, value)) else tuple(items)
+
+    return admit
+
+
+def _entries(value: Mapping[Any, Any], key: Admit, item_for: Callable[[Any], Admit], depth: int) -> Any:
+    depth = _deeper(depth)
+    kept = {}
+    for k, v in value.items():
+        try:
+            kept[key(k, depth)] = item_for(k)(v, depth)
+        except Mismatch as error:
+            raise error.under(f"[{k!r}]") from None
+    unchanged = type(value) is ReadOnlyDict and all(map(is_, kept.values(), value.values()))
+    return value if unchanged and all(map(is_, kept, value)) else ReadOnlyDict(kept)
+
+
+def _mapping(form: Form, name: str, loose: bool) -> Admit:
+    key, item = (admitter(arg, loose) for arg in form.args)
+
+    def admit(value: Any, depth: int) -> Any:
+        if type(value) is ReadOnlyDict and not value:
+            return value
+        if not isinstance(value, dict | Mapping):
+            raise expected(name, value)
+        return _entries(value, key, lambda _: item, depth)
+
+    return admit
+
+
+def _typeddict(form: Form, loose: bool) -> Admit:
+    fields = {f.name: f for f in fields_of(form)}
+    needed = {name for name, f in fields.items() if f.required}
+
+    def admit(value: Any, depth: int) -> Any:
+        if not isinstance(value, Mapping):
+            raise expected(form.cls.__name__, value)
+        if odd := (needed - value.keys()) or (value.keys() - fields.keys()):
+            key = min(odd, key=str)
+            raise Mismatch(f"{form.cls.__name__} {'needs the' if key in needed else 'has no'} key {key!r}")
+        return _entries(value, admitter(str), lambda k: admitter(fields[k].type, loose), depth)
+
+    return admit
+
+
+def _record(form: Form, loose: bool) -> Admit:
+    cls, frozen = form.cls, is_frozen(form.cls)
+
+    @cache  # on first use, since a class may contain itself
+    def parts() -> list[tuple[str, Any, Admit]]:
+        return [
+            (f.name, f.type if f.type in PRIMITIVES else None, admitter(f.type, loose))
+            for f in fields_of(form)
+            if f.metadata.get("recorded", True)
+        ]
+
+    def admit(value: Any, depth: int) -> Any:
+        if type(value) is not cls:
+            error = expected(cls.__name__, value)
+            if isinstance(value, cls):
+                error.problem += f". It would come back as a {cls.__name__}: declare a union of the subclasses"
+            raise error
+        changed = {}
+        for name, plain, admit_part in parts():
+            part = getattr(value, name)
+            if type(part) is not plain:
+                try:
+                    kept = admit_part(part, _deeper(depth))
+                except Mismatch as error:
+                    raise error.under(f".{name}") from None
+                if kept is not part:
+                    changed[name] = kept
+        if frozen and not changed:
+            return value
+        if isinstance(value, tuple):
+            return value._replace(**changed)  # type: ignore[attr-defined]
+        value = copy.copy(value)
+        for name, kept in changed.items():
+            object.__setattr__(value, name, kept)
+        return value
+
+    return admit
+
+
+def _model(cls: Any) -> Admit:
+    def admit(value: Any, depth: int) -> Any:
+        if type(value) is not cls:
+            raise expected(cls.__name__, value)
+        try:
+            again = read_model(cls, write_model(value))
+        except ValueError as error:
+            raise Mismatch(f"this {cls.__name__} cannot be written as JSON and read back: {error}") from None
+        if lost := next((name for name, part in value if getattr(again, name, None) != part), None):
+            raise Mismatch(f"{cls.__name__}.{lost} would not come back from JSON as it is. Give it a type that does")
+        return again
+
+    return admit
+
+
+def write_model(value: Any) -> Any:
+    """A pydantic model as JSON data, with its sets in a fixed order."""
+
+    def ordered(data: Any, live: Any) -> Any:
+        if isinstance(live, set | frozenset) and isinstance(data, list):
+            return sorted(data, key=json.dumps)
+        if isinstance(data, list) and isinstance(live, list | tuple) and len(data) == len(live):
+            return list(map(ordered, data, live))
+        if isinstance(data, dict) and isinstance(live, dict) and len(data) == len(live):
+            return dict(zip(data, map(ordered, data.values(), live.values()), strict=True))
+        return data
+
+    options = {"by_alias": True, "round_trip": True, "warnings": False}
+    data = ordered(value.model_dump(mode="json", **options), value.model_dump(**options))
+    json.dumps(data, allow_nan=False)
+    return data
+
+
+def read_model(cls: Any, data: Any) -> Any:
+    try:
+        return cls.model_validate_json(json.dumps(data), strict=True, by_name=True)
+    except ValueError as error:
+        problems: list[Any] = getattr(error, "errors", list)()
+        path = "".join(f".{step}" for step in problems[0]["loc"]) if problems else ""
+        raise Mismatch(problems[0]["msg"] if problems else str(error), path) from None
+
+
+def _type(value: Any, depth: int) -> Any:
+    if form_of(value).kind in ("unknown", "type"):
+        raise Mismatch(f"{value!r} is not a type that can be recorded. Use an attrs class, dataclass or pydantic model")
+    return value
+
+
+def _any(loose: bool) -> Admit:
+    def admit(value: Any, depth: int) -> Any:
+        cls = type(value)
+        if cls in PRIMITIVES:
+            return value
+        if isinstance(value, dict):
+            return _entries(value, admit, lambda _: admit, depth)
+        for container, kept_as in _KEPT_AS.items():
+            if cls is container or cls is kept_as:
+                items = _each(admit, value, depth)
+                return value if cls is kept_as and all(map(is_, items, value)) else kept_as(items)
+        if cls in HOOKS or (loose and not isinstance(value, Request) and form_of(cls).kind not in ("unknown", "any")):
+            return admitter(cls, loose)(value, depth)
+        if isinstance(value, Enum):
+            raise Mismatch(f"{value!r} would come back as a plain value. Declare the type as {cls.__name__}")
+        return _refuse(value)
+
+    return admit
+
+
+def can_change(tp: Any, *, containers: bool = False) -> bool:
+    """Whether an admitted `tp` may hold something mutable. With `containers`, whether a decoded one may."""
+
+    def walk(tp: Any, within: tuple[type, ...], free: bool) -> bool:
+        form = form_of(tp)
+        if form.kind == "model" or (form.kind == "record" and not is_frozen(form.cls)):
+            return True
+        if free and (form.kind in ("any", "typeddict") or form.cls in (list, set, dict)):
+            return True
+        if form.kind in ("record", "typeddict"):
+            return form.cls not in within and any(walk(f.type, (*within, form.cls), free) for f in fields_of(form))
+        return form.kind not in ("literal", "type") and any(
+            walk(arg, within, free and form.kind != "mapping") for arg in form.args
+        )
+
+    return walk(tp, (), containers)

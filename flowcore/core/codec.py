@@ -1,0 +1,358 @@
+"""Values as JSON data and back, by their declared types. There is no pickle, and nothing named in data is imported.
+
+cattrs generates the code for records. Its stock hooks coerce, so every field gets a strict one from here.
+"""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeAlias
+
+import attrs
+import cattrs
+from cattrs.errors import AttributeValidationNote, ForbiddenExtraKeysError
+from cattrs.gen import make_dict_structure_fn_from_attrs, make_dict_unstructure_fn_from_attrs, override
+
+from flowcore.core.admission import admit, member_for, read_model, write_model
+from flowcore.core.builtins import AskHuman
+from flowcore.core.declared import MISSING, PRIMITIVES, Form, fields_of, form_of, name_of
+from flowcore.core.errors import CodecError
+from flowcore.core.request import Request
+from flowcore.core.scalars import HOOKS, Mismatch, expected, hooks_of, same
+from flowcore.core.schema import choice_data, json_schema
+
+Hook: TypeAlias = Callable[[Any], Any]
+
+_TAGS = {f"${cls.__name__.lower()}": cls for cls in (*HOOKS, tuple, set, frozenset, dict)}
+
+
+def encode(tp: Any, value: Any) -> Any:
+    """`value` as JSON data, from which `decode(tp, ...)` gives it back."""
+    return writer(tp)(admit(tp, value))
+
+
+def describe(value: Any, tp: Any = Any) -> Any:
+    """`value` as JSON data to compare and to show. Defaults are left out, and `Any` may hold any record."""
+    return writer(tp, True)(admit(tp, value, loose=True))
+
+
+def decode(tp: Any, data: Any) -> Any:
+    """The `tp` that JSON `data` stands for."""
+    try:
+        return _reader(tp)(data)
+    except Mismatch as error:
+        raise CodecError(str(error)) from None
+    except RecursionError:
+        raise CodecError("the data is nested too deep to be read.") from None
+
+
+def identity(request: Request[Any]) -> str:
+    """Text that is equal for two requests exactly when they are the same."""
+    return identity_of(request.request_tag, describe(request, type(request)))
+
+
+def identity_of(tag: str, fields: dict[str, Any]) -> str:
+    if tag == AskHuman.request_tag and fields.get("key") is not None:
+        fields = {name: value for name, value in fields.items() if name != "question"}
+    return canonical([tag, fields])
+
+
+canonical: Callable[[Any], str] = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
+
+def _memoised(make: Callable[..., Hook]) -> Callable[..., Hook]:
+    remembered = cache(make)
+
+    def get(*key: Any) -> Hook:
+        try:
+            hash(key)
+        except TypeError:  # annotated with something unhashable
+            return make(*key)
+        return remembered(*key)
+
+    return get
+
+
+def _late(get: Callable[..., Hook], *key: Any) -> Hook:
+    """A field's hook, made on first use where its type may contain the class that it is in."""
+    if form_of(key[0]).kind in ("scalar", "literal", "enum"):
+        return get(*key)
+    hook = cache(lambda: get(*key))
+    return lambda value: hook()(value)
+
+
+# Writing. The value has been admitted, so nothing here checks it.
+
+
+@_memoised
+def writer(tp: Any, loose: bool = False) -> Hook:
+    """The function that writes an admitted `tp`."""
+    form = form_of(tp)
+    match form.kind:
+        case "any":
+            return lambda value: _write_any(value, loose)
+        case "scalar":
+            return hooks_of(form.cls)[0]
+        case "literal" | "enum":
+            return choice_data
+        case "union":
+            return _union_writer(form, loose)
+        case "record":
+            return _record_writer(form, loose)
+        case "typeddict":
+            hooks = {f.name: _late(writer, f.type, loose) for f in fields_of(form)}
+            return lambda value: {key: hooks[key](part) for key, part in value.items()}
+        case "model":
+            return write_model
+        case "type":
+            return json_schema
+        case "unknown":
+            return same
+    parts = [writer(arg, loose) for arg in form.args]
+    match form.kind:
+        case "tuple":
+            return lambda value: [write(part) for write, part in zip(parts, value, strict=True)]
+        case "sequence":
+            return list if parts[0] is same else lambda value: list(map(parts[0], value))
+        case "set":
+            return lambda value: sorted(map(parts[0], value), key=canonical)
+    return lambda value: _write_pairs([(parts[0](k), parts[1](v)) for k, v in value.items()])
+
+
+def _write_pairs(pairs: list[tuple[Any, Any]]) -> Any:
+    plain = all(type(key) is str for key, _ in pairs) and not (len(pairs) == 1 and pairs[0][0] in _TAGS)
+    return dict(pairs) if plain else {"$dict": list(map(list, pairs))}
+
+
+def _write_any(value: Any, loose: bool) -> Any:
+    cls = type(value)
+    if cls in PRIMITIVES:
+        return HOOKS[cls][0](value)
+    if isinstance(value, dict):
+        return _write_pairs([(_write_any(k, loose), _write_any(v, loose)) for k, v in value.items()])
+    if isinstance(value, list):
+        return [_write_any(item, loose) for item in value]
+    cls = set if isinstance(value, set) else cls
+    data = writer(cls, loose)(value)
+    return data if loose else {f"${cls.__name__.lower()}": data}
+
+
+def _union_writer(form: Form, loose: bool) -> Hook:
+    """A member is named in the data only where the data could be read as another."""
+    shapes = [_json_shape(member) for member in form.args]
+
+    def write(value: Any) -> Any:
+        if type(value) in PRIMITIVES and type(value) in form.args:
+            return HOOKS[type(value)][0](value)
+        member = member_for(form.args, value, 0, loose)[0]
+        data, shape = writer(member, loose)(value), shapes[form.args.index(member)]
+        alone = sum(bool(other & shape) for other in shapes) == 1
+        if form_of(member).kind == "literal" and type(value) in PRIMITIVES:
+            return data
+        tagged = type(data) is dict and "$as" in data
+        return data if alone and not tagged else {"$as": name_of(member), "value": data}
+
+    return write
+
+
+def _json_shape(tp: Any) -> set[type]:
+    form = form_of(tp)
+    match form.kind:
+        case "sequence" | "set" | "tuple":
+            return {list}
+        case "mapping" | "record" | "typeddict":
+            return {dict}
+        case "scalar":
+            return {int, float} if form.cls is float else {form.cls if form.cls in PRIMITIVES else str}
+        case "literal" | "enum":
+            return {type(choice_data(choice)) for choice in form.args or form.cls}
+    return {list, dict, str, int, float, bool}
+
+
+def _attributes(form: Form) -> list[Any]:
+    """A record's fields as attrs attributes, which is how cattrs' generators take them."""
+    recorded = [f for f in fields_of(form) if f.metadata.get("recorded", True)]
+    template = attrs.fields(Form).kind
+    return [
+        template.evolve(
+            name=f.name, alias=f.alias, type=Any, kw_only=True, default=attrs.NOTHING if f.required else None
+        )
+        for f in recorded
+    ]
+
+
+_converter = cattrs.Converter(forbid_extra_keys=True)
+
+
+def _record_writer(form: Form, loose: bool) -> Hook:
+    hooks: dict[str, Any] = {f.name: override(unstruct_hook=_late(writer, f.type, loose)) for f in fields_of(form)}
+    write: Hook = make_dict_unstructure_fn_from_attrs(_attributes(form), form.cls, _converter, **hooks)
+    if not loose:
+        return write
+
+    @cache
+    def defaults() -> dict[str, Any]:
+        found = {}
+        for f in fields_of(form):
+            try:
+                if not f.required and f.metadata.get("recorded", True):
+                    found[f.name] = describe(_default(form.cls, f.name, f.default), f.type)
+            except CodecError:
+                continue
+        return found
+
+    def write_without_defaults(value: Any) -> Any:
+        usual = defaults()
+        return {k: v for k, v in write(value).items() if not (usual.get(k, MISSING) == v and type(usual[k]) is type(v))}
+
+    return write_without_defaults
+
+
+def _default(cls: Any, name: str, default: Any) -> Any:
+    """A field's default. A factory's counts only if it is an empty container: any other may change between calls."""
+    if default is MISSING:
+        if attrs.has(cls):
+            made: Any = attrs.fields_dict(cls)[name].default
+            factory = made.factory
+        else:
+            factory = cls.__dataclass_fields__[name].default_factory
+        return factory() if factory in (list, dict, set, tuple, frozenset) else object()
+    return default
+
+
+# Reading. The data may be anything.
+
+
+@_memoised
+def _reader(tp: Any) -> Hook:
+    form = form_of(tp)
+    match form.kind:
+        case "any":
+            return _read_any
+        case "scalar":
+            return hooks_of(form.cls)[1]
+        case "literal" | "enum":
+            return _choice_reader(form)
+        case "union":
+            return lambda data: _read_union(form, data)
+        case "record" | "typeddict":
+            return _record_reader(form)
+        case "model":
+            return lambda data: read_model(form.cls, data)
+        case "tuple" | "sequence" | "set":
+            return _list_reader(form, name_of(tp))
+        case "mapping":
+            return _mapping_reader(form, name_of(tp))
+    raise CodecError(f"{name_of(tp)} cannot be read from a recording. Use plain data, or declare a record type.")
+
+
+def _choice_reader(form: Form) -> Hook:
+    choices = [(choice_data(choice), choice) for choice in form.args or form.cls]
+
+    def read(data: Any) -> Any:
+        for plain, choice in choices:
+            if type(plain) is type(data) and plain == data:
+                return choice
+        if form.cls and type(data) is int and hasattr(form.cls, "_flag_mask_") and not data & ~form.cls._flag_mask_:
+            return form.cls(data)
+        raise expected("one of " + ", ".join(repr(plain) for plain, _ in choices), data)
+
+    return read
+
+
+def _read_union(form: Form, data: Any) -> Any:
+    if type(data) in PRIMITIVES and type(data) in form.args:
+        return data
+    members = sorted(form.args, key=lambda member: form_of(member).kind != "literal")
+    if isinstance(data, dict) and data.keys() == {"$as", "value"}:
+        members, data = [m for m in members if name_of(m) == data["$as"]] or members, data["value"]
+    deepest: Mismatch | None = None
+    for member in members:
+        try:
+            return _reader(member)(data)
+        except Mismatch as error:
+            deepest = deepest or (error if error.path else None)
+    raise deepest or expected(" | ".join(map(name_of, form.args)), data)
+
+
+def _list_reader(form: Form, name: str) -> Hook:
+    parts = [_reader(arg) for arg in form.args]
+    fixed = form.kind == "tuple"
+
+    def read(data: Any) -> Any:
+        if not isinstance(data, list) or (fixed and len(data) != len(parts)):
+            raise expected(name, data)
+        items: list[Any] = []
+        try:
+            for item in data:
+                items.append(parts[len(items) if fixed else 0](item))
+            return form.cls(items)
+        except Mismatch as error:
+            raise error.under(f"[{len(items)}]") from None
+        except TypeError:  # unhashable, in a set
+            raise expected(name, data) from None
+
+    return read
+
+
+def _mapping_reader(form: Form, name: str) -> Hook:
+    read_key, read_item = map(_reader, form.args)
+    read_pairs = _list_reader(Form("sequence", dict, (tuple[form.args[0], form.args[1]],)), name)  # type: ignore[name-defined]
+    numbered = form_of(form.args[0]).cls is int
+
+    def read(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise expected(name, data)
+        if data.keys() == {"$dict"}:
+            return read_pairs(data["$dict"])
+        found = {}
+        for key, item in data.items():
+            try:
+                number = numbered and type(key) is str and key.removeprefix("-").isdecimal() and len(key) < 100
+                found[read_key(int(key) if number else key)] = read_item(item)
+            except Mismatch as error:
+                raise error.under(f"[{key!r}]") from None
+        return found
+
+    return read
+
+
+def _read_any(data: Any) -> Any:
+    if isinstance(data, list):
+        return list(map(_read_any, data))
+    if not isinstance(data, dict):
+        return data
+    cls = _TAGS.get(next(iter(data))) if len(data) == 1 else None
+    if cls is None:
+        return {key: _read_any(item) for key, item in data.items()}
+    return _reader(cls)(data if cls in (int, float, dict) else next(iter(data.values())))
+
+
+def _record_reader(form: Form) -> Hook:
+    def taking_type(read: Hook) -> Callable[[Any, Any], Any]:
+        return lambda data, _: read(data)
+
+    name = form.cls.__name__
+    hooks: dict[str, Any] = {f.name: override(struct_hook=taking_type(_late(_reader, f.type))) for f in fields_of(form)}
+    structure = make_dict_structure_fn_from_attrs(_attributes(form), form.cls, _converter, **hooks)
+
+    def read(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise expected(f"an object for {name}", data)
+        try:
+            return structure(data, form.cls)
+        except cattrs.ClassValidationError as group:
+            error = group.exceptions[0]
+            field = next(
+                (n.name for n in getattr(error, "__notes__", ()) if isinstance(n, AttributeValidationNote)), ""
+            )
+            if isinstance(error, RecursionError):
+                raise error from None
+            if isinstance(error, Mismatch):
+                raise error.under(f".{field}") from None
+            if isinstance(error, ForbiddenExtraKeysError):
+                raise Mismatch(f"{name} has no field {min(error.extra_fields)!r}") from None
+            missing = field and field not in data
+            raise Mismatch(f"{name} needs the field {field!r}" if missing else f"{name} refused it: {error}") from None
+
+    return read
