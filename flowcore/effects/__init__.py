@@ -1,19 +1,30 @@
 """The requests that nodes make, and their replies."""
 
 from flowcore.core import AskHuman, Emit, Now, Random, Request, RunDetails, RunInfo, Sleep, Usage
+from flowcore.effects import std
+from flowcore.effects.agents import AgentReply, CallAgent
 from flowcore.effects.chat import Chat, Extract, File, Image, Message, Reply, ToolCall, ToolSpec
 from flowcore.effects.search import Embed, Fact, Hit, Neighbours, Rerank, Search
+from flowcore.effects.signature import INJECTED, Injected
+from flowcore.effects.std import ExecResult, standard_tool
+from flowcore.effects.tools import CallTool, Tool, bind_call, tool
 
 __all__ = [
+    "INJECTED",
+    "AgentReply",
     "AskHuman",
+    "CallAgent",
+    "CallTool",
     "Chat",
     "Embed",
     "Emit",
+    "ExecResult",
     "Extract",
     "Fact",
     "File",
     "Hit",
     "Image",
+    "Injected",
     "Message",
     "Neighbours",
     "Now",
@@ -25,7 +36,12 @@ __all__ = [
     "RunInfo",
     "Search",
     "Sleep",
+    "Tool",
     "ToolCall",
     "ToolSpec",
     "Usage",
+    "bind_call",
+    "standard_tool",
+    "std",
+    "tool",
 ]

@@ -1,0 +1,168 @@
+"""`toolbox`: the handler that checks a tool call, and then runs it."""
+
+import inspect
+import os
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, get_origin
+
+from flowcore.core import Builtin, CodecError, EffectError, FlowError, Handlers, did_you_mean
+from flowcore.core.codec import decode, encode
+from flowcore.effects.signature import Parameter
+from flowcore.effects.std import STANDARD_TOOLS, standard_tool, versioned
+from flowcore.effects.tools import CallTool, Tool
+from flowcore.handlers.tools.secrets import scrub, spellings, strings_in
+from flowcore.handlers.tools.settings import ENDPOINTS, Settings
+from flowcore.handlers.tools.standard import implementation
+
+
+def toolbox(
+    *tools: Tool | str | Iterable[Tool | str],
+    allow: Iterable[str] = (),
+    deps: object = None,
+    root: str | os.PathLike[str] = ".",
+    endpoints: Mapping[str, str] | None = None,
+    memory_mb: int = 1024,
+) -> Handlers[Builtin | CallTool[Any]]:
+    """Answer `CallTool` with `tools`, and with the standard tools, which need not be listed.
+
+    `allow` grants capabilities, and may glob. `deps` fills `Injected` parameters: a mapping by name or by type,
+    or one object. The rest is for the standard tools: the folder that they stay under, where the search tools ask,
+    and the memory that each process they start may take.
+    """
+    settings = Settings(_set(allow), Path(root).resolve(), dict(endpoints or {}), memory_mb)
+    _check_settings(settings)
+    table = _by_name(tools)
+    for listed in table.values():
+        _injections(listed, deps, settings)
+
+    async def call_tool(request: CallTool[Any]) -> Any:
+        found = _find(table, request.name)
+        arguments = found.check(request.arguments)
+        needs = found.capability(request.arguments) if callable(found.capability) else found.capability
+        if needs and not settings.grants(needs):
+            raise EffectError(
+                f"{found.name} did not run: it needs the capability {needs!r}. "
+                f"The operator can grant it with toolbox(allow={{{needs!r}}}) or --allow {needs}.",
+                kind="denied",
+            )
+        injected = _injections(found, deps, settings)
+        try:
+            result = await _run(partial(implementation(found, settings), **arguments, **injected))
+            return _reply(found, request, result, injected)
+        except Exception as error:
+            scrubbed = _scrubbed(error, deps)
+            if scrubbed is None:
+                raise
+        raise scrubbed  # out here, it has no context to carry the secret
+
+    return Handlers().on(CallTool, call_tool)
+
+
+def _set(given: Iterable[str]) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given)
+
+
+def _check_settings(settings: Settings) -> None:
+    if not settings.root.is_dir():
+        raise FlowError(f"The tools' root, {settings.root}, is not a folder. Create it, or give another root=.")
+    if not isinstance(settings.memory_mb, int) or settings.memory_mb < 16:
+        raise FlowError(f"memory_mb must be a whole number, 16 or more, not {settings.memory_mb!r}.")
+    for name in settings.endpoints.keys() - ENDPOINTS.keys():
+        raise FlowError(f"No standard tool has the endpoint {name!r}. {did_you_mean(name, ENDPOINTS)}")
+
+
+def _flat(given: Iterable[object]) -> Iterator[Tool]:
+    for item in given:
+        if isinstance(item, Tool):
+            yield item
+        elif isinstance(item, str):
+            yield standard_tool(item)
+        elif isinstance(item, Iterable):
+            yield from _flat(item)
+        else:
+            raise FlowError(f"toolbox takes tools, and {getattr(item, '__name__', item)!r} is none. Put @tool on it.")
+
+
+def _by_name(given: Iterable[object]) -> dict[str, Tool]:
+    table: dict[str, Tool] = {}
+    for listed in _flat(given):
+        if table.setdefault(versioned(listed.name), listed) is not listed:
+            raise FlowError(
+                f"Two tools are named {listed.name!r}. Rename one, with @tool(name=...) or mcp_tools(prefix=...)."
+            )
+    return table
+
+
+def _find(table: Mapping[str, Tool], name: str) -> Tool:
+    if found := table.get(versioned(name)):
+        return found
+    if versioned(name) in STANDARD_TOOLS:
+        return standard_tool(name)
+    hint = did_you_mean(name, [*(listed.name for listed in table.values()), *STANDARD_TOOLS])
+    raise EffectError(f"The toolbox has no tool {name!r}. List every tool in one toolbox. {hint}", kind="unknown_tool")
+
+
+def _injections(found: Tool, deps: object, settings: Settings) -> dict[str, Any]:
+    filled = {}
+    for name, parameter in found.signature.injected.items():
+        if values := [settings] if parameter.type is Settings else _candidates(name, parameter, deps):
+            filled[name] = values[0]
+        elif parameter.required:
+            raise FlowError(f"Tool {found.name!r} needs {name!r} injected. Give it: toolbox(deps={{{name!r}: ...}}).")
+    return filled
+
+
+def _candidates(name: str, parameter: Parameter, deps: object) -> list[object]:
+    """What `deps` offers for a parameter, best first."""
+    itself = []
+    with suppress(TypeError):  # not every annotation works with isinstance
+        itself = [deps] if isinstance(deps, get_origin(parameter.type) or parameter.type) else []
+    if isinstance(deps, Mapping):
+        return [deps[key] for key in (name, parameter.type) if key in deps] + itself
+    return itself or ([getattr(deps, name)] if hasattr(deps, name) else [])
+
+
+async def _run(call: Callable[[], Any]) -> Any:
+    import anyio
+
+    if inspect.iscoroutinefunction(call):
+        return await call()
+    # The run limits its own concurrency; the loop's shared limiter would hold it to 40.
+    result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+    return await result if inspect.isawaitable(result) else result
+
+
+def _reply(found: Tool, request: CallTool[Any], result: object, injected: Mapping[str, Any]) -> Any:
+    """`result` as the type that the request asks for, which is plain JSON data for one built by hand."""
+    hidden = spellings(text for text, secret in strings_in(injected) if secret)
+    try:
+        data = encode(found.signature.returns, result)
+        return decode(request.returns, scrub(data, hidden) if hidden else data)
+    except CodecError as error:
+        raise EffectError(
+            f"{found.name} ran, but its result does not fit its return annotation: {error}",
+            kind="invalid_result",
+            in_doubt=not request.is_safe(),
+        ) from None
+
+
+def _scrubbed(error: Exception, deps: object) -> EffectError | None:
+    """`error` without the strings in `deps`, or None if neither it nor its causes show any."""
+    hidden = spellings(text for text, _ in strings_in(deps))
+    failure = error if isinstance(error, EffectError) else EffectError(str(error), kind=type(error).__name__)
+    shown = "".join(traceback.format_exception(error, limit=0)) + failure.partial
+    if scrub(shown, hidden) == shown:
+        return None
+    return EffectError(
+        scrub(failure.message, hidden),
+        kind=failure.kind,
+        transient=failure.transient,
+        in_doubt=failure.in_doubt if failure.doubt_stated else None,
+        retry_after=failure.retry_after,
+        usage=failure.usage,
+        partial=scrub(failure.partial, hidden),
+    )
