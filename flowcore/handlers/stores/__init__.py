@@ -1,0 +1,1 @@
+"""Sources that other systems keep."""
