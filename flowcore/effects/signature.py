@@ -106,7 +106,8 @@ class TypedSignature:
 
     @cached_property
     def schema(self) -> Mapping[str, Any]:
-        properties, definitions = {}, {}
+        properties = {}
+        definitions: dict[str, Any] = {}
         for name, parameter in self._public.items():
             properties[name] = described = json_schema(parameter.type)
             definitions |= described.pop("$defs", {})

@@ -6,7 +6,7 @@ import re
 import zlib
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import cached_property
-from typing import Any, Generic, Literal, Never, Protocol, TypeAlias, overload
+from typing import Any, Generic, Literal, Never, Protocol, Self, TypeAlias, overload
 
 import attrs
 from typing_extensions import ParamSpec, TypeVar
@@ -35,9 +35,10 @@ class CallTool(Request[T]):
 
     name: str
     arguments: Arguments = attrs.field(factory=dict, hash=False)
-    returns: Any = unrecorded(Any)
+    returns: Any = unrecorded(Any)  # noqa: RUF009
     safe: bool = unrecorded(False)
     approve: bool = unrecorded(False)
+    approved: bool = unrecorded(False)
 
     def reply_type(self) -> Any:
         return self.returns
@@ -45,12 +46,14 @@ class CallTool(Request[T]):
     def is_safe(self) -> bool:
         return self.safe
 
-    def approval(self) -> Effect[None, AskHuman[bool]]:
-        """Ask a person, if this call needs that. A no is an `EffectError` of the kind `"refused"`."""
-        if self.approve:
-            shown = json.dumps(dict(self.arguments), ensure_ascii=False, sort_keys=True)
-            if not (yield from AskHuman(f"Run {self.name} with {shown}?", bool)):
-                raise EffectError(f"A person refused this call of {self.name}, so it did not run.", kind="refused")
+    def approval(self) -> Effect[Self, AskHuman[bool]]:
+        """This call, ready to make: a person is asked if it needs that. A no is the `EffectError` `"refused"`."""
+        if self.approved or not self.approve:
+            return self
+        shown = json.dumps(dict(self.arguments), ensure_ascii=False, sort_keys=True)
+        if not (yield from AskHuman(f"Run {self.name} with {shown}?", bool)):
+            raise EffectError(f"A person refused this call of {self.name}, so it did not run.", kind="refused")
+        return attrs.evolve(self, approved=True)
 
     def observation(self, result: T) -> str:
         """`result` as a model is told it: a string as it is, and anything else as JSON."""
@@ -91,7 +94,7 @@ class Tool(Generic[P, T, A_co]):
         return _once_approved(request) if self.approve else request
 
     def request(self, /, *args: P.args, **kwargs: P.kwargs) -> CallTool[T]:
-        """The bare request. Whoever makes it must `yield from request.approval()` first."""
+        """The bare request. Before making it, do `request = yield from request.approval()`."""
         try:
             return self._request(self.signature.to_json(args, kwargs))
         except CodecError as error:
@@ -105,7 +108,7 @@ class Tool(Generic[P, T, A_co]):
             except (ValueError, RecursionError) as error:
                 raise self._invalid(f"The arguments are not valid JSON: {error}.") from None
         self.check(arguments)
-        return self._request(arguments)  # type: ignore[arg-type]
+        return self._request(arguments)
 
     def check(self, arguments: object) -> dict[str, Any]:
         """The function's keyword arguments, or an `EffectError` of the kind `"invalid_arguments"`."""
@@ -127,7 +130,7 @@ class Tool(Generic[P, T, A_co]):
         return f"Tool({self.name!r})"
 
 
-class _Decorator(Protocol[A_co]):
+class _Decorator(Protocol[A_co]):  # type: ignore[misc]
     @overload
     def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T, A_co]: ...
     @overload
@@ -194,6 +197,7 @@ def tool(
 def bind_call(call: ToolCall, tools: Iterable[Tool]) -> CallTool[Any]:
     """The bare request for a model's call to one of the `tools` that it was offered.
 
+    Before making it, do `request = yield from request.approval()`: a toolbox refuses a call that skipped its approval.
     A bad call raises an `EffectError` (`"unknown_tool"` or `"invalid_arguments"`) whose message is for the model.
     """
     offered = {offer.spec.name: offer for offer in tools}
@@ -204,8 +208,8 @@ def bind_call(call: ToolCall, tools: Iterable[Tool]) -> CallTool[Any]:
 
 
 def _once_approved(request: CallTool[T]) -> Effect[T]:
-    yield from request.approval()
-    return (yield from request)
+    approved = yield from request.approval()
+    return (yield from approved)
 
 
 def _for_models(name: str) -> str:

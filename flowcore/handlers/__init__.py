@@ -1,18 +1,35 @@
 """All that touches the outside world: models, search, tools and middleware."""
 
+from flowcore.handlers.a2a import a2a_agents
 from flowcore.handlers.index import Index, SyncReport
+from flowcore.handlers.mcp import mcp_tools
 from flowcore.handlers.search import Store, StoreError, sources
+from flowcore.handlers.stores.facts import graph_facts
+from flowcore.handlers.stores.feed import Feed
+from flowcore.handlers.stores.google import GoogleSearch
 from flowcore.handlers.stores.lance import LanceDB
+from flowcore.handlers.stores.postgres import Postgres
+from flowcore.handlers.stores.rerank import reranker
 from flowcore.handlers.stores.sqlite_doc import SqliteDoc
+from flowcore.handlers.stores.vertex import VertexRanker, VertexSearch
 from flowcore.handlers.tools import toolbox
 
 __all__ = [
+    "Feed",
+    "GoogleSearch",
     "Index",
     "LanceDB",
+    "Postgres",
     "SqliteDoc",
     "Store",
     "StoreError",
     "SyncReport",
+    "VertexRanker",
+    "VertexSearch",
+    "a2a_agents",
+    "graph_facts",
+    "mcp_tools",
+    "reranker",
     "sources",
     "toolbox",
 ]

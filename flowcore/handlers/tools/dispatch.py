@@ -44,9 +44,11 @@ def toolbox(
         arguments = found.check(request.arguments)
         needs = found.capability(request.arguments) if callable(found.capability) else found.capability
         if needs and not settings.grants(needs):
+            raise settings.denial(f"{found.name} did not run: it", needs)
+        if found.approve and not request.approved:
             raise EffectError(
-                f"{found.name} did not run: it needs the capability {needs!r}. "
-                f"The operator can grant it with toolbox(allow={{{needs!r}}}) or --allow {needs}.",
+                f"{found.name} did not run: it needs a person's approval. "
+                "Call the tool itself, or make the request that `yield from request.approval()` returns.",
                 kind="denied",
             )
         injected = _injections(found, deps, settings)

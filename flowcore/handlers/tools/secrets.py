@@ -26,7 +26,7 @@ def strings_in(deps: object) -> Iterator[tuple[str, bool]]:
         if isinstance(value, str):
             yield value, secret
             yield from ((password, True) for password in _URL_PASSWORD.findall(value))
-            if secret and value.startswith(("Bearer ", "Basic ")):
+            if value.startswith(("Bearer ", "Basic ")):
                 yield value.partition(" ")[2], True
         elif id(value) not in seen:
             seen.add(id(value))
