@@ -1,8 +1,12 @@
 """All that touches the outside world: models, search, tools and middleware."""
 
 from flowcore.handlers.a2a import a2a_agents
+from flowcore.handlers.caching import cache
+from flowcore.handlers.embedding import embedder, embeddings
 from flowcore.handlers.index import Index, SyncReport
+from flowcore.handlers.llm import llm, models
 from flowcore.handlers.mcp import mcp_tools
+from flowcore.handlers.middleware import fallback, rate_limit
 from flowcore.handlers.search import Store, StoreError, sources
 from flowcore.handlers.stores.facts import graph_facts
 from flowcore.handlers.stores.feed import Feed
@@ -27,8 +31,15 @@ __all__ = [
     "VertexRanker",
     "VertexSearch",
     "a2a_agents",
+    "cache",
+    "embedder",
+    "embeddings",
+    "fallback",
     "graph_facts",
+    "llm",
     "mcp_tools",
+    "models",
+    "rate_limit",
     "reranker",
     "sources",
     "toolbox",

@@ -1,16 +1,17 @@
 """A sentence embedding model that runs in this process."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy
 import onnxruntime  # type: ignore[import-untyped]
 from tokenizers import Tokenizer, Truncation
 
-from flowcore.core import EffectError
+from flowcore.core import EffectError, Usage
 from flowcore.handlers.providers.hub import model_folder
 
 WEIGHTS = "onnx/model_quantized.onnx"
 MAX_TOKENS = 256
+MAX_CHARACTERS = MAX_TOKENS * 100  # so that a whole book is not tokenised for the sake of its first page
 
 
 class Encoder:
@@ -32,14 +33,15 @@ class Encoder:
             ) from None
         self._inputs = [given.name for given in self._session.get_inputs()]
 
-    def embed(self, texts: Sequence[str]) -> list[list[float]]:
+    def embed(self, texts: Sequence[str], spent: Callable[[Usage], None]) -> list[list[float]]:
         # One at a time: quantisation scales by the whole batch, so a vector would depend on its neighbours.
-        return [self._vector(text) for text in texts]
+        return [self._vector(text, spent) for text in texts]
 
-    def _vector(self, text: str) -> list[float]:
-        tokens = self._tokenizer.encode(text, padding=None, truncation=Truncation(MAX_TOKENS))
+    def _vector(self, text: str, spent: Callable[[Usage], None]) -> list[float]:
+        tokens = self._tokenizer.encode(text[:MAX_CHARACTERS], padding=None, truncation=Truncation(MAX_TOKENS))
         known = {"input_ids": tokens.ids, "attention_mask": tokens.attention_mask, "token_type_ids": tokens.type_ids}
         states = self._session.run(None, {name: numpy.array([known[name]], "int64") for name in self._inputs})[0]
+        spent(Usage(len(tokens.ids)))
         mean = states[0].mean(axis=0)
         vector: list[float] = (mean / numpy.linalg.norm(mean)).tolist()
         return vector
