@@ -11,14 +11,13 @@ from collections.abc import Set as AbstractSet
 from enum import Enum
 from functools import cache
 from operator import is_
-from types import GeneratorType
 from typing import Any, TypeAlias
 
 from flowcore.core.declared import PRIMITIVES, Form, fields_of, form_of, is_frozen, name_of
 from flowcore.core.errors import CodecError
 from flowcore.core.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlySet
 from flowcore.core.request import Request
-from flowcore.core.scalars import HOOKS, Mismatch, expected, hooks_of
+from flowcore.core.scalars import HOOKS, Mismatch, expected, hooks_of, never_run
 
 MAX_DEPTH = 100
 
@@ -70,15 +69,15 @@ def _make(tp: Any, loose: bool) -> Admit:
             return _record(form, loose)
         case "model":
             return _model(form.cls)
+        case "json":
+            return lambda value, depth: value
         case "type" if loose:
             return _type
     return lambda value, depth: _refuse(value)
 
 
 def _refuse(value: Any) -> Any:
-    if isinstance(value, Request | GeneratorType):
-        raise Mismatch(f"{type(value).__name__} is an effect that was never run. Add `yield from` before it")
-    raise Mismatch(
+    raise never_run(value) or Mismatch(
         f"a {type(value).__name__} cannot be recorded here. Use plain data, or declare the type: "
         "an attrs class, dataclass, pydantic model, TypedDict or enum"
     )

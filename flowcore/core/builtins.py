@@ -53,6 +53,13 @@ class Timeout(Request[None]):
 
 
 @attrs.frozen
+class Breath(Request[None]):
+    """A break in a long stretch of pure nodes, at which timers, limits and cancellation take effect."""
+
+    safe_to_repeat = True
+
+
+@attrs.frozen
 class Emit(Request[None]):
     """Tell observers and streams about progress."""
 
@@ -109,4 +116,4 @@ class RunAgain:
 
 
 Builtin: TypeAlias = Now | Random | Sleep | Emit | RunInfo | AskHuman[Any]
-NEED_NO_HANDLER = frozenset({Now, Random, Sleep, Timeout, Emit, RunInfo, AskHuman})
+NEED_NO_HANDLER = frozenset({Now, Random, Sleep, Timeout, Breath, Emit, RunInfo, AskHuman})

@@ -106,7 +106,7 @@ def writer(tp: Any, loose: bool = False) -> Hook:
             return write_model
         case "type":
             return json_schema
-        case "unknown":
+        case "json" | "unknown":
             return same
     parts = [writer(arg, loose) for arg in form.args]
     match form.kind:
@@ -229,6 +229,8 @@ def _reader(tp: Any) -> Hook:
     match form.kind:
         case "any":
             return _read_any
+        case "json":
+            return same
         case "scalar":
             return hooks_of(form.cls)[1]
         case "literal" | "enum":
@@ -343,9 +345,8 @@ def _record_reader(form: Form) -> Hook:
             return structure(data, form.cls)
         except cattrs.ClassValidationError as group:
             error = group.exceptions[0]
-            field = next(
-                (n.name for n in getattr(error, "__notes__", ()) if isinstance(n, AttributeValidationNote)), ""
-            )
+            notes = reversed(getattr(error, "__notes__", ()))  # each record that it rose through added one
+            field = next((note.name for note in notes if isinstance(note, AttributeValidationNote)), "")
             if isinstance(error, RecursionError):
                 raise error from None
             if isinstance(error, Mismatch):

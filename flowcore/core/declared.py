@@ -12,7 +12,7 @@ from fractions import Fraction
 from functools import cache
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Annotated, Any, Final, Literal, NotRequired, Required, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Final, Literal, NotRequired, Required, TypeAlias, TypeVar, Union, get_args, get_origin
 from uuid import UUID
 
 import attrs
@@ -22,12 +22,16 @@ from flowcore.core.errors import CodecError
 
 Kind = Literal[
     "any", "scalar", "literal", "enum", "union", "tuple", "sequence", "set", "mapping",
-    "record", "typeddict", "model", "type", "unknown",
+    "record", "typeddict", "model", "type", "json", "unknown",
 ]  # fmt: skip
 
 PRIMITIVES = (str, int, float, bool, NoneType)
 SCALARS = (*PRIMITIVES, bytes, Decimal, Fraction, datetime, date, time, timedelta, UUID)
 MISSING: Any = object()
+
+_WRITTEN = object()
+Json: TypeAlias = Annotated[Any, _WRITTEN]
+"""Data that the codec has written already, and so passes through it untouched."""
 
 _CONTAINERS: dict[Any, tuple[Kind, type]] = {
     list: ("sequence", list),
@@ -67,6 +71,8 @@ class Field:
 
 def form_of(tp: Any) -> Form:
     origin, args = get_origin(tp) or tp, get_args(tp)
+    if origin is Annotated and args[-1] is _WRITTEN:
+        return Form("json")
     if origin in (Annotated, Final, Required, NotRequired, ReadOnly) and args:
         return form_of(args[0])
     if type(origin).__name__ == "TypeAliasType":

@@ -77,6 +77,10 @@ class Cancelled(BaseException):
     """Thrown at a node's `yield` when its work is no longer wanted. Effects in its `finally` still run."""
 
 
+class Halt(BaseException):
+    """Unwinds the nodes of a run that goes no further. Unlike `Cancelled`, it lets no clean-up effect run."""
+
+
 class EffectError(FlowcoreError):
     """An effect failed. A node sees the same error live and replayed.
 

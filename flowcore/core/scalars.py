@@ -7,9 +7,11 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
-from types import NoneType
+from types import CoroutineType, GeneratorType, NoneType
 from typing import Any
 from uuid import UUID
+
+from flowcore.core.request import Request
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
@@ -38,7 +40,20 @@ def brief(value: object) -> str:
         return "..."
 
 
+def never_run(value: object) -> Mismatch | None:
+    """The mistake of leaving out `yield from`, if that is what `value` shows."""
+    if isinstance(value, Request | GeneratorType):
+        name = getattr(value, "__name__", type(value).__name__)
+        return Mismatch(f"{name}(...) is an effect that was never run. Add `yield from` before it")
+    if isinstance(value, CoroutineType):
+        value.close()
+        return Mismatch(f"{value.__name__}(...) is a coroutine. Make it a @tool or a handler, and `yield from` that")
+    return None
+
+
 def expected(what: str, value: object) -> Mismatch:
+    if mistake := never_run(value):
+        return mistake
     got = "None" if value is None else f"{type(value).__name__.removeprefix('ReadOnly')} {brief(value)}"
     return Mismatch(f"expected {what}, got {got}")
 

@@ -1,0 +1,217 @@
+"""The entries of a recording. They hold plain JSON data, so they can be read without the user's code."""
+
+from collections.abc import Mapping
+from typing import Literal, Protocol, TypeAlias
+
+import attrs
+
+from flowcore.core.declared import Json
+from flowcore.core.errors import Cancelled, EffectError, FlowcoreError, LimitExceeded, MissingHandler
+from flowcore.core.limits import Limits
+from flowcore.core.usage import Usage
+
+Status: TypeAlias = Literal["done", "paused", "failed", "cancelled"]
+NO_USAGE = Usage()
+
+
+@attrs.frozen
+class Failure:
+    """An error as it is recorded. At a run's end, `node` raised it, and `effect` is the failed effect behind it."""
+
+    message: str
+    kind: str = "error"
+    type: str = "EffectError"
+    transient: bool = False
+    in_doubt: bool = False
+    retry_after: float | None = None
+    partial: str = ""
+    node: str = ""
+    effect: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if not isinstance(error, EffectError):
+            return cls(str(error), type=type(error).__name__)
+        wait = None if error.retry_after is None else float(error.retry_after)
+        text = (str(error.message), str(error.kind))
+        return cls(*text, "EffectError", bool(error.transient), error.in_doubt, wait, str(error.partial))
+
+    def error(self, address: str = "", usage: Usage = NO_USAGE) -> BaseException:
+        """The exception again. One that is not flowcore's own comes back as a `FlowcoreError` that names it."""
+        for own in (LimitExceeded, MissingHandler, Cancelled):
+            if self.type == own.__name__:
+                return own(self.message)
+        if self.type != "EffectError":
+            return FlowcoreError(f"{self.type}: {self.message}")
+        error = EffectError(
+            self.message,
+            kind=self.kind,
+            transient=self.transient,
+            in_doubt=self.in_doubt,
+            retry_after=self.retry_after,
+            usage=usage,
+            partial=self.partial,
+        )
+        error.address = address or self.effect
+        return error
+
+
+@attrs.frozen
+class Write:
+    """One write of a patch. `replace` says that it went past the field's reducer."""
+
+    field: str
+    value: Json
+    replace: bool = False
+
+
+@attrs.frozen
+class Send:
+    """A patch's sends to one node: the private writes of each copy."""
+
+    to: str
+    copies: tuple[tuple[Write, ...], ...]
+
+
+@attrs.frozen
+class Started:
+    """The first entry. `flow` is the flow's shape, and `reducers` each field's kind of reducer.
+
+    A thread's turn has the `patch` that made `input` of the last state. In a `guarded` run, a fork,
+    unsafe effects wait for leave.
+    """
+
+    run_id: str
+    time: float
+    flow: Json
+    state_type: str
+    reducers: Mapping[str, str]
+    input: Json
+    thread: str | None = None
+    patch: tuple[Write, ...] | None = None
+    meta: Json = attrs.field(factory=dict)
+    limits: Limits = attrs.field(default=Limits())
+    forked_from: str | None = None
+    guarded: bool = False
+
+
+@attrs.frozen
+class Visit:
+    """A node finished. It saw the writes of the visits in `after`, in that order, and of theirs.
+
+    `values` holds each field that it wrote through a custom reducer, as that then stood. The other kinds are no nodes:
+    a `"join"` merges concurrent visits, an `"input"` is a subflow's first state, and a `"patch"` is a fork's.
+    """
+
+    address: str
+    node: str
+    after: tuple[str, ...] = ()
+    writes: tuple[Write, ...] = ()
+    values: Json = None
+    goto: tuple[str, ...] = ()
+    sends: tuple[Send, ...] = ()
+    kind: Literal["node", "join", "input", "patch"] = "node"
+
+
+@attrs.frozen
+class Opened:
+    """An effect that has no outcome yet, and must not be forgotten.
+
+    It is an unsafe effect that `"started"`, a `"question"`, an unsafe effect that a fork `"held"`,
+    or the `"deadline"` of a question's timeout, which is due at `time`.
+    """
+
+    address: str
+    node: str
+    kind: str
+    request: Json
+    why: Literal["started", "question", "held", "deadline"]
+    time: float | None = None
+
+
+@attrs.frozen
+class Outcome:
+    """An effect ended, with a `reply` or an `error`. If `cancelled`, its node was no longer waiting.
+
+    `time` is when it started, if it did. `source` says where the outcome came from, if not from a handler.
+    """
+
+    address: str
+    node: str
+    kind: str
+    request: Json
+    reply: Json = None
+    error: Failure | None = None
+    safe: bool = True
+    cancelled: bool = False
+    time: float | None = None
+    seconds: float = 0.0
+    usage: Usage = NO_USAGE
+    model: str | None = None
+    source: Literal["handler", "machine", "answer", "retry", "fork", "what_if"] = "handler"
+
+
+@attrs.frozen
+class Decision:
+    """A choice that code or timing made. An `"undo"` lists the visits whose writes a failure took back."""
+
+    address: str
+    kind: Literal["route", "until", "items", "winner", "undo"]
+    value: Json
+
+
+@attrs.frozen
+class Stopped:
+    """The whole run was cancelled, by its caller or by a limit."""
+
+    error: Failure
+
+
+@attrs.frozen
+class Waiting:
+    """What a paused run waits for."""
+
+    id: str
+    kind: Literal["question", "in_doubt", "unsafe"]
+    address: str
+
+
+@attrs.frozen
+class Ended:
+    """The run ended or paused, with this last `state`."""
+
+    status: Status
+    time: float
+    state: Json
+    error: Failure | None = None
+    pending: tuple[Waiting, ...] = ()
+    wake_at: float | None = None
+
+
+@attrs.frozen
+class Resumed:
+    """The run went on. `void` has the positions of the earlier entries that count no longer."""
+
+    time: float
+    void: tuple[int, ...] = ()
+    limits: Limits = attrs.field(default=Limits())
+
+
+@attrs.frozen
+class Closed:
+    """`Journal.cancel` ended the run for good."""
+
+    time: float
+
+
+Entry: TypeAlias = Started | Visit | Opened | Outcome | Decision | Stopped | Ended | Resumed | Closed
+
+
+class Draft(Protocol):
+    """An entry to be. It holds immutable values by reference, so nothing is encoded unless it is read or stored."""
+
+    def entry(self) -> Entry: ...
+
+
+def entry_of(item: Entry | Draft) -> Entry:
+    return item.entry() if hasattr(item, "entry") else item

@@ -1,0 +1,184 @@
+"""Fibers, the lines of work in a run, and the groups in which one starts others."""
+
+from collections import deque
+from collections.abc import Callable, Generator
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from flowcore.core.errors import Halt
+
+if TYPE_CHECKING:
+    from flowcore.core.job import Job
+    from flowcore.core.machine import Machine
+    from flowcore.core.state import StateType
+    from flowcore.core.visit import Visited
+
+T = TypeVar("T")
+
+Steps: TypeAlias = Generator[Any, Any, T]
+"""Work for the machine. It yields requests, `HERE` to be sent its fiber, or `WAIT` to sleep until it is woken."""
+
+HERE: Any = object()
+WAIT: Any = object()
+
+After: TypeAlias = str | tuple[str, ...]
+"""The addresses of the visits whose writes a fiber saw last."""
+
+Causes: TypeAlias = tuple[Any, ...]
+"""What led to a point in a fiber: `(outcome or None, *the Causes of that)`."""
+
+
+class Novelty(IntEnum):
+    """In a fork, how far the work upstream of a fiber has left the original."""
+
+    NONE = 0
+    CHANGED = 1
+    LIVE = 2
+
+
+class Frame:
+    """Where a node's effects get their addresses. The arms of a gather have frames of their own."""
+
+    __slots__ = ("allowed", "counts", "node", "prefix", "spent")
+
+    def __init__(self, prefix: str, node: str, allowed: tuple[type, ...] | None, spent: list[int]) -> None:
+        self.prefix, self.node, self.allowed = prefix, node, allowed
+        self.counts: dict[str, int] = {}
+        self.spent = spent  # the effects of the whole visit
+
+    def count(self, what: str) -> int:
+        number = self.counts.get(what, 0)
+        self.counts[what] = number + 1
+        return number
+
+    def under(self, segment: str) -> "Frame":
+        return Frame(f"{self.prefix}{segment}/", self.node, self.allowed, self.spent)
+
+
+class Fiber:
+    """A generator, the state as it sees it, and the visits that it has finished."""
+
+    # Few fibers change these, so they cost nothing until one does.
+    work: Steps[Any]
+    group: "Group | None" = None
+    frame: Frame = None  # type: ignore[assignment]  # set wherever a request can be made
+    job: "Job | None" = None  # what it waits for
+    timer: "Job | None" = None  # the nearest timeout around it
+    round = 0
+    novelty = Novelty.NONE
+    cancelling = False  # `Cancelled` is to be thrown in when it next runs
+    cancelled = False  # it has been, and never is again
+    ended = False
+    value: Any = None
+    error: BaseException | None = None
+
+    def __init__(self, machine: "Machine", schema: "StateType", state: Any, after: After, causes: Causes) -> None:
+        self.machine, self.schema, self.state, self.after, self.causes = machine, schema, state, after, causes
+        self.visits: list[Visited] = []
+
+
+class Group:
+    """The children of one fiber. None outlives `run`: if the script ends or fails, the rest are cancelled."""
+
+    error: BaseException | None = None  # the first that a child raised
+    _wake_at = -1  # the parent sleeps until no more than this many are running
+
+    def __init__(self, parent: Fiber) -> None:
+        self.parent = parent
+        self.children: list[Fiber] = []
+        self.running: dict[Fiber, None] = {}
+        self.ended: deque[Fiber] = deque()
+
+    def child(self) -> Fiber:
+        """A fiber that sees what the parent does. It runs when it is given to `start`."""
+        parent = self.parent
+        child = Fiber(parent.machine, parent.schema, parent.state, parent.after, parent.causes)
+        if parent.timer or parent.round or parent.novelty:
+            child.timer, child.round, child.novelty = parent.timer, parent.round, parent.novelty
+        self.children.append(child)
+        return child
+
+    def start(self, child: Fiber, work: Steps[Any] | None) -> None:
+        """Run `child` as far as it goes. `work` is what is left of it: None, if it was all pure."""
+        if work is None:
+            child.ended = True
+            self.ended.append(child)
+        else:
+            child.work, child.group = work, self
+            self.running[child] = None
+            child.machine.step(child)
+        if self.error is not None:
+            raise self.error
+
+    def wait(self, running: int = 0) -> Steps[None]:
+        """Sleep until no more than `running` children are, or one has failed."""
+        if len(self.running) > running and self.error is None:
+            yield from self._sleep(running)
+        if self.error is not None:
+            raise self.error
+
+    def run(self, script: Steps[T], keep: Callable[[], None] | None = None) -> Steps[T]:
+        """Run `script`, which starts children and waits for them. If it fails, `keep` is called before that is raised."""
+        try:
+            result = yield from script
+            if self.running:
+                yield from self._cancel()
+        except GeneratorExit:
+            raise
+        except BaseException:
+            try:
+                yield from self._cancel()
+            finally:
+                if keep:
+                    keep()
+            raise
+        finally:
+            parent = self.parent
+            changed = [child for child in self.children if child.causes is not parent.causes or child.novelty]
+            if changed:
+                parent.causes = (None, *(child.causes for child in changed))
+                parent.novelty = max(parent.novelty, *(child.novelty for child in changed))
+        return result
+
+    def finished(self, child: Fiber) -> None:
+        del self.running[child]
+        child.group = None
+        self.ended.append(child)
+        failed = child.error is not None and self.error is None and not child.cancelled
+        if failed:
+            self.error = child.error
+        if self._wake_at >= 0 and (failed or len(self.running) <= self._wake_at):
+            self.wake()
+
+    def wake(self) -> None:
+        if self._wake_at >= 0:
+            self._wake_at = -1
+            self.parent.machine.ready.append((self.parent, None, None))
+
+    def _sleep(self, running: int) -> Steps[None]:
+        machine = self.parent.machine
+        self._wake_at = running
+        machine.sleepers[self.parent] = self
+        try:
+            yield WAIT
+        finally:
+            self._wake_at = -1
+            del machine.sleepers[self.parent]
+
+    def _cancel(self) -> Steps[None]:
+        """Cancel the children and wait for them, even if the parent is itself cancelled meanwhile."""
+        machine, interruption = self.parent.machine, None
+        for child in self.running:
+            machine.cancel(child)
+        while self.running and not machine.halted:
+            try:
+                yield from self._sleep(0)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                interruption = error
+        for child in list(self.running):
+            interruption = Halt()
+            machine.step(child)
+        if interruption:
+            raise interruption

@@ -1,0 +1,196 @@
+"""A job: one request, from when a node makes it until it has an outcome, and then its record."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from flowcore.core.admission import Admit, admitter, can_change
+from flowcore.core.builtins import NEED_NO_HANDLER, Breath, Emit, Sleep, Timeout
+from flowcore.core.codec import decode, identity_of, writer
+from flowcore.core.declared import form_of, name_of
+from flowcore.core.entries import NO_USAGE, Failure, Opened, Outcome
+from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError
+from flowcore.core.request import Request
+from flowcore.core.scalars import Mismatch, brief
+from flowcore.core.usage import Usage
+
+if TYPE_CHECKING:
+    from flowcore.core.fiber import Fiber
+
+
+class Phase(Enum):
+    NEW = auto()  # waits its turn, or will never start
+    KNOWN = auto()  # its outcome is on the agenda
+    PARKED = auto()  # waits for a person
+    STARTED = auto()  # the driver has it
+    OVER = auto()
+
+
+class Reply:
+    """How replies of one type are checked and kept."""
+
+    def __init__(self, tp: Any) -> None:
+        self.type = tp
+        self.admit: Admit = admitter(tp)
+        self.write = writer(tp)
+        # Such a reply is encoded at once, and its node gets a copy of its own to change.
+        self.mutable = can_change(tp, containers=True)
+
+    def read(self, data: Any) -> Any:
+        value = decode(self.type, data)
+        return value if self.mutable else self.admit(value, 0)
+
+
+_replies: Callable[[Any], Reply] = cache(Reply)
+
+
+class Kind:
+    """All that is worked out once for a class of request."""
+
+    def __init__(self, cls: type[Request[Any]]) -> None:
+        if form_of(cls).kind != "record":
+            raise FlowError(f"The request {cls.__name__} has no fields to record. Declare it with @attrs.frozen.")
+        self.cls, self.tag = cls, cls.request_tag
+        self.admit = admitter(cls, True)
+        self.write = writer(cls, True)
+        self.mutable = can_change(cls)
+        self.builtin = not NEED_NO_HANDLER.isdisjoint(cls.__mro__)
+        self.counted = cls not in (Sleep, Timeout, Breath)  # against `Limits.concurrency`
+        self.quiet = cls in (Emit, Timeout, Breath)  # observers hear of no such effect
+        self.reply: Reply | None = None  # where it is the same for every request
+
+
+_kinds: dict[type, Kind] = {}
+
+
+def kind_of(request: object, node: str) -> Kind:
+    kind = _kinds.get(type(request))
+    if kind is None:
+        if not isinstance(request, Request):
+            raise FlowError(f"node {node!r} yielded {brief(request)}, which is no request. Use `yield from` on effects.")
+        kind = _kinds[type(request)] = Kind(type(request))
+        if type(request).reply_type is Request.reply_type:
+            kind.reply = Reply(request.reply_type())
+    return kind
+
+
+class Job:
+    """The driver reads `request`, `address`, `safe` and `handler`, and fills in the timing, usage and model."""
+
+    # Few jobs change these, so they cost nothing until one does.
+    phase = Phase.NEW
+    handler: Any = None
+    timer: "Job | None" = None  # the nearest timeout around it
+    due: float | None = None  # when a timer runs out
+    noted = False  # whether the recording has this timer's deadline
+    waits_as: Any = None  # its `Waiting`, while parked
+    time: float | None = None
+    seconds = 0.0
+    usage: Usage = NO_USAGE
+    model: str | None = None
+    streamed = ""  # the text that observers have had
+    source: Any = "handler"
+    failure: Failure | None = None
+    cancelled = False
+    _request_data: Any = None
+    _reply: Any = None
+    _reply_data: Any = None
+
+    def __init__(self, fiber: "Fiber", kind: Kind, request: Request[Any], address: str, node: str) -> None:
+        try:
+            self.request: Request[Any] = kind.admit(request, 0)
+        except Mismatch as error:
+            raise CodecError(f"node {node!r} made a {kind.tag} that cannot be recorded: {error}.") from None
+        self.fiber, self.kind, self.address, self.node = fiber, kind, address, node
+        self.safe = request.is_safe()
+        if fiber.timer is not None:
+            self.timer = fiber.timer
+        if kind.mutable:
+            self._request_data = kind.write(self.request)
+
+    @property
+    def request_data(self) -> Any:
+        return self.kind.write(self.request) if self._request_data is None else self._request_data
+
+    @property
+    def replies(self) -> Reply:
+        try:
+            return self.kind.reply or _replies(self.request.reply_type())
+        except TypeError:  # annotated with something unhashable
+            return Reply(self.request.reply_type())
+
+    def repeats(self, entry: Outcome | Opened) -> bool:
+        """Whether `entry` is of the same request."""
+        return identity_of(entry.kind, entry.request) == identity_of(self.kind.tag, self.request_data)
+
+    def keep(self, reply: Any) -> Any:
+        """Check and record a reply, and give what the node is to see."""
+        replies = self.kind.reply or self.replies
+        try:
+            self._reply = reply = replies.admit(reply, 0)
+        except Mismatch as error:
+            raise EffectError(
+                f"The handler of {self.kind.tag} must give a {name_of(replies.type)}: {error}.",
+                kind="bad_reply",
+                in_doubt=not self.safe,
+            ) from None
+        if replies.mutable:
+            self._reply, self._reply_data = None, replies.write(reply)
+            return replies.read(self._reply_data)
+        return reply
+
+    def fail(self, error: BaseException) -> BaseException:
+        """Record a failure, and give what the node is to see."""
+        began = not self.safe and self.time is not None
+        if isinstance(error, EffectError):
+            failure = Failure.of(error)
+            doubt = error.in_doubt if error.doubt_stated else began and error.transient
+            self.usage = self.usage if self.usage.total_tokens else error.usage
+        elif isinstance(error, Cancelled):
+            failure, doubt = Failure("The effect was cancelled.", "cancelled"), began
+        else:
+            name, transient = type(error).__name__, isinstance(error, ConnectionError | TimeoutError)
+            failure = Failure(f"{name}: {error}" if str(error) else name, name, transient=transient)
+            doubt = began and transient
+        self.failure = attrs.evolve(failure, in_doubt=bool(doubt), partial=failure.partial or self.streamed)
+        seen = self.failure.error(self.address, self.usage)
+        if isinstance(error, EffectError):
+            seen.__cause__ = error.__cause__
+            return seen.with_traceback(error.__traceback__)
+        seen.__cause__ = error
+        return seen
+
+    def opened(self, why: Any) -> Opened:
+        time = self.due if why == "deadline" else self.time
+        return Opened(self.address, self.node, self.kind.tag, self.request_data, why, time)
+
+    def entry(self) -> Outcome:
+        return Outcome(
+            self.address,
+            self.node,
+            self.kind.tag,
+            self.request_data,
+            self._reply_data if self._reply is None else self.replies.write(self._reply),
+            self.failure,
+            self.safe,
+            self.cancelled,
+            self.time,
+            round(self.seconds, 6),
+            self.usage,
+            self.model,
+            self.source,
+        )
+
+
+@attrs.define
+class Opening:
+    """The draft of an `Opened`. A timer's deadline is known only once the driver has started it."""
+
+    job: Job
+    why: str
+
+    def entry(self) -> Opened:
+        return self.job.opened(self.why)

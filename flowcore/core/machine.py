@@ -1,0 +1,434 @@
+"""The machine: it is told "this request got this outcome", and says "start these, cancel those".
+
+Live runs, replay, simulation and Temporal all drive it, the same way:
+
+    jobs = machine.advance()         # run all that can run; start `jobs`, and stop those in `machine.cancels`
+    machine.settle(job, reply)       # one outcome, and then `advance` again
+
+Its invariants:
+
+1. It is deterministic. The same outcomes in the same order give the same entries, so `log`, which has them in that
+   order, is all that a replay needs.
+2. Outcomes that are known (recorded, reused, or its own doing) wait on the `agenda` and are delivered one at a time,
+   in their recorded order, before anything goes live. So a resume has met every `Divergence` before it starts or writes
+   anything, and a race goes as it went.
+3. Every job that a fiber waits for gets exactly one outcome, also when it is cancelled. `Cancelled` is thrown into the
+   fiber only then, and at most once, so that clean-up effects can run.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from flowcore.core import events
+from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
+from flowcore.core.entries import Decision, Draft, Entry, Failure, Outcome, Stopped, Waiting
+from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError, Halt, LimitExceeded, MissingHandler
+from flowcore.core.fiber import HERE, WAIT, Fiber, Group, Novelty, Steps
+from flowcore.core.job import Job, Opening, Phase, kind_of
+from flowcore.core.limits import Limits
+from flowcore.core.request import Request
+from flowcore.core.scalars import Mismatch
+from flowcore.core.usage import Usage
+
+if TYPE_CHECKING:
+    from flowcore.core.past import Past
+
+RECORDED, OWN, REUSED = range(3)
+"""The parts of the agenda, in the order in which they are served."""
+
+_VISITS_A_BREATH = 256
+_HALTS_A_FIBER = 100
+
+
+class Machine:
+    """One run. `find(cls)` gives the handler for a class of request, or None; the machine only hands it back."""
+
+    past: "Past | None" = None
+    watch: Callable[[events.Event], None] | None = None
+    guarded = False  # unsafe effects wait for leave
+    tokens = 0
+    stopped: BaseException | None = None  # why the whole run was cancelled
+    halted = False
+    fatal: Exception | None = None  # why it was halted, if that is an error
+    credit = 0  # the visits left before the next breath
+    in_flight = 0
+    root: Fiber
+    _ticket = 0
+
+    def __init__(self, run_id: str, limits: Limits, find: Callable[[type], Any]) -> None:
+        self.run_id, self.limits, self.find = run_id, limits, find
+        self.log: list[Entry | Draft] = []
+        self.ready: deque[tuple[Fiber, Any, BaseException | None]] = deque()
+        self.agenda: list[tuple[int, int, int, Callable[[], None]]] = []
+        self.queue: deque[Job] = deque()  # to start, once there is room
+        self.starts: list[Job] = []
+        self.cancels: list[Job] = []
+        self.parked: dict[str, Job] = {}
+        self.sleepers: dict[Fiber, Group] = {}
+        self.kept: dict[str, tuple[int, Outcome]] = {}  # what retries keep, by the address that will reuse it
+        self.blamed: dict[int, tuple[BaseException, str]] = {}
+
+    # For drivers.
+
+    def begin(self, root: Fiber, work: Steps[Any]) -> None:
+        self.root, root.work = root, work
+        self.ready.append((root, None, None))
+
+    def advance(self) -> list[Job]:
+        """Run until all that is left waits for the driver, and give the jobs that it must start."""
+        ready = self.ready
+        self.credit = _VISITS_A_BREATH if self.limits.seconds is None else 2
+        while not self.halted:
+            if ready:
+                self.step(*ready.popleft())
+            elif self.agenda:
+                heappop(self.agenda)[3]()
+            elif self.past is not None and self.past.catch_up():
+                continue
+            elif self.limits.tokens is not None and self.tokens > self.limits.tokens and not self._ending:
+                self.stop(exceeded("tokens", self.limits.tokens, f"The run has used {self.tokens} tokens"))
+            else:
+                return self._release()
+        self.halt()
+        return []
+
+    def settle(self, job: Job, reply: Any = None, error: BaseException | None = None) -> None:
+        """Give `job` its outcome. A cancelled job's is its reply if that came all the same, or else `Cancelled`."""
+        fiber = job.fiber
+        if job.phase is Phase.STARTED and job.kind.counted:
+            self.in_flight -= 1
+        elif job.phase is Phase.PARKED:
+            del self.parked[job.waits_as.id]
+        if error is None:
+            try:
+                reply = job.keep(reply)
+            except EffectError as bad:
+                error = bad
+        if error is not None:
+            reply, error = None, job.fail(error)
+        elif not job.usage.total_tokens and type(usage := getattr(reply, "usage", None)) is Usage:
+            job.usage = usage if job.source == "handler" else job.usage
+        if self.past is not None and not (fiber.cancelling or job.kind.quiet):
+            fiber.novelty = max(fiber.novelty, Novelty.CHANGED)
+        self.tokens += job.usage.input_tokens + job.usage.output_tokens
+        self.deliver(job, reply, error)
+
+    def answer(self, job: Job, value: Any) -> None:
+        """Give a parked job a person's answer."""
+        if isinstance(value, RunAgain):
+            del self.parked[job.waits_as.id]
+            job.phase, job.time = Phase.NEW, None
+            self.go_live(job, allowed=True)
+        else:
+            job.source, job.time = "answer", job.time if job.safe else None
+            self.settle(job, value)
+
+    def stop(self, error: BaseException) -> None:
+        """Cancel the whole run, which then ends with `error`."""
+        if not self._ending:
+            self.stopped = error
+            self.plan(OWN, 0, partial(self.stop_now, error))
+
+    def halt(self, fatal: Exception | None = None) -> None:
+        """Go no further: unwind every fiber, with no clean-up effects. The root is left with the last state."""
+        self.halted, self.fatal = True, self.fatal or fatal
+        if not self.root.ended:
+            self.step(self.root)
+
+    # For fibers.
+
+    def step(self, fiber: Fiber, value: Any = None, error: BaseException | None = None) -> None:
+        """Run `fiber` until it waits or ends."""
+        work, halts = fiber.work, 0
+        while halts < _HALTS_A_FIBER:
+            if self.halted:
+                error, fiber.cancelled, halts = Halt(), True, halts + 1
+            elif fiber.cancelling:
+                error, fiber.cancelling, fiber.cancelled = Cancelled(), False, True
+            try:
+                item = work.send(value) if error is None else work.throw(error)
+            except StopIteration as returned:
+                fiber.value = returned.value
+                break
+            except BaseException as raised:
+                fiber.error = raised
+                break
+            value = error = None
+            if self.halted:
+                continue
+            if item is HERE:
+                value = fiber
+            elif item is WAIT:
+                return
+            else:
+                try:
+                    if self._request(fiber, item):
+                        return
+                except (FlowError, CodecError, Halt) as refused:
+                    error = refused
+        fiber.ended = True
+        if fiber.group is not None:
+            fiber.group.finished(fiber)
+
+    def cancel(self, fiber: Fiber) -> None:
+        if fiber.cancelled or fiber.cancelling or fiber.ended or self.halted:
+            return
+        fiber.cancelling = True
+        job = fiber.job
+        if job is None:
+            if group := self.sleepers.get(fiber):
+                group.wake()
+        elif job.phase is Phase.STARTED:
+            self.cancels.append(job)
+        elif job.phase is not Phase.KNOWN:
+            self._withdraw(job)
+
+    def submit(self, fiber: Fiber, request: Request[Any], address: str, node: str) -> Job:
+        """Make a request of the machine's own. The fiber is not made to wait for a `Timeout`, but cancelled by it."""
+        job = Job(fiber, kind_of(request, node), request, address, node)
+        if type(request) is not Timeout:
+            fiber.job = job
+        if not self._known(job):
+            self.go_live(job)
+        return job
+
+    def drop(self, timer: Job) -> None:
+        """Forget a timer that has not run out. That leaves no entry."""
+        if timer.phase is Phase.STARTED:
+            self.cancels.append(timer)
+        timer.phase = Phase.OVER
+
+    def breathe(self, fiber: Fiber, address: str, node: str, wanted: bool = True) -> Steps[None] | None:
+        """Let the driver in, if the recording did here, or if that is `wanted` and due."""
+        address += "#breath"
+        due = wanted and self.credit <= 0
+        if not (due if self.past is None else self.past.breathes(address, due)):
+            return None
+        self.credit = _VISITS_A_BREATH
+        self.submit(fiber, Breath(), address, node)
+        return _wait()
+
+    def decide(self, address: str, kind: Any, value: Any) -> bool:
+        """Record a decision, and say whether it is news."""
+        decision = Decision(address, kind, value)
+        if self.past is not None and not self.past.decided(decision):
+            return False
+        self.log.append(decision)
+        return True
+
+    def blame(self, error: BaseException, address: str) -> None:
+        """Remember where `error` first rose."""
+        self.blamed.setdefault(id(error), (error, address))
+
+    def abort(self, error: Exception | None) -> Halt:
+        """Halt from inside a fiber, which must raise what this gives."""
+        self.halted, self.fatal = True, self.fatal or error
+        return Halt()
+
+    # For the past.
+
+    def plan(self, part: int, position: int, action: Callable[[], None]) -> None:
+        self._ticket += 1
+        heappush(self.agenda, (part, position, self._ticket, action))
+
+    def stop_now(self, error: BaseException) -> None:
+        if not self.root.ended:
+            self.stopped = error
+            self.log.append(Stopped(Failure.of(error)))
+            self.cancel(self.root)
+
+    def go_live(self, job: Job, allowed: bool = False) -> None:
+        """Have a job answered by whoever does that."""
+        kind = job.kind
+        job.handler = self.find(kind.cls)
+        if job.fiber.cancelling and kind.cls is not Timeout:
+            self._withdraw(job)
+        elif job.handler is None and not kind.builtin:
+            self._refuse(job, missing_handler(kind.cls, job.node))
+        elif job.handler is None and isinstance(job.request, AskHuman):
+            self.park(job, "question")
+        elif self.guarded and not job.safe and not allowed:
+            self.park(job, "unsafe")
+        else:
+            (self.queue if kind.counted else self.starts).append(job)
+
+    def park(self, job: Job, why: Any, *, news: bool = True, times: int = 1) -> None:
+        """Leave a job for a person. The timeouts around it then go on running between resumes."""
+        job.phase = Phase.PARKED
+        job.waits_as = Waiting(job.address if times < 2 else f"{job.address}~{times}", why, job.address)
+        self.parked[job.waits_as.id] = job
+        if news:
+            self.log.append(Opening(job, "question" if why == "question" else "held"))
+        timer = job.timer if why == "question" else None
+        while timer is not None and not timer.noted:
+            timer.noted = True
+            if self.past is None or not self.past.restore(timer):
+                self.log.append(Opening(timer, "deadline"))
+            timer = timer.timer
+        if job.fiber.cancelling:
+            self._withdraw(job)
+
+    def reuse(self, job: Job, position: int, outcome: Outcome, source: str) -> None:
+        """Answer `job` as an earlier attempt or run was, at no cost."""
+
+        def deliver() -> None:
+            if job.phase is Phase.OVER:
+                return
+            job.phase, error = Phase.NEW, outcome.error
+            if error and outcome.cancelled and not error.in_doubt and not job.fiber.cancelling:
+                return self.go_live(job)
+            try:
+                reply = None if error else job.keep(job.replies.read(outcome.reply))
+            except (CodecError, Mismatch):  # the reply's type has changed since
+                return self.go_live(job)
+            job.source, job.failure, job.model = source, error, outcome.model
+            self.deliver(job, reply, error.error(job.address) if error else None)
+
+        job.phase = Phase.KNOWN
+        self.plan(REUSED, position, deliver)
+
+    def deliver(self, job: Job, reply: Any, error: BaseException | None, news: bool = True) -> None:
+        fiber, announced = job.fiber, job.phase is Phase.STARTED
+        job.phase, job.fiber = Phase.OVER, None  # type: ignore[assignment]
+        fiber.causes = (job, fiber.causes)
+        if job.kind.cls is Timeout:
+            fiber.timed_out = True
+            self.cancel(fiber)
+        else:
+            if fiber.cancelling:
+                job.cancelled = True
+            fiber.job = None
+            self.ready.append((fiber, reply, error))
+        if news:
+            self.log.append(job)
+            if self.watch:
+                self._announce(self.watch, job, reply, error, announced)
+
+    # Inside.
+
+    @property
+    def _ending(self) -> bool:
+        return self.stopped is not None or self.root.ended
+
+    def _request(self, fiber: Fiber, request: Any) -> bool:
+        """Take a node's request, and say whether the node must wait."""
+        frame = fiber.frame
+        kind = kind_of(request, frame.node)
+        if frame.allowed is not None and not kind.builtin and not isinstance(request, frame.allowed):
+            declared = " | ".join(cls.__name__ for cls in frame.allowed) or "no requests"
+            raise FlowError(
+                f"node {frame.node!r} made a {kind.cls.__name__} request, but its annotation declares {declared}. "
+                f"Add {kind.cls.__name__} to its Effect[...]."
+            )
+        job = Job(fiber, kind, request, f"{frame.prefix}{kind.tag}#{frame.count(kind.tag)}", frame.node)
+        frame.spent[0] += 1
+        over = frame.spent[0] > self.limits.effects
+        if kind.cls is Emit and not over and self._emitted(job):
+            return False
+        fiber.job = job
+        if (self.past is not None or self.kept) and self._known(job):
+            return True
+        if over and (not fiber.cancelled or frame.spent[0] > self.limits.effects + _HALTS_A_FIBER):
+            self._refuse(job, exceeded("effects", self.limits.effects, f"node {job.node!r} made too many requests"))
+        else:
+            self.go_live(job)
+        return True
+
+    def _known(self, job: Job) -> bool:
+        if self.past is not None and self.past.knows(job):
+            return True
+        position, outcome = self.kept.pop(job.address, (0, None))
+        if outcome is not None and job.repeats(outcome):
+            self.reuse(job, position, outcome, "retry")
+            return True
+        return self.past is not None and self.past.lends(job)
+
+    def _emitted(self, job: Job) -> bool:
+        """Answer an `Emit` on the spot, unless it has a handler, so that adding one changes no race."""
+        job.source = "machine"
+        news = None if self.past is None else self.past.emitted(job)
+        if news is None:
+            news = True if self.find(Emit) is None else None
+        if news is None or job.source != "machine":
+            job.source = "handler"
+            return False
+        job.fiber = None  # type: ignore[assignment]
+        if news:
+            self.log.append(job)
+            if self.watch:
+                self._announce(self.watch, job, None, None, False)
+        return True
+
+    def _refuse(self, job: Job, error: Exception) -> None:
+        """End the run for a job that may not start. Cancelling the run settles it, unless it is part of a clean-up."""
+        fiber: Fiber | None = job.fiber
+        while fiber is not None and not fiber.cancelled:
+            fiber = fiber.group.parent if fiber.group else None
+        self.blame(error, job.address.rpartition("/")[0])
+        self.stop(error)
+        if fiber is not None and isinstance(error, LimitExceeded):
+            self.halted = True
+        elif fiber is not None:
+            self._withdraw(job, EffectError(str(error), kind="missing_handler"))
+
+    def _withdraw(self, job: Job, error: BaseException | None = None) -> None:
+        """Settle a job that the driver never had."""
+        if job.phase is Phase.PARKED:
+            del self.parked[job.waits_as.id]
+        job.phase, job.source = Phase.KNOWN, "machine"
+        self.plan(OWN, 0, partial(self.settle, job, None, error or Cancelled()))
+
+    def _release(self) -> list[Job]:
+        starts = [job for job in self.starts if job.phase is Phase.NEW] if self.starts else []
+        self.starts.clear()
+        while self.queue and self.in_flight < self.limits.concurrency:
+            job = self.queue.popleft()
+            if job.phase is Phase.NEW:
+                self.in_flight += 1
+                starts.append(job)
+        for job in starts:
+            job.phase = Phase.STARTED
+            if not job.safe:
+                self.log.append(Opening(job, "started"))
+            if self.watch and not job.kind.quiet:
+                self.watch(events.EffectStarted(self.run_id, job.address, job.node, job.request))
+        return starts
+
+    def _announce(self, watch: Callable[..., None], job: Job, reply: Any, error: Any, started: bool) -> None:
+        where, request = (self.run_id, job.address, job.node), job.request
+        if isinstance(request, Emit):
+            watch(events.Emitted(*where, request.value))
+        if job.kind.quiet:
+            return
+        if not started:
+            watch(events.EffectStarted(*where, request))
+        text = "" if error else request.reply_text(reply)
+        if job.streamed and not job.cancelled and (error or (text and not text.startswith(job.streamed))):
+            watch(events.TokenReset(*where))
+            job.streamed = ""
+        if not job.cancelled and len(text) > len(job.streamed):
+            watch(events.Token(*where, text[len(job.streamed) :]))
+            job.streamed = text
+        reused = job.source in ("retry", "fork", "what_if")
+        watch(events.EffectFinished(*where, request, reply, error, job.usage, job.model, job.seconds, reused))
+
+
+def _wait() -> Steps[None]:
+    yield WAIT
+
+
+def exceeded(limit: str, value: float, what: str) -> LimitExceeded:
+    return LimitExceeded(f"{what}: the limit is Limits({limit}={value}). Resume the run under a higher one to go on.")
+
+
+def missing_handler(cls: type, node: str) -> MissingHandler:
+    name = cls.__name__
+    return MissingHandler(
+        f"node {node!r} makes {name} requests, and no handler answers them. "
+        f"Add one: handlers | Handlers().on({name}, fn), or fake({name}, ...) in a test."
+    )
