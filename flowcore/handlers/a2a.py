@@ -57,7 +57,7 @@ async def _call(request: CallAgent, keys: Mapping[str, Mapping[str, str]], hidde
     try:
         with anyio.fail_after(request.timeout):
             async with httpx.AsyncClient(verify=tls(), timeout=None, event_hooks={"request": [add_keys]}) as http:
-                config = ClientConfig(False, httpx_client=http, supported_protocol_bindings=["JSONRPC", "HTTP+JSON"])
+                config = ClientConfig(streaming=False, httpx_client=http)
                 client = await ClientFactory(config).create_from_url(request.url)
                 found = True
                 return await _converse(client, request)

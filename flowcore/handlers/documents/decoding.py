@@ -18,8 +18,8 @@ _OTHER = ["cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "e
 _SAMPLE = 100_000
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ufeff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
-_SPACES = re.compile("[\xa0\u2007\u202f]")
-_LINE_END = re.compile("\r\r?\n|[\r\x0b\x0c\x85\u2028\u2029]")
+_SPACES = re.compile("[\x85\xa0\u2007\u2028\u2029\u202f]")
+_LINE_END = re.compile("\r\r?\n|[\r\x0b\x0c]")
 
 
 def decode(data: bytes, declared: str | None = None) -> str:

@@ -51,6 +51,10 @@ def read(file: Path, name: str) -> tuple[list[Hit], str]:
     return hits, document.gaps and f"{document.gaps}; the rest was read"
 
 
+def passage_id(name: str, number: int) -> str:
+    return f"{name}#{number}"
+
+
 def _reader(suffix: str) -> Callable[[bytes], Document]:
     if suffix not in _READERS:
         raise Unreadable(f"flowcore does not read {suffix} files")
@@ -70,7 +74,7 @@ def _hits(document: Document, path: PurePosixPath) -> list[Hit]:
         metadata = {**section.place, "path": name}
         labels = len(title) + len(repr(section.place))
         for text in cut(map(tidy, section.paragraphs)):
-            hits.append(Hit(f"{name}#{len(hits) + 1}", text, 0.0, title, name, "document", metadata))
+            hits.append(Hit(passage_id(name, len(hits) + 1), text, 0.0, title, name, "document", metadata))
             if (size := size + len(text) + labels) > MAX_UNPACKED_BYTES:
                 raise Unreadable(f"its passages come to more than {MAX_UNPACKED_BYTES // 10**6} MB; split it")
     return hits

@@ -5,7 +5,7 @@ thrown away. A write commits to the catalog first, where it leaves a note of eac
 follow; so whoever comes after a killed writer finishes its work.
 """
 
+from flowcore.handlers.documents.sync import SyncReport
 from flowcore.handlers.index.index import Index
-from flowcore.handlers.index.sync import SyncReport
 
 __all__ = ["Index", "SyncReport"]

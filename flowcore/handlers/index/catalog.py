@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -10,6 +10,7 @@ from threading import RLock
 from typing import Any
 
 from flowcore.effects.search import Hit
+from flowcore.handlers.documents.sync import Known
 from flowcore.handlers.search import StoreError, checked, metadata_json, storable
 
 FORMAT = 1
@@ -103,6 +104,20 @@ class Catalog:
 
     def remove(self, ids: Iterable[str]) -> int:
         return self._db.executemany("DELETE FROM passages WHERE id = ?", ((storable(id),) for id in ids)).rowcount
+
+    def files(self) -> dict[str, Known]:
+        sql = "SELECT name, stamp, skipped, (SELECT count(*) FROM passages WHERE file = name) FROM files"
+        return {name: Known(*known) for name, *known in self.query(sql)}
+
+    def keep(self, name: str, hits: Sequence[Hit], known: Known) -> bool:
+        old = {id for (id,) in self.query("SELECT id FROM passages WHERE file = ?", name)}
+        changes = self.remove(old - {hit.id for hit in hits}) + sum(self.put(hit, name) for hit in hits)
+        self.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", name, known.stamp, known.skipped)
+        return changes > 0
+
+    def forget(self, name: str) -> None:
+        self.query("DELETE FROM passages WHERE file = ?", name)
+        self.query("DELETE FROM files WHERE name = ?", name)
 
     def select(self, columns: str, rows: Collection[int]) -> dict[int, Any]:
         """`columns` of each of `rows` that is still there."""

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Self
 
 from flowcore.core.errors import MissingExtra
 from flowcore.effects.search import Hit
+from flowcore.handlers.documents.sync import Progress, SyncReport, mirror, quiet, resolved
 from flowcore.handlers.index.catalog import FIELDS, Catalog, hit_from
-from flowcore.handlers.index.sync import Progress, SyncReport, mirror, resolved
 from flowcore.handlers.search import Embedding, StoreError, Where, conditions, embedding, storable
 
 if TYPE_CHECKING:
@@ -83,8 +83,8 @@ class Index:
         """
         root = resolved(folder)
         own = [self.path, self._terms_folder, self.path / _LOCK, *self.path.glob(f"{_CATALOG}*")]
-        with self._writing(progress or _quiet) as catalog:
-            return mirror(catalog, root, set(map(str, own)), progress or _quiet)
+        with self._writing(progress) as catalog:
+            return mirror(catalog, root, set(map(str, own)), progress or quiet)
 
     def search(self, query: str, k: int = 5, *, where: Where | None = None) -> tuple[Hit, ...]:
         """The best `k` passages that satisfy `where`, ties by id. `query` is plain words, with no syntax."""
@@ -157,7 +157,7 @@ class Index:
             yield catalog
             _catch_up(catalog, self._terms)
             if self._vectors:
-                self._vectors.fill(catalog, progress or _quiet)
+                self._vectors.fill(catalog, progress or quiet)
                 if catalog.setting("embed") != self._spec:
                     catalog.set("embed", self._spec)
 
@@ -224,7 +224,3 @@ def _vectors(embed: Embedding) -> "Vectors":
     except ImportError:
         raise MissingExtra("Hybrid search", "hybrid") from None
     return Vectors(embed)
-
-
-def _quiet(done: int, total: int, name: str) -> None:
-    """The progress of a caller who wants none."""

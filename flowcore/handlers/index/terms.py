@@ -18,7 +18,7 @@ from flowcore.handlers.search import Scalar, canonical, facets
 FOLDER = f"terms-{analysis.VERSION}-{sha256(version('tantivy').encode()).hexdigest()[:8]}"
 """Named for all that decides the terms, since tantivy's stemmer can change while its format does not."""
 
-_GRAM_WEIGHT = 0.25
+_GRAM_WEIGHT = 0.4
 _LIKENESS = 0.6  # the share of a word's grams that a passage needs, to count as having the word
 _MOST_WORDS = 1024
 _WRITER_BYTES = 64_000_000
@@ -39,8 +39,8 @@ _STEMMED = TextAnalyzerBuilder(Tokenizer.whitespace()).filter(Filter.stemmer("en
 
 
 class Terms:
-    def __init__(self, folder: Path) -> None:
-        self._index = tantivy.Index(_SCHEMA, str(folder))
+    def __init__(self, folder: Path | None = None) -> None:
+        self._index = tantivy.Index(_SCHEMA, str(folder) if folder else None)
         self._index.config_reader("manual")
         self._index.register_tokenizer("spaced", _SPACED)
         self._index.register_tokenizer("stemmed", _STEMMED)
@@ -66,22 +66,33 @@ class Terms:
         words = analysis.query_words(text)[:_MOST_WORDS]
         if not (words and searcher.num_docs):
             return {}
-        query = Query.boolean_query([(Occur.Must, _text_query(words)), *_filters(allowed)])
-        limit = k + 1
-        while True:
-            found = searcher.search(query, min(limit, searcher.num_docs), count=False).hits
-            scores = _levelled([score for score, _ in found])
-            if len(found) < limit or scores[-1] < scores[k - 1]:
-                break
-            limit *= 8
-        kept = [score for score in scores if score >= scores[min(k, len(scores)) - 1]]
-        return dict(zip(_rows(searcher, found[: len(kept)]), kept, strict=True))
+        stems, grams, alike = _word_queries(words)
+        score = _any([*stems, *(Query.boost_query(gram, _GRAM_WEIGHT) for gram in grams)])
+        filters = _filters(allowed)
+        # Every shared gram adds to the score, but a hit needs a whole word, or one much like it. Asking for that
+        # makes tantivy score every passage, and mostly changes nothing; so first see whether it would.
+        found = _top(searcher, _all(score, filters), k)
+        with_a_word = _all(Query.term_set_query(_SCHEMA, "row", list(found)), [_any(stems)])
+        if found and len(searcher.search(with_a_word, len(found), count=False).hits) < len(found):
+            return _top(searcher, _all(score, [_any(stems + alike), *filters]), k)
+        return found
 
     def rows(self, allowed: Mapping[str, Sequence[Scalar]]) -> list[int]:
         """Every row that passes the filter."""
         searcher = self._index.searcher()
-        query = Query.boolean_query([(Occur.Must, Query.all_query()), *_filters(allowed)])
+        query = _all(Query.all_query(), _filters(allowed))
         return _rows(searcher, searcher.search(query, max(searcher.num_docs, 1), count=False).hits)
+
+
+def _top(searcher: tantivy.Searcher, query: Query, k: int) -> dict[int, float]:
+    limit = k + 1
+    while True:
+        found = searcher.search(query, min(limit, searcher.num_docs), count=False).hits
+        scores = _levelled([score for score, _ in found])
+        if len(found) < limit or scores[-1] < scores[k - 1]:
+            kept = [score for score in scores if score >= scores[min(k, len(scores)) - 1]]
+            return dict(zip(_rows(searcher, found[: len(kept)]), kept, strict=True))
+        limit *= 8
 
 
 def _rows(searcher: tantivy.Searcher, found: Sequence[tuple[float, tantivy.DocAddress]]) -> list[int]:
@@ -112,28 +123,27 @@ def _facet(key: str, value: str | None) -> str:
     return sha256(json.dumps([key, value]).encode()).hexdigest()[:32]
 
 
-def _filters(allowed: Mapping[str, Sequence[Scalar]]) -> list[tuple[Occur, Query]]:
+def _filters(allowed: Mapping[str, Sequence[Scalar]]) -> list[Query]:
     filters = []
     for key, values in allowed.items():
         terms = [_facet(key, canonical(value)) for value in values if value is not None]
         options = [Query.term_set_query(_SCHEMA, "facets", terms)]
         if None in values:
             options.append(Query.all_query().and_must_not_match(_term("facets", _facet(key, None))))
-        filters.append((Occur.Must, Query.const_score_query(_any(options), 0.0)))
+        filters.append(_any(options))
     return filters
 
 
-def _text_query(words: Sequence[analysis.Word]) -> Query:
-    """Every shared gram adds to the score, but a hit needs one whole word, or one much like it."""
+def _word_queries(words: Sequence[analysis.Word]) -> tuple[list[Query], list[Query], list[Query]]:
+    """A query for each stem, one for each gram, and one for the likeness of each word."""
     stems = [_term("words", stem) for stem in dict.fromkeys(_STEMMED.analyze(" ".join(w.word for w in words)))]
     grams = {gram: _term("grams", gram) for word in words for gram in word.grams}
-    alike = [
-        _any([grams[gram] for gram in word.grams], math.ceil(len(word.grams) * _LIKENESS))
-        for word in words
-        if word.grams
-    ]
-    score = _any([*stems, *(Query.boost_query(gram, _GRAM_WEIGHT) for gram in grams.values())])
-    return Query.boolean_query([(Occur.Must, score), (Occur.Must, Query.const_score_query(_any(stems + alike), 0.0))])
+    alike = [_any(map(grams.__getitem__, w.grams), math.ceil(len(w.grams) * _LIKENESS)) for w in words if w.grams]
+    return stems, list(grams.values()), alike
+
+
+def _all(scored: Query, required: Sequence[Query]) -> Query:
+    return scored.and_must_match(*(Query.const_score_query(query, 0.0) for query in required)) if required else scored
 
 
 def _term(field: str, text: str) -> Query:

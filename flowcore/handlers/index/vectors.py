@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy
 from numpy.typing import NDArray
 
+from flowcore.handlers.documents.sync import Progress
 from flowcore.handlers.index.catalog import FIELDS, Catalog, hit_from, searched_text
-from flowcore.handlers.index.sync import Progress
 from flowcore.handlers.search import Embedding, embedded
 
 DEPTH = 100

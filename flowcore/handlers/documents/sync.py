@@ -1,10 +1,11 @@
-"""Make a catalog mirror a folder."""
+"""Make a store mirror a folder."""
 
 import os
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import attrs
 
@@ -12,7 +13,6 @@ from flowcore.core.errors import MissingExtra
 from flowcore.effects.search import Hit
 from flowcore.handlers.documents import reading
 from flowcore.handlers.documents.document import Unreadable
-from flowcore.handlers.index.catalog import Catalog
 from flowcore.handlers.search import StoreError
 
 Progress: TypeAlias = Callable[[int, int, str], object]
@@ -33,6 +33,32 @@ class SyncReport:
     skipped: Mapping[str, str] = attrs.field(factory=dict, hash=False)
 
 
+@attrs.frozen
+class Known:
+    """What a store remembers of a file."""
+
+    stamp: str
+    skipped: str
+    passages: int
+
+
+class Ledger(Protocol):
+    """What a store needs, to mirror a folder."""
+
+    def transaction(self) -> AbstractContextManager[object]: ...
+
+    def files(self) -> Mapping[str, Known]: ...
+
+    def keep(self, name: str, hits: Sequence[Hit], known: Known) -> bool:
+        """Make `hits` the passages of a file, and say whether they differ from those that it had."""
+
+    def forget(self, name: str) -> None: ...
+
+
+def quiet(done: int, total: int, name: str) -> None:
+    """The progress of a caller who wants none."""
+
+
 def resolved(folder: str | os.PathLike[str]) -> Path:
     if not os.path.isdir(folder):
         problem = "is a file. Give the folder that holds it" if os.path.exists(folder) else "does not exist"
@@ -40,7 +66,7 @@ def resolved(folder: str | os.PathLike[str]) -> Path:
     return Path(folder).resolve()
 
 
-def mirror(catalog: Catalog, root: Path, leave_out: Container[str], progress: Progress) -> SyncReport:
+def mirror(ledger: Ledger, root: Path, leave_out: Container[str], progress: Progress) -> SyncReport:
     """A file's passages and its stamp are committed together, so a sync that is cut short is simply continued."""
     from flowcore.handlers.documents.folder import walk
 
@@ -48,38 +74,36 @@ def mirror(catalog: Catalog, root: Path, leave_out: Container[str], progress: Pr
         entries = {entry.name: entry for entry in walk(root, leave_out)}
     except OSError as error:
         raise StoreError(f"The folder {str(root)!r} cannot be read: {error.strerror}.") from None
-    known = dict(catalog.query("SELECT name, stamp FROM files"))
-    before = _indexed(catalog)
-    with catalog.transaction():
+    with ledger.transaction():
+        known = ledger.files()
         for name in known.keys() - entries.keys():
-            catalog.query("DELETE FROM passages WHERE file = ?", name)
-            catalog.query("DELETE FROM files WHERE name = ?", name)
+            ledger.forget(name)
 
-    stale = [entry for name, entry in sorted(entries.items()) if known.get(name) != _stamp(entry.status)]
+    stale = [e for name, e in sorted(entries.items()) if name not in known or known[name].stamp != _stamp(e.status)]
     changed, done = set(), 0
     while done < len(stale):
-        with catalog.transaction():
+        with ledger.transaction():
             until = time.monotonic() + _COMMIT_SECONDS
             while True:
                 entry = stale[done]
                 progress(done, len(stale), entry.name)
-                if _store(catalog, entry.name, *_read(entry.path, entry.name, entry.status)):
+                hits, skipped, stamp = _read(entry.path, entry.name, entry.status)
+                if ledger.keep(entry.name, hits, Known(stamp, skipped, len(hits))):
                     changed.add(entry.name)
                 done += 1
                 if done == len(stale) or time.monotonic() >= until:
                     break
     progress(done, len(stale), "")
 
-    after = _indexed(catalog)
+    return _report(known, ledger.files(), changed)
+
+
+def _report(old: Mapping[str, Known], new: Mapping[str, Known], changed: set[str]) -> SyncReport:
+    before, after = ({name for name, file in files.items() if file.passages} for files in (old, new))
     groups = (after - before, after & before & changed, before - after, after & before - changed)
     added, updated, removed, unchanged = (tuple(sorted(names)) for names in groups)
-    skipped = dict(catalog.query("SELECT name, skipped FROM files WHERE skipped != '' ORDER BY name"))
+    skipped = {name: new[name].skipped for name in sorted(new) if new[name].skipped}
     return SyncReport(added, updated, removed, unchanged, skipped)
-
-
-def _indexed(catalog: Catalog) -> set[str]:
-    sql = "SELECT name FROM files WHERE EXISTS (SELECT 1 FROM passages WHERE file = name)"
-    return {name for (name,) in catalog.query(sql)}
 
 
 def _stamp(status: os.stat_result | str) -> str:
@@ -106,10 +130,3 @@ def _read(path: Path, name: str, status: os.stat_result | str) -> tuple[Sequence
         return (), str(error), ""
     except OSError as error:
         return (), cannot_open(error), ""
-
-
-def _store(catalog: Catalog, name: str, hits: Sequence[Hit], skipped: str, stamp: str) -> bool:
-    old = {id for (id,) in catalog.query("SELECT id FROM passages WHERE file = ?", name)}
-    changes = catalog.remove(old - {hit.id for hit in hits}) + sum(catalog.put(hit, name) for hit in hits)
-    catalog.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", name, stamp, skipped)
-    return changes > 0

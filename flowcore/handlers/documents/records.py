@@ -1,0 +1,98 @@
+"""CSV and JSON Lines. A record is a passage, or several if it is long."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from io import StringIO
+from itertools import islice, zip_longest
+from typing import Any
+
+from flowcore.handlers.documents.decoding import decode
+from flowcore.handlers.documents.document import MAX_FILE_BYTES, Document, Section, Unreadable, label, some
+
+_SEPARATORS = "\t;,|"
+_STATED = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+_SAMPLE_ROWS = 50
+_TEXT_KEYS = ("text", "content", "body")
+
+
+def read_csv(data: bytes) -> Document:
+    text = decode(data)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
+    if stated := _STATED.match(text):
+        return Document(_table(text[stated.end() :], stated[1]))
+    return Document(_table(text, max(_SEPARATORS, key=lambda separator: _fit(text[:1_000_000], separator))))
+
+
+def _rows(text: str, separator: str) -> Iterator[list[str]]:
+    """The rows that hold anything, without the empty cells at their end."""
+    for row in csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True):
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield cells
+
+
+def _fit(text: str, separator: str) -> tuple[int, int]:
+    """How many of the first rows `separator` cuts into the same number of columns, and that number."""
+    rows = islice(filter(None, csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True)), _SAMPLE_ROWS)
+    widths = Counter(len(row) for row in rows if len(row) > 1 and not any(cell.count('"') % 2 for cell in row[:1]))
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+
+def _table(text: str, separator: str) -> Iterator[Section]:
+    """The header is the first row that is about as full as the rows under it. Any above it are a caption."""
+    filled = [sum(map(bool, row)) for row in islice(_rows(text, separator), _SAMPLE_ROWS)]
+    usual = max(Counter(filled).items(), key=lambda seen: (seen[1], seen[0]), default=(0, 0))[0]
+    if usual > 1 or _fit(text[:1_000_000], separator)[0] * 2 > len(filled):
+        above = next(at for at, cells in enumerate(filled) if cells * 2 > usual)
+    else:  # one column, whose cells may hold any separator
+        above, separator = 0, "\0"
+    rows = _rows(text, separator)
+    yield Section([" ".join(filter(None, row)) for row in islice(rows, above)])
+    header, number = [label(name) for name in next(rows, [])], 0
+    for number, row in enumerate(rows, 1):
+        cells = zip_longest(header[: len(row)], row, fillvalue="")
+        lines = (f"{name}: {cell}" if name else cell for name, cell in cells if cell)
+        yield Section(["\n".join(lines)], {"row": number})
+    if not number:
+        yield Section([", ".join(header)])
+
+
+def read_json_lines(data: bytes) -> Document:
+    sections, bad = [], []
+    for number, line in enumerate(decode(data).split("\n"), 1):
+        try:
+            if line.strip():
+                sections.append(_record(json.loads(line, strict=False, parse_constant=str), number))
+        except (ValueError, RecursionError):
+            bad.append(number)
+    if bad and not sections:
+        raise Unreadable("it is not JSON Lines: each line must be a whole JSON value")
+    return Document(sections, gaps=f"there is no valid JSON on {some('line', bad)}" if bad else "")
+
+
+def _record(record: Any, line: int) -> Section:
+    """A record with a text field is that text, and its short fields are metadata. Any other is all its fields."""
+    if not isinstance(record, dict):
+        return Section([_shown(record)], {"line": line})
+    keys = {key.strip().casefold(): key for key, value in record.items() if isinstance(value, str) and value.strip()}
+    title = label(record[keys["title"]]) if "title" in keys else ""
+    body = next((keys[key] for key in _TEXT_KEYS if key in keys), None)
+    short = {key: value for key, value in record.items() if key != body and _is_short(value)}
+    shown = {key: value for key, value in record.items() if body is None or (key != body and key not in short)}
+    fields = "\n".join(f"{key}: {_shown(value)}" for key, value in shown.items() if value not in (None, "", [], {}))
+    return Section([*(record[body].split("\n\n") if body else ()), fields], {**short, "line": line}, title)
+
+
+def _is_short(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    plain = all(isinstance(item, str | int) or (isinstance(item, float) and item - item == 0) for item in items)
+    return plain and len(str(value)) <= 200
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
