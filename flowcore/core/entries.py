@@ -1,10 +1,11 @@
 """The entries of a recording. They hold plain JSON data, so they can be read without the user's code."""
 
 from collections.abc import Mapping
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import attrs
 
+from flowcore.core.codec import describe
 from flowcore.core.declared import Json
 from flowcore.core.errors import Cancelled, EffectError, FlowcoreError, LimitExceeded, MissingHandler
 from flowcore.core.limits import Limits
@@ -111,6 +112,7 @@ class Visit:
     goto: tuple[str, ...] = ()
     sends: tuple[Send, ...] = ()
     kind: Literal["node", "join", "input", "patch"] = "node"
+    reducers: Json = None  # of an input's state
 
 
 @attrs.frozen
@@ -153,7 +155,11 @@ class Outcome:
 
 @attrs.frozen
 class Decision:
-    """A choice that code or timing made. An `"undo"` lists the visits whose writes a failure took back."""
+    """A choice that code or timing made.
+
+    An `"undo"` is a failure that the flow went on from. It lists the `visits` whose writes were taken back,
+    the `effects` that were made, and those of them that are `kept` for later attempts.
+    """
 
     address: str
     kind: Literal["route", "until", "items", "winner", "undo"]
@@ -211,6 +217,18 @@ class Draft(Protocol):
     """An entry to be. It holds immutable values by reference, so nothing is encoded unless it is read or stored."""
 
     def entry(self) -> Entry: ...
+
+
+class Decided:
+    """The draft of a `Decision`."""
+
+    __slots__ = ("address", "kind", "value")
+
+    def __init__(self, address: str, kind: Any, value: Any) -> None:
+        self.address, self.kind, self.value = address, kind, value
+
+    def entry(self) -> Decision:
+        return Decision(self.address, self.kind, describe(self.value) if self.kind == "items" else self.value)
 
 
 def entry_of(item: Entry | Draft) -> Entry:

@@ -25,7 +25,7 @@ After: TypeAlias = str | tuple[str, ...]
 """The addresses of the visits whose writes a fiber saw last."""
 
 Causes: TypeAlias = tuple[Any, ...]
-"""What led to a point in a fiber: `(outcome or None, *the Causes of that)`."""
+"""What led to a point in a fiber: `(its place in the order of outcomes, an outcome or None, *the Causes of that)`."""
 
 
 class Novelty(IntEnum):
@@ -68,6 +68,7 @@ class Fiber:
     novelty = Novelty.NONE
     cancelling = False  # `Cancelled` is to be thrown in when it next runs
     cancelled = False  # it has been, and never is again
+    timed_out = False
     ended = False
     value: Any = None
     error: BaseException | None = None
@@ -136,7 +137,7 @@ class Group:
             parent = self.parent
             changed = [child for child in self.children if child.causes is not parent.causes or child.novelty]
             if changed:
-                parent.causes = (None, *(child.causes for child in changed))
+                parent.causes = (0, None, *(child.causes for child in changed))
                 parent.novelty = max(parent.novelty, *(child.novelty for child in changed))
         return result
 

@@ -12,7 +12,7 @@ from flowcore.core.builtins import NEED_NO_HANDLER, Breath, Emit, Sleep, Timeout
 from flowcore.core.codec import decode, identity_of, writer
 from flowcore.core.declared import form_of, name_of
 from flowcore.core.entries import NO_USAGE, Failure, Opened, Outcome
-from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError
+from flowcore.core.errors import AnswerError, Cancelled, CodecError, EffectError, FlowError
 from flowcore.core.request import Request
 from flowcore.core.scalars import Mismatch, brief
 from flowcore.core.usage import Usage
@@ -87,6 +87,8 @@ class Job:
     due: float | None = None  # when a timer runs out
     noted = False  # whether the recording has this timer's deadline
     waits_as: Any = None  # its `Waiting`, while parked
+    order = 0  # its place among the outcomes
+    log_size = -1  # when a breath began
     time: float | None = None
     seconds = 0.0
     usage: Usage = NO_USAGE
@@ -125,6 +127,17 @@ class Job:
     def repeats(self, entry: Outcome | Opened) -> bool:
         """Whether `entry` is of the same request."""
         return identity_of(entry.kind, entry.request) == identity_of(self.kind.tag, self.request_data)
+
+    def accept(self, value: Any) -> Any:
+        """A reply that a person gave, as a value of its type or as JSON data for one."""
+        replies = self.replies
+        try:
+            return replies.admit(self.request.as_reply(value), 0)
+        except Mismatch as error:
+            try:
+                return replies.read(value)
+            except (CodecError, Mismatch):
+                raise AnswerError(f"{self.address!r} cannot take this answer: {error}. Nothing was changed.") from None
 
     def keep(self, reply: Any) -> Any:
         """Check and record a reply, and give what the node is to see."""

@@ -25,8 +25,9 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from flowcore.core import events
+from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
-from flowcore.core.entries import Decision, Draft, Entry, Failure, Outcome, Stopped, Waiting
+from flowcore.core.entries import Draft, Entry, Failure, Outcome, Stopped, Waiting
 from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError, Halt, LimitExceeded, MissingHandler
 from flowcore.core.fiber import HERE, WAIT, Fiber, Group, Novelty, Steps
 from flowcore.core.job import Job, Opening, Phase, kind_of
@@ -70,7 +71,7 @@ class Machine:
         self.cancels: list[Job] = []
         self.parked: dict[str, Job] = {}
         self.sleepers: dict[Fiber, Group] = {}
-        self.kept: dict[str, tuple[int, Outcome]] = {}  # what retries keep, by the address that will reuse it
+        self.kept: dict[str, tuple[int, Outcome]] = {}  # what retries keep, by its address on first attempts
         self.blamed: dict[int, tuple[BaseException, str]] = {}
 
     # For drivers.
@@ -82,7 +83,7 @@ class Machine:
     def advance(self) -> list[Job]:
         """Run until all that is left waits for the driver, and give the jobs that it must start."""
         ready = self.ready
-        self.credit = _VISITS_A_BREATH if self.limits.seconds is None else 2
+        self.credit = _VISITS_A_BREATH if self.limits.seconds is None else 1
         while not self.halted:
             if ready:
                 self.step(*ready.popleft())
@@ -125,7 +126,7 @@ class Machine:
             job.phase, job.time = Phase.NEW, None
             self.go_live(job, allowed=True)
         else:
-            job.source, job.time = "answer", job.time if job.safe else None
+            job.source, job.time = "answer", None
             self.settle(job, value)
 
     def stop(self, error: BaseException) -> None:
@@ -209,17 +210,20 @@ class Machine:
         due = wanted and self.credit <= 0
         if not (due if self.past is None else self.past.breathes(address, due)):
             return None
-        self.credit = _VISITS_A_BREATH
-        self.submit(fiber, Breath(), address, node)
-        return _wait()
+        self.submit(fiber, Breath(), address, node).log_size = len(self.log)
+        return wait()
 
-    def decide(self, address: str, kind: Any, value: Any) -> bool:
-        """Record a decision, and say whether it is news."""
-        decision = Decision(address, kind, value)
-        if self.past is not None and not self.past.decided(decision):
+    def record(self, draft: Draft) -> bool:
+        """Log a visit, a decision or an `Emit`, and say whether it is news."""
+        if self.past is not None and not self.past.is_news(draft):
             return False
-        self.log.append(decision)
+        self.log.append(draft)
         return True
+
+    def recall(self, fiber: Fiber, outcome: Outcome) -> None:
+        """Count a recorded outcome among what led to where `fiber` is."""
+        self._ticket += 1
+        fiber.causes = (self._ticket, outcome, fiber.causes)
 
     def blame(self, error: BaseException, address: str) -> None:
         """Remember where `error` first rose."""
@@ -237,7 +241,7 @@ class Machine:
         heappush(self.agenda, (part, position, self._ticket, action))
 
     def stop_now(self, error: BaseException) -> None:
-        if not self.root.ended:
+        if not (self.root.ended or self.root.cancelled or self.root.cancelling):
             self.stopped = error
             self.log.append(Stopped(Failure.of(error)))
             self.cancel(self.root)
@@ -295,15 +299,19 @@ class Machine:
     def deliver(self, job: Job, reply: Any, error: BaseException | None, news: bool = True) -> None:
         fiber, announced = job.fiber, job.phase is Phase.STARTED
         job.phase, job.fiber = Phase.OVER, None  # type: ignore[assignment]
-        fiber.causes = (job, fiber.causes)
+        job.order = self._ticket = self._ticket + 1
         if job.kind.cls is Timeout:
             fiber.timed_out = True
             self.cancel(fiber)
         else:
-            if fiber.cancelling:
-                job.cancelled = True
             fiber.job = None
             self.ready.append((fiber, reply, error))
+            if fiber.cancelling:
+                job.cancelled = True
+            if job.kind.cls is not Breath:
+                fiber.causes = (job.order, job, fiber.causes)
+            elif job.log_size == len(self.log) and not job.cancelled:
+                return  # nothing happened meanwhile, so a replay need not know
         if news:
             self.log.append(job)
             if self.watch:
@@ -342,7 +350,7 @@ class Machine:
     def _known(self, job: Job) -> bool:
         if self.past is not None and self.past.knows(job):
             return True
-        position, outcome = self.kept.pop(job.address, (0, None))
+        position, outcome = self.kept.get(without_attempts(job.address), (0, None)) if self.kept else (0, None)
         if outcome is not None and job.repeats(outcome):
             self.reuse(job, position, outcome, "retry")
             return True
@@ -350,18 +358,12 @@ class Machine:
 
     def _emitted(self, job: Job) -> bool:
         """Answer an `Emit` on the spot, unless it has a handler, so that adding one changes no race."""
-        job.source = "machine"
-        news = None if self.past is None else self.past.emitted(job)
-        if news is None:
-            news = True if self.find(Emit) is None else None
-        if news is None or job.source != "machine":
-            job.source = "handler"
+        handled = None if self.past is None else self.past.was_handled(job)
+        if self.find(Emit) if handled is None else handled:
             return False
-        job.fiber = None  # type: ignore[assignment]
-        if news:
-            self.log.append(job)
-            if self.watch:
-                self._announce(self.watch, job, None, None, False)
+        job.source, job.fiber = "machine", None  # type: ignore[assignment]
+        if self.record(job) and self.watch:
+            self._announce(self.watch, job, None, None, False)
         return True
 
     def _refuse(self, job: Job, error: Exception) -> None:
@@ -418,7 +420,7 @@ class Machine:
         watch(events.EffectFinished(*where, request, reply, error, job.usage, job.model, job.seconds, reused))
 
 
-def _wait() -> Steps[None]:
+def wait() -> Steps[None]:
     yield WAIT
 
 

@@ -47,6 +47,10 @@ class Request(Generic[T]):
         """Whether doing this twice is harmless. Override it where that depends on a field."""
         return self.safe_to_repeat
 
+    def as_reply(self, value: Any, /) -> Any:
+        """The reply that `value` is short for, in a script or a what-if."""
+        return value
+
     def reply_text(self, reply: T, /) -> str:
         """What observers get as one token when `reply` arrives without having been streamed."""
         return ""

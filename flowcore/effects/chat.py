@@ -122,6 +122,9 @@ class Chat(Request[Reply]):
         """The system text and the prompt, as one conversation."""
         return _conversation(self.system, self.prompt)
 
+    def as_reply(self, value: Any, /) -> Any:
+        return Reply(value) if isinstance(value, str) else value
+
     def reply_text(self, reply: Reply, /) -> str:
         return reply.text
 

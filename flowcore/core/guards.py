@@ -1,0 +1,124 @@
+"""Retries and timeouts. One implementation of each serves both effects and whole flows."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+
+from flowcore.core import events
+from flowcore.core.addresses import without_attempts
+from flowcore.core.builtins import Random, Sleep, Timeout, check_seconds
+from flowcore.core.causes import in_doubt, keep_for_retry, since
+from flowcore.core.entries import Decided
+from flowcore.core.errors import EffectError, FlowError
+from flowcore.core.fiber import Causes, Fiber, Frame, Group, Steps
+from flowcore.core.job import Job
+
+T = TypeVar("T")
+
+
+@attrs.frozen(kw_only=True)
+class Policy:
+    """Up to `attempts` tries. The first wait is `delay` seconds, and each is `backoff` times the last, up to
+    `max_delay`; `jitter` is the share by which chance lengthens or shortens one. A server's Retry-After is a floor.
+    """
+
+    attempts: int = 3
+    delay: float = 0.2
+    backoff: float = 2.0
+    max_delay: float = 30.0
+    jitter: float = 0.2
+
+    def __attrs_post_init__(self) -> None:
+        if type(self.attempts) is not int or self.attempts < 1:
+            raise FlowError(f"retry takes attempts=1 or more, counting the first, not {self.attempts!r}.")
+        for name in ("delay", "backoff", "max_delay", "jitter"):
+            if check_seconds(getattr(self, name), f"retry({name}=...)") < 0 or self.jitter > 1:
+                raise FlowError("retry takes no negative delay, backoff or max_delay, and a jitter from 0 to 1.")
+
+    def goes_on(self, fiber: Fiber, mark: Causes, attempt: int, error: EffectError) -> list[str] | None:
+        """If `attempt`, which began at `mark`, is to be followed by another, what that must keep."""
+        if attempt >= self.attempts or not error.transient or error.in_doubt:
+            return None
+        kept = keep_for_retry(fiber, mark)
+        # An error that led to something unsafe is itself replayed, so another attempt would end the same way.
+        return None if without_attempts(error.address) in fiber.machine.kept else kept
+
+    def back_off(self, fiber: Fiber, frame: Frame, mark: Causes, attempt: int, error: EffectError) -> Steps[None]:
+        """Wait after `attempt`, with requests made in `frame`."""
+        machine, outer, made = fiber.machine, fiber.frame, since(mark, fiber.causes)
+        fiber.frame = frame
+        try:
+            delay = min(self.max_delay, self.delay * self.backoff ** min(attempt - 1, 100))
+            if self.jitter and delay:
+                delay = min(self.max_delay, delay * (1 + self.jitter * (2 * (yield from Random()) - 1)))
+            delay = round(max(delay, error.retry_after or 0), 6)
+            if machine.watch and not (machine.past and machine.past.holds(f"{frame.prefix}Sleep#0")):
+                for _, job, *_ in made:
+                    if isinstance(job, Job) and job.streamed:
+                        job.streamed = ""
+                        machine.watch(events.TokenReset(machine.run_id, job.address, job.node))
+                where = frame.prefix.rpartition("/backoff:")[0]
+                machine.watch(events.Retrying(machine.run_id, where, frame.node, attempt + 1, delay, error))
+            yield from Sleep(delay)
+        finally:
+            fiber.frame = outer
+
+
+def limited(
+    fiber: Fiber,
+    seconds: float,
+    address: str,
+    node: str,
+    start: Callable[[Fiber], Steps[T]],
+    adopt: Callable[[Fiber], None],
+) -> Steps[T]:
+    """Run `start(child)` for at most `seconds`. However that ends, `adopt(child)` is called."""
+    machine, group, mark = fiber.machine, Group(fiber), fiber.causes
+    child = group.child()
+    timer = child.timer = machine.submit(child, Timeout(seconds), address, node)
+
+    def script() -> Steps[None]:
+        try:
+            group.start(child, start(child))
+            yield from group.wait()
+        finally:
+            machine.drop(timer)
+
+    try:
+        yield from group.run(script())
+    finally:
+        adopt(child)
+    if not child.timed_out:
+        return child.value  # type: ignore[no-any-return]
+    made = [link[1] for link in since(mark, fiber.causes)]
+    fiber.causes = (timer.order, timer, fiber.causes)
+    error = EffectError(
+        f"{node!r} timed out after {seconds:g} s.",
+        kind="timeout",
+        transient=True,
+        in_doubt=any(map(in_doubt, made)),
+        partial=next((job.failure.partial for job in reversed(made) if isinstance(job, Job) and job.failure), ""),
+    )
+    error.address = address
+    raise error
+
+
+class Savepoint:
+    """Where a fiber stood before a flow that may fail."""
+
+    def __init__(self, fiber: Fiber) -> None:
+        self.fiber, self.state, self.after, self.causes = fiber, fiber.state, fiber.after, fiber.causes
+        self.size = len(fiber.visits)
+        self.undone: list[str] = []
+
+    def roll_back(self) -> None:
+        fiber = self.fiber
+        self.undone = [visited.address for visited in fiber.visits[self.size :]]
+        fiber.state, fiber.after = self.state, self.after
+        del fiber.visits[self.size :]
+
+    def record(self, address: str, kept: list[str]) -> None:
+        effects = [link[1].address for link in since(self.causes, self.fiber.causes)]
+        value: dict[str, Any] = {"visits": self.undone, "effects": effects, "kept": kept}
+        self.fiber.machine.record(Decided(address, "undo", value))

@@ -1,0 +1,109 @@
+"""Running work side by side, and merging its writes in an order that timing has no say in."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from flowcore.core.errors import WriteConflict
+from flowcore.core.fiber import After, Fiber, Group, Steps
+from flowcore.core.state import Change, Slot
+from flowcore.core.visit import Visited
+
+
+def fan_out(
+    fiber: Fiber,
+    address: str,
+    node: str,
+    count: int,
+    start: Callable[[Fiber, int], Steps[None] | None],
+    *,
+    at_once: int | None = None,
+    wide: bool = False,
+) -> Steps[None]:
+    """Run `start(child, index)` for `count` children, and merge what they wrote.
+
+    A `wide` one leaves a join in the log, so that what follows names one predecessor and not thousands.
+    """
+    group, machine = Group(fiber), fiber.machine
+
+    def script() -> Steps[None]:
+        for index in range(count):
+            if wide and index and (machine.credit <= 0 or machine.past is not None):
+                live = machine.past is None or machine.past.over
+                yield from machine.breathe(fiber, f"{address}#{index}", node, live) or ()
+            if group.running or group.error:
+                yield from group.wait(at_once - 1 if at_once else count)
+            child = group.child()
+            group.start(child, start(child, index))
+        if group.running:
+            yield from group.wait()
+
+    yield from group.run(script(), lambda: keep(fiber, group.children))
+    changes = _without_conflict(fiber, group.children)
+    join(fiber, group.children, changes, address if wide or fiber.schema.custom else None, node)
+
+
+def join(fiber: Fiber, children: Sequence[Fiber], changes: Sequence[Change], address: str | None, node: str) -> None:
+    """Give `fiber` the work of `children`, which made `changes`. With an `address`, log the join."""
+    fiber.state = fiber.schema.apply(fiber.state, changes)
+    fiber.after = predecessors(child.after for child in children if child.visits) or fiber.after
+    for child in children:
+        fiber.visits += child.visits
+    if address is not None:
+        log_join(fiber, address, node, changes)
+
+
+def log_join(fiber: Fiber, address: str, node: str, changes: Iterable[Change]) -> None:
+    visited = Visited(address, node, fiber.after, ())
+    visited.kind = "join"
+    if fiber.schema.custom:
+        visited.note_values(fiber.state, changes)
+    fiber.machine.record(visited)
+    fiber.after = address
+
+
+def keep(fiber: Fiber, children: Sequence[Fiber]) -> None:
+    """Give `fiber` what `children` had finished when their work was cut short."""
+    join(fiber, children, changes_of(children), None, "")
+
+
+def changes_of(fibers: Iterable[Fiber]) -> list[Change]:
+    return [change for fiber in fibers for visited in fiber.visits for change in visited.changes]
+
+
+def predecessors(afters: Iterable[After]) -> tuple[str, ...]:
+    found: list[str] = []
+    for after in afters:
+        if isinstance(after, str):
+            found.append(after)
+        else:
+            found += after
+    return tuple(found)
+
+
+def _without_conflict(fiber: Fiber, children: Sequence[Fiber]) -> list[Change]:
+    changes = []
+    writers: dict[Slot, tuple[Fiber, Visited]] = {}
+    overwriters: dict[Slot, tuple[Fiber, Visited]] = {}
+    for child in children:
+        for visited in child.visits:
+            for change in visited.changes:
+                slot = change[0]
+                if slot not in writers:
+                    writers[slot] = (child, visited)
+                if change[2] or overwriters:
+                    rival = writers[slot] if change[2] else overwriters.get(slot)
+                    if rival and rival[0] is not child:
+                        raise conflict(fiber, slot, rival[1], visited)
+                    if change[2]:
+                        overwriters[slot] = (child, visited)
+                changes.append(change)
+    return changes
+
+
+def conflict(fiber: Fiber, slot: Slot, first: Visited, second: Visited) -> WriteConflict:
+    fix = "replace it in a later node" if slot.reducer else f"give it a reducer, as in {slot.name}: Annotated[..., append]"
+    error = WriteConflict(
+        f"{first.address!r} and {second.address!r} both wrote {slot.key!r}, and neither is upstream of the other. "
+        f"Write different fields, run one after the other, or {fix}."
+    )
+    fiber.machine.blame(error, second.address)
+    return error

@@ -1,0 +1,30 @@
+"""Running a flow on a state of its own, inside a visit."""
+
+from typing import Any
+
+from flowcore.core.fiber import Fiber, Steps
+from flowcore.core.joining import changes_of
+from flowcore.core.plan import Runner
+from flowcore.core.state import Change, StateType
+from flowcore.core.visit import Visited
+
+
+def nested(
+    fiber: Fiber, prefix: str, name: str, run: Runner, schema: StateType, state: Any
+) -> Steps[tuple[Any, list[Change]]]:
+    """Give the flow's last state, and its own writes."""
+    address, machine = f"{prefix}input:", fiber.machine
+    state = schema.admit(state)
+    if machine.past is not None:
+        state = machine.past.input(address, schema, state)
+    values = [(slot, getattr(state, slot.name)) for slot in schema.slots.values()]
+    first = Visited(address, name, fiber.after, [(slot, value, True, slot.snapshot(value)) for slot, value in values])
+    first.kind, first.reducers = "input", schema.reducers
+    machine.record(first)
+    outer = fiber.schema, fiber.state, fiber.after, fiber.visits, fiber.frame
+    fiber.schema, fiber.state, fiber.after, fiber.visits = schema, state, address, []
+    try:
+        yield from run(fiber, prefix) or ()
+        return fiber.state, changes_of([fiber])
+    finally:
+        fiber.schema, fiber.state, fiber.after, fiber.visits, fiber.frame = outer

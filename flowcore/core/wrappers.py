@@ -1,0 +1,112 @@
+"""What `>>`, `.retry`, `.timeout`, `.recover` and `.named` make of a plan."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+
+import attrs
+
+from flowcore.core.errors import Divergence, EffectError, JournalError, LimitExceeded
+from flowcore.core.fiber import Fiber, Frame, Steps
+from flowcore.core.guards import Policy, Savepoint, limited
+from flowcore.core.plan import Plan, Scope, steps
+from flowcore.core.visit import Site, visit
+
+
+def sequence(parts: Sequence[Plan]) -> Plan:
+    runners = [part.run for part in parts]
+
+    def run(fiber: Fiber, prefix: str) -> Steps[None]:
+        for runner in runners:
+            rest = runner(fiber, prefix)
+            if rest is not None:
+                yield from rest
+
+    return Plan(run, {"type": "sequence", "parts": [part.shape for part in parts]}, parts[0].first)
+
+
+def grouped(scope: Scope, name: str, build: Callable[[Scope], Plan]) -> Plan:
+    """Several nodes under one name, which becomes a segment of their addresses."""
+    own, body = scope.claim(name), build(attrs.evolve(scope, claimed={}))
+
+    def run(fiber: Fiber, prefix: str) -> Steps[None] | None:
+        if fiber.machine.past is not None:
+            fiber.machine.past.reach(fiber, prefix + own, name)
+        return body.run(fiber, f"{prefix}{own}/")
+
+    return Plan(run, {"type": "group", "name": name, "id": own, "body": body.shape}, own)
+
+
+def retried(scope: Scope, body: Plan, name: str, policy: Policy) -> Plan:
+    again = scope.namesake(f"attempt:{body.first}")
+
+    def run(fiber: Fiber, prefix: str) -> Steps[None]:
+        here, past = prefix, fiber.machine.past
+        for attempt in count(1):
+            following = f"{prefix}attempt:{attempt + 1}{again}/"
+            undo = f"{following}undo:{body.first}"
+            if past is not None and (skipped := past.skip(fiber, here, undo)) is not None:
+                yield from skipped
+            else:
+                start = Savepoint(fiber)
+                try:
+                    yield from body.run(fiber, here) or ()
+                    return
+                except EffectError as error:
+                    kept = None if fiber.cancelled else policy.goes_on(fiber, start.causes, attempt, error)
+                    if kept is None:
+                        raise
+                    failure = error
+                start.roll_back()
+                frame = Frame(f"{following}{body.first}/backoff:{again}/", name, None, [0])
+                yield from policy.back_off(fiber, frame, start.causes, attempt, failure)
+                start.record(undo, kept)
+            here = following
+
+    return Plan(run, {"type": "retry", "attempts": policy.attempts, "body": body.shape}, body.first)
+
+
+def timed(scope: Scope, body: Plan, name: str, seconds: float) -> Plan:
+    own = f"timeout:{body.first}{scope.namesake(f'timeout:{body.first}')}"
+
+    def run(fiber: Fiber, prefix: str) -> Steps[None]:
+        def adopt(child: Fiber) -> None:
+            fiber.state, fiber.after = child.state, child.after
+            fiber.visits += child.visits
+            if child.timed_out:
+                start.roll_back()
+
+        start, address = Savepoint(fiber), f"{prefix}{own}/Timeout#0"
+        try:
+            yield from limited(fiber, seconds, address, name, lambda child: steps(body.run, child, prefix), adopt)
+        except EffectError as error:
+            if error.address == address:
+                fiber.machine.blame(error, prefix + body.first)
+                if start.undone:
+                    start.record(f"{prefix}{own}/undo:", [])
+            raise
+
+    return Plan(run, {"type": "timeout", "seconds": str(seconds), "body": body.shape}, body.first)
+
+
+def recovered(scope: Scope, body: Plan, site: Site) -> Plan:
+    own = scope.claim(site.name)
+
+    def run(fiber: Fiber, prefix: str) -> Steps[None]:
+        past, undo = fiber.machine.past, f"{prefix}undo:{own}"
+        failure: Exception | None = None
+        if past is not None and past.holds(prefix + own) and (skipped := past.skip(fiber, prefix, undo)) is not None:
+            yield from skipped
+        else:
+            start = Savepoint(fiber)
+            try:
+                yield from body.run(fiber, prefix) or ()
+                return
+            except Exception as error:
+                if fiber.cancelled or isinstance(error, Divergence | LimitExceeded | JournalError):
+                    raise
+                failure = error
+            start.roll_back()
+            start.record(undo, [])
+        yield from visit(fiber, site, prefix + own, failure) or ()
+
+    return Plan(run, {"type": "recover", "name": site.name, "id": own, "body": body.shape}, body.first)
