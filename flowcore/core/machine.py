@@ -22,8 +22,6 @@ from functools import partial
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
-import attrs
-
 from flowcore.core import events
 from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout

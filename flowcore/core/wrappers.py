@@ -1,9 +1,7 @@
 """What `>>`, `.retry`, `.timeout`, `.recover` and `.named` make of a plan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
-
-import attrs
 
 from flowcore.core.errors import Divergence, EffectError, JournalError, LimitExceeded
 from flowcore.core.fiber import Fiber, Frame, Steps
@@ -24,16 +22,16 @@ def sequence(parts: Sequence[Plan]) -> Plan:
     return Plan(run, {"type": "sequence", "parts": [part.shape for part in parts]}, parts[0].first)
 
 
-def grouped(scope: Scope, name: str, build: Callable[[Scope], Plan]) -> Plan:
-    """Several nodes under one name, which becomes a segment of their addresses."""
-    own, body = scope.claim(name), build(attrs.evolve(scope, claimed={}))
+def labelled(name: str, body: Plan, own: str = "") -> Plan:
+    """Several nodes under one name. `own` is a segment to put before their addresses."""
+    under = f"{own}/" if own else ""
 
     def run(fiber: Fiber, prefix: str) -> Steps[None] | None:
         if fiber.machine.past is not None:
-            fiber.machine.past.reach(fiber, prefix + own, name)
-        return body.run(fiber, f"{prefix}{own}/")
+            fiber.machine.past.reach(fiber, prefix + (own or body.first), name)
+        return body.run(fiber, prefix + under)
 
-    return Plan(run, {"type": "group", "name": name, "id": own, "body": body.shape}, own)
+    return Plan(run, {"type": "group", "name": name, "id": own, "body": body.shape}, own or body.first)
 
 
 def retried(scope: Scope, body: Plan, name: str, policy: Policy) -> Plan:

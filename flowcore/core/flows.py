@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from types import GeneratorType
 from typing import Any, Generic, Never, Protocol, TypeAlias, overload
 
+import attrs
 from typing_extensions import TypeVar
 
 from flowcore.core import wrappers
@@ -79,11 +80,11 @@ class Node(Generic[S, N_co]):
         return flow
 
     def named(self, name: str) -> "Node[S, N_co]":
-        """This node under another name. A flow's name goes before the addresses of its nodes."""
+        """This node under another name. Naming a flow of several nodes changes none of their addresses."""
         name = check_name(name)
         if self._rename is not None:
             return self._rename(name)
-        return Node(name, lambda scope: wrappers.grouped(scope, name, self.build), [self], self.named)
+        return Node(name, lambda scope: wrappers.labelled(name, self.build(scope)), [self])
 
     def retry(
         self, attempts: int = 3, *, delay: float = 0.2, backoff: float = 2.0, max_delay: float = 30.0, jitter: float = 0.2
@@ -130,7 +131,7 @@ class Node(Generic[S, N_co]):
             self.name,
             lambda scope: wrap(scope, self.build(scope), self.name),
             [self],
-            lambda name: self.named(name)._wrapped(wrap),
+            self._rename and (lambda name: self.named(name)._wrapped(wrap)),
         )
 
 
@@ -143,6 +144,14 @@ def _build_chain(chain: tuple[Node[Any, Any], ...], scope: Scope) -> Plan:
         else:
             parts.append(part.build(scope))
     return wrappers.sequence(parts)
+
+
+def build_as(name: str, flow: Node[Any, Any], scope: Scope) -> Plan:
+    """The plan of `flow`, with all its addresses at or under `name`."""
+    if flow._rename is not None:
+        return flow._rename(name).build(scope)
+    own = scope.claim(name)
+    return wrappers.labelled(name, flow.build(attrs.evolve(scope, claimed={})), own)
 
 
 def check_node(value: Any, taker: str) -> Node[Any, Any]:

@@ -1,0 +1,119 @@
+"""Replay: all the code runs against the recorded outcomes, and must do just what it did."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from flowcore.core.builtins import Timeout
+from flowcore.core.codec import canonical
+from flowcore.core.difference import explain, show
+from flowcore.core.entries import Decision, Draft, Entry, Outcome, Visit, Write
+from flowcore.core.errors import Halt, LimitExceeded
+from flowcore.core.job import Job, Phase
+from flowcore.core.machine import RECORDED, Machine
+from flowcore.core.past import Past
+
+
+class Replay(Past):
+    """Each entry leaves its table as the run makes it again. What is left at the end, the code no longer does."""
+
+    over = False
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        super().__init__(entries)
+        self.beyond = False  # whether the run has come to where an unfinished recording stops
+
+    def attach(self, machine: Machine) -> None:
+        super().attach(machine)
+        for position, stop in self.stops:
+            machine.plan(RECORDED, position, partial(machine.stop_now, stop.error.error()))
+
+    def catch_up(self) -> bool:
+        self.check_all_done()
+        return False
+
+    def check_all_done(self) -> None:
+        waits = {job.address for job in self.machine.parked.values()}
+        left: list[tuple[int, Any]] = [*self.outcomes.values(), *self.visits.values(), *self.decisions.values()]
+        left += [found[-1] for at, found in self.opened.items() if at not in waits and found[-1][1].why != "deadline"]
+        if left and self.machine.fatal is None:
+            _, entry = min(left, key=lambda found: found[0])
+            error = self.machine.root.error
+            raised = f" It raised {type(error).__name__}: {error}" if isinstance(error, Exception) else ""
+            self.diverge(entry.address, f"the recording has {_said(entry)}, which the code no longer reaches.{raised}")
+            if raised and self.machine.fatal:
+                self.machine.fatal.__cause__ = error
+
+    def knows(self, job: Job) -> bool:
+        job.phase = Phase.KNOWN
+        if found := self.outcomes.get(job.address):
+            if self.check(job, found[1]):
+                self.expect(job, *found)
+        elif job.kind.cls is Timeout:
+            pass
+        elif job.address in self.opened:
+            if self.check(job, self.opened[job.address][-1][1]):
+                self.park(job, news=self.opened[job.address][-1][1].why != "started")
+        elif self.ended is not None and not isinstance(self.machine.stopped, LimitExceeded):
+            self.diverge(job.address, f"the recording has no such request: {job.kind.tag} {show(job.request_data)}")
+        else:
+            job.phase = Phase.NEW  # it waits for ever, unless it is cancelled
+        if self.machine.halted:
+            raise Halt
+        return True
+
+    def delivered(self, job: Job, reply: Any, outcome: Outcome) -> None:
+        del self.outcomes[job.address]
+        self.opened.pop(job.address, None)
+        super().delivered(job, reply, outcome)
+
+    def breathes(self, address: str, due: bool) -> bool:
+        return address in self.outcomes
+
+    def restore(self, timer: Job) -> bool:
+        timer.due = self.opened[timer.address][-1][1].time if timer.address in self.opened else None
+        return False
+
+    def is_news(self, draft: Draft) -> bool:
+        made = draft.entry()
+        assert isinstance(made, Visit | Decision | Outcome)
+        table: dict[str, Any] = {Visit: self.visits, Decision: self.decisions, Outcome: self.outcomes}[type(made)]  # type: ignore[assignment]
+        _, was = table.pop(made.address, (0, None))
+        if was is None and self.ended is None:
+            self.beyond = True
+            raise self.machine.abort(None)
+        if was is None:
+            raise self.diverge(made.address, f"the code has {_said(made)} that the recording does not.")
+        self.compare(was, made)
+        return True
+
+    def compare(self, was: Visit | Decision | Outcome, now: Visit | Decision | Outcome) -> None:
+        old, new = _content(was), _content(now)
+        if canonical(old) != canonical(new):
+            raise self.diverge(now.address, f"{_said(now)} differs.{explain(old, new)}")
+
+
+def _said(entry: Any) -> str:
+    if isinstance(entry, Visit):
+        return f"a patch of node {entry.node!r}" if entry.kind == "node" else f"the {entry.kind} of {entry.node!r}"
+    return f"a decision ({entry.kind})" if isinstance(entry, Decision) else f"a {entry.kind} request"
+
+
+def _content(entry: Visit | Decision | Outcome) -> Any:
+    if isinstance(entry, Outcome):
+        return entry.request
+    if isinstance(entry, Decision):
+        return entry.value["visits"] if entry.kind == "undo" else entry.value
+    sends = {send.to: [_by_field(copy) for copy in send.copies] for send in entry.sends}
+    rest = {"goto": list(entry.goto), "sends": sends, "predecessors": list(entry.after), "reduced": entry.values}
+    return {"patch": _by_field(entry.writes), **rest}
+
+
+def _by_field(writes: Sequence[Write]) -> dict[str, Any]:
+    """Writes to different fields commute."""
+    found: dict[str, Any] = {}
+    times: dict[str, int] = {}
+    for write in writes:
+        times[write.field] = nth = times.get(write.field, 0) + 1
+        found[write.field + (f" (write {nth})" if nth > 1 else "") + (" (replaced)" * write.replace)] = write.value
+    return found

@@ -1,0 +1,294 @@
+"""Resume: finished nodes are taken as recorded, unfinished ones step through their outcomes, and the rest goes live.
+
+What ended the run is withheld: the cancellation, or the effect whose failure rose to the top. So the cancellations that
+followed from it find nobody being cancelled, and are dropped in turn. All that is dropped is listed in `void`.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from flowcore.core.addresses import enclosing, without_attempts
+from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
+from flowcore.core.codec import canonical
+from flowcore.core.difference import explain
+from flowcore.core.entries import Decision, Draft, Entry, Outcome, Visit
+from flowcore.core.errors import AnswerError, CodecError, FlowError, Halt, PatchError, did_you_mean
+from flowcore.core.fiber import WAIT, Fiber, Steps
+from flowcore.core.job import Job, Phase
+from flowcore.core.machine import OWN, RECORDED, Machine
+from flowcore.core.past import Past
+from flowcore.core.state import StateType
+from flowcore.core.visit import Site
+
+_OF_NO_CONSEQUENCE = (Emit.request_tag, Breath.request_tag, Timeout.request_tag)
+
+
+class Resume(Past):
+    """`answers` are by the id of what is pending, and `now` says which timeouts of questions have run out."""
+
+    over = False
+
+    def __init__(self, entries: Sequence[Entry], answers: Mapping[str, Any], now: float) -> None:
+        super().__init__(entries)
+        self.answers, self.now = answers, now
+        self.void: list[int] = []
+        self.met: set[int] = set()
+        self.cut = len(entries)  # from here on, entries may be the aftermath of what is withheld
+        self.excused: list[tuple[str, int]] = []  # visits under a prefix and before a position that were passed over
+        self.timers: list[Job] = []
+        self.under: dict[str, list[int]] = {}
+        for position, _ in self.stops:
+            self._drop(position)
+        self.failed = self.ended.error if self.ended else None
+        if self.failed and self.failed.effect in self.outcomes:
+            self._withhold(self.failed.effect)
+        for position, entry in self._all():
+            for address in enclosing(entry.address):
+                if address in self.visits:
+                    self.under.setdefault(address, []).append(position)
+
+    def attach(self, machine: Machine) -> None:
+        super().attach(machine)
+        machine.guarded = self.started.guarded
+        machine.tokens = sum(entry.usage.total_tokens for entry in self.entries if isinstance(entry, Outcome))
+
+    # Effects.
+
+    def knows(self, job: Job) -> bool:
+        if found := self.outcomes.get(job.address):
+            # A cancellation may turn out not to count, and then neither does its request.
+            if not (found[1].cancelled and found[1].error) and not self.check(job, found[1]):
+                raise Halt
+            self.expect(job, *found)
+            return True
+        known = self._still_open(job)
+        if self.machine.halted:
+            raise Halt
+        return known
+
+    def _still_open(self, job: Job) -> bool:
+        opened = self.opened.get(job.address)
+        if not opened or job.kind.cls is Timeout:
+            return False
+        self.met.update(position for position, _ in opened)
+        if not self.check(job, opened[-1][1]):
+            return True
+        if opened[-1][1].why == "question" and self.machine.find(job.kind.cls) and not self._answered(job):
+            return False
+        self.park(job, news=False)
+        return True
+
+    def give(self, job: Job, outcome: Outcome) -> None:
+        if job.phase is Phase.OVER:
+            return
+        if not (outcome.cancelled and outcome.error):
+            super().give(job, outcome)
+        elif not job.fiber.cancelling:
+            self._withhold(job.address)
+            job.phase = Phase.NEW
+            if not self._still_open(job):
+                self.machine.go_live(job)
+        elif self.check(job, outcome):
+            super().give(job, outcome)
+
+    def delivered(self, job: Job, reply: Any, outcome: Outcome) -> None:
+        self._meet(job.address)
+        self.machine.deliver(job, reply, job.failure and job.failure.error(job.address, job.usage), news=False)
+
+    def breathes(self, address: str, due: bool) -> bool:
+        return due or address in self.outcomes
+
+    def restore(self, timer: Job) -> bool:
+        if timer.address not in self.opened:
+            return False
+        timer.due = self.opened[timer.address][-1][1].time
+        self.timers.append(timer)
+        return True
+
+    def _meet(self, address: str) -> None:
+        self.met.add(self.outcomes[address][0])
+        self.met.update(position for position, _ in self.opened.get(address, ()))
+
+    def _withhold(self, address: str) -> None:
+        position, outcome = self.outcomes.pop(address)
+        self._drop(position)
+        if not (outcome.error and outcome.error.in_doubt):
+            opened = self.opened.get(address, [])
+            while opened and opened[-1][1].why in ("started", "deadline") and outcome.source != "machine":
+                self._drop(opened.pop()[0], cut=False)
+
+    def _drop(self, position: int, cut: bool = True) -> None:
+        self.void.append(position)
+        self.met.add(position)
+        self.cut = min(self.cut, position) if cut else self.cut
+
+    # Visits and decisions.
+
+    def holds(self, address: str) -> bool:
+        return address in self.visits or address in self.outcomes
+
+    def decision(self, address: str) -> Any:
+        if address not in self.decisions:
+            return None
+        self.met.add(self.decisions[address][0])
+        return self.decisions[address][1].value
+
+    def input(self, address: str, schema: StateType, state: Any) -> Any:
+        if address not in self.visits:
+            return state
+        try:
+            return schema.decode({write.field: write.value for write in self.visits[address][1].writes})
+        except CodecError as error:
+            raise self.diverge(address, f"the subflow's recorded input cannot be read: {error}.") from None
+
+    def enter(self, fiber: Fiber, site: Site, address: str) -> Steps[None] | None:
+        super().enter(fiber, site, address)
+        return self._recall(fiber, site, *self.visits[address]) if address in self.visits else None
+
+    def _recall(self, fiber: Fiber, site: Site, position: int, entry: Visit) -> Steps[None]:
+        inside = [at for at in sorted(self.under.get(entry.address, ())) if at not in self.met]
+        self.met.update(inside)
+        made = [self.entries[at] for at in inside]
+        yield from self._pass(fiber, position, [outcome for outcome in made if isinstance(outcome, Outcome)])
+        try:
+            self.write_again(fiber, site, entry)
+        except (PatchError, FlowError) as error:
+            raise self.diverge(entry.address, f"its recorded patch no longer fits. {error}") from None
+        yield from self.machine.breathe(fiber, entry.address, site.name, wanted=False) or ()
+
+    def skip(self, fiber: Fiber, prefix: str, undo: str) -> Steps[None] | None:
+        if undo not in self.decisions:
+            return None
+        position, value = self.decisions[undo][0], self.decision(undo)
+        self.excused.append((prefix, position))
+        made = sorted(self.outcomes[address] for address in value["effects"] if address in self.outcomes)
+        for _, outcome in made:
+            self._meet(outcome.address)
+        for address in value["kept"]:
+            if address in self.outcomes:
+                self.machine.kept[without_attempts(address)] = self.outcomes[address]
+        return self._pass(fiber, position, [outcome for _, outcome in made])
+
+    def _pass(self, fiber: Fiber, position: int, made: list[Outcome]) -> Steps[None]:
+        """Have `fiber` wait until the place in the recording where the work that `made` these outcomes was over."""
+        made = [outcome for outcome in made if outcome.kind != Emit.request_tag or outcome.source != "machine"]
+        if made:
+            self.machine.plan(RECORDED, position, partial(self.machine.ready.append, (fiber, None, None)))
+            yield WAIT
+        for outcome in made:
+            self.machine.recall(fiber, outcome)
+
+    def is_news(self, draft: Any) -> bool:
+        found = self.visits.get(draft.address) or self.decisions.get(draft.address) or self.outcomes.get(draft.address)
+        if found is None:
+            return True
+        position, was = found
+        self.met.add(position)
+        if isinstance(was, Visit):
+            now = (draft.after,) if isinstance(draft.after, str) else draft.after
+            if set(was.after) != set(now):
+                raise self.diverge(
+                    was.address,
+                    f"node {was.node!r} has finished, and it followed {_listed(was.after)}. It would now follow "
+                    f"{_listed(now)}, whose writes it never saw. Put the flow back as it was, or fork the run.",
+                )
+        elif isinstance(was, Decision):
+            self._check_decision(was, draft)
+        return False
+
+    def _check_decision(self, was: Decision, draft: Draft) -> None:
+        now = draft.entry()
+        if isinstance(now, Decision) and was.kind != "undo" and canonical(was.value) != canonical(now.value):
+            raise self.diverge(was.address, f"a decision ({was.kind}) differs.{explain(was.value, now.value)}")
+
+    # Going live.
+
+    def catch_up(self) -> bool:
+        if self.over:
+            return False
+        self.over = True
+        for position, entry in sorted(found for found in self._all() if found[0] not in self.met):
+            if not self.machine.halted and position not in self.met:
+                self._left_over(position, entry)
+        if not self.machine.halted:
+            try:
+                answers = self._checked_answers()
+            except AnswerError as error:
+                self.machine.abort(error)
+                return True
+            for timer in sorted(self.timers, key=lambda timer: timer.due or 0):
+                if timer.due is not None and timer.due <= self.now:
+                    self.machine.plan(OWN, 1, partial(self._expire, timer))
+            for job, value in answers:
+                self.machine.plan(OWN, 2, partial(self._answer, job, value))
+        return True
+
+    def _all(self) -> list[tuple[int, Any]]:
+        opened = [found for several in self.opened.values() for found in several]
+        return [*self.outcomes.values(), *self.visits.values(), *self.decisions.values(), *opened]
+
+    def _left_over(self, position: int, entry: Any) -> None:
+        """Deal with an entry that the code did not come to."""
+        if any(position < end and entry.address.startswith(prefix) for prefix, end in self.excused) and (
+            isinstance(entry, Visit | Decision) or entry.kind in _OF_NO_CONSEQUENCE
+        ):
+            return
+        failed = self.failed is not None and self.failed.node and entry.address.startswith(self.failed.node + "/")
+        aftermath = position > self.cut or failed
+        _, outcome = self.outcomes.get(entry.address, (0, None))
+        never_ran = outcome is not None and outcome.cancelled and outcome.error and not outcome.error.in_doubt
+        unsafe = not (isinstance(entry, Visit | Decision) or never_ran) and (
+            not entry.safe if isinstance(entry, Outcome) else entry.why == "started"
+        )
+        if isinstance(entry, Decision) or entry.kind in _OF_NO_CONSEQUENCE or never_ran or (aftermath and not unsafe):
+            self._drop(position, cut=False)
+        elif self.machine.stopped is not None:  # a limit is lower than what the run has done already
+            self.machine.abort(self.machine.stopped)  # type: ignore[arg-type]
+        elif aftermath:
+            self.diverge(
+                entry.address,
+                f"as the run ended, node {entry.node!r} went on to the unsafe effect {entry.kind}, which cannot be "
+                "taken back. Fork the run instead: a fork asks before it does anything unsafe.",
+            )
+        else:
+            what = f"node {entry.node!r} finished" if isinstance(entry, Visit) else f"a {entry.kind} request was made"
+            error = self.machine.root.error
+            raised = f" It raised {type(error).__name__}: {error}." if isinstance(error, Exception) else ""
+            self.diverge(
+                entry.address,
+                f"{what} here, but the code does not come to that, or puts new work before it.{raised} "
+                "Put the flow back as it was, or fork the run.",
+            )
+
+    def _answered(self, job: Job) -> bool:
+        return job.address in self.answers or getattr(job.request, "key", None) in self.answers
+
+    def _checked_answers(self) -> list[tuple[Job, Any]]:
+        parked, checked = self.machine.parked, {}
+        for name, value in self.answers.items():
+            keyed = [job for job in parked.values() if isinstance(job.request, AskHuman) and job.request.key == name]
+            job = parked.get(name) or (keyed[0] if len(keyed) == 1 else None)
+            if job is None:
+                why = "has been answered already" if name in self.outcomes else "is not the id of anything pending"
+                raise AnswerError(f"{name!r} {why}. {did_you_mean(str(name), parked)} Nothing was changed.")
+            if job in checked:
+                raise AnswerError(f"{job.waits_as.id!r} was answered both by its id and by its key. Give one answer.")
+            again = isinstance(value, RunAgain) or value is RunAgain
+            if again and job.waits_as.kind == "question":
+                raise AnswerError(f"{name!r} is a question, so it takes an answer. RunAgain() is for unsafe effects.")
+            checked[job] = RunAgain() if again else job.accept(value)
+        return list(checked.items())
+
+    def _expire(self, timer: Job) -> None:
+        if timer.phase is Phase.NEW:
+            timer.source = "machine"
+            self.machine.settle(timer)
+
+    def _answer(self, job: Job, value: Any) -> None:
+        if job.phase is Phase.PARKED:  # else its time ran out first
+            self.machine.answer(job, value)
+
+
+def _listed(addresses: Sequence[str]) -> str:
+    return ", ".join(map(repr, addresses[:5])) + (", ..." if len(addresses) > 5 else "") or "the start"
