@@ -7,6 +7,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -93,13 +94,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"), help="holds scifact and xquad-*")
     parser.add_argument("--no-hybrid", action="store_true", help="leave out the minutes of embedding")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the indexes, and so the vectors, here")
     options = parser.parse_args()
     languages = sorted(options.data.glob("xquad-*"))
     if not (languages and (options.data / "scifact").is_dir()):
         parser.error(f"{options.data} does not hold the folders scifact and xquad-*")
 
     missed = []
-    with TemporaryDirectory() as scratch:
+    with nullcontext(options.keep) if options.keep else TemporaryDirectory() as scratch:
         for folder in languages:
             data = load(folder)
             if measure(folder.name, flowcore(data, Path(scratch, folder.name)), data, recall, 5) < RECALL_TARGET:

@@ -3,6 +3,7 @@
 import codecs
 import re
 import unicodedata
+from typing import Literal
 
 from flowcore.handlers.documents.document import Unreadable
 
@@ -20,6 +21,7 @@ _CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ufeff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 _SPACES = re.compile("[\x85\xa0\u2007\u2028\u2029\u202f]")
 _LINE_END = re.compile("\r\r?\n|[\r\x0b\x0c]")
+_STRETCH = re.compile(r".{1,1000}\S{0,100}[^\w\s]{0,30}", re.DOTALL)  # ends after a word, or else after its accents
 
 
 def decode(data: bytes, declared: str | None = None) -> str:
@@ -33,8 +35,13 @@ def decode(data: bytes, declared: str | None = None) -> str:
 
 def tidy(text: str) -> str:
     """`text` with one kind of line end, space and accent, and with nothing that a terminal would obey."""
-    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return unicodedata.normalize("NFC", _CONTROL.sub("", _SPACES.sub(" ", _LINE_END.sub("\n", text))))
+    text = _COLOUR.sub("", text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    return normalized("NFC", _CONTROL.sub("", _SPACES.sub(" ", _LINE_END.sub("\n", text))))
+
+
+def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """A stretch at a time, since Python sorts a run of accents in quadratic time."""
+    return "".join([unicodedata.normalize(form, stretch) for stretch in _STRETCH.findall(text)])
 
 
 def _decoded(data: bytes, declared: str | None) -> str:
@@ -62,7 +69,7 @@ def _unmarked_utf16(data: bytes) -> str | None:
 def _known(declared: str | None) -> str | None:
     try:
         name = codecs.lookup(declared or "").name
-        b"a".decode(name, "replace")  # some codecs are not for text
+        b"\xff".decode(name, "replace")  # some codecs are not for files
     except (LookupError, ValueError):
         return None
     # As in a browser, Latin-1 means Windows-1252.

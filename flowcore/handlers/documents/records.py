@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from io import StringIO
 from itertools import islice, zip_longest
 from typing import Any
@@ -13,9 +14,10 @@ from flowcore.handlers.documents.decoding import decode
 from flowcore.handlers.documents.document import MAX_FILE_BYTES, Document, Section, Unreadable, label, some
 
 _SEPARATORS = "\t;,|"
-_STATED = re.compile(r'"?sep=(.)"?\n', re.IGNORECASE)
+_STATED = re.compile(r'"?sep=([^"\n])"?\n', re.IGNORECASE)
 _SAMPLE_ROWS = 50
 _TEXT_KEYS = ("text", "content", "body")
+_JSON = json.JSONDecoder(strict=False, parse_constant=str)
 
 
 def read_csv(data: bytes) -> Document:
@@ -48,7 +50,7 @@ def _table(text: str, separator: str) -> Iterator[Section]:
     filled = [sum(map(bool, row)) for row in islice(_rows(text, separator), _SAMPLE_ROWS)]
     usual = max(Counter(filled).items(), key=lambda seen: (seen[1], seen[0]), default=(0, 0))[0]
     if usual > 1 or _fit(text[:1_000_000], separator)[0] * 2 > len(filled):
-        above = next(at for at, cells in enumerate(filled) if cells * 2 > usual)
+        above = next((at for at, cells in enumerate(filled) if cells * 2 > usual), 0)
     else:  # one column, whose cells may hold any separator
         above, separator = 0, "\0"
     rows = _rows(text, separator)
@@ -63,11 +65,15 @@ def _table(text: str, separator: str) -> Iterator[Section]:
 
 
 def read_json_lines(data: bytes) -> Document:
+    text = decode(data)
+    with suppress(ValueError, RecursionError):  # one array of records, saved under the wrong name
+        if text.lstrip().startswith("["):
+            return Document([_record(record, {"row": row}) for row, record in enumerate(_JSON.decode(text), 1)])
     sections, bad = [], []
-    for number, line in enumerate(decode(data).split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         try:
             if line.strip():
-                sections.append(_record(json.loads(line, strict=False, parse_constant=str), number))
+                sections.append(_record(_JSON.decode(line.rstrip(", \t")), {"line": number}))
         except (ValueError, RecursionError):
             bad.append(number)
     if bad and not sections:
@@ -75,17 +81,17 @@ def read_json_lines(data: bytes) -> Document:
     return Document(sections, gaps=f"there is no valid JSON on {some('line', bad)}" if bad else "")
 
 
-def _record(record: Any, line: int) -> Section:
+def _record(record: Any, place: dict[str, int]) -> Section:
     """A record with a text field is that text, and its short fields are metadata. Any other is all its fields."""
     if not isinstance(record, dict):
-        return Section([_shown(record)], {"line": line})
+        return Section([_shown(record)], place)
     keys = {key.strip().casefold(): key for key, value in record.items() if isinstance(value, str) and value.strip()}
     title = label(record[keys["title"]]) if "title" in keys else ""
     body = next((keys[key] for key in _TEXT_KEYS if key in keys), None)
     short = {key: value for key, value in record.items() if key != body and _is_short(value)}
     shown = {key: value for key, value in record.items() if body is None or (key != body and key not in short)}
     fields = "\n".join(f"{key}: {_shown(value)}" for key, value in shown.items() if value not in (None, "", [], {}))
-    return Section([*(record[body].split("\n\n") if body else ()), fields], {**short, "line": line}, title)
+    return Section([*(record[body].split("\n\n") if body else ()), fields], short | place, title)
 
 
 def _is_short(value: Any) -> bool:

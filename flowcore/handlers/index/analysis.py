@@ -12,6 +12,8 @@ from functools import lru_cache
 
 import attrs
 
+from flowcore.handlers.documents.decoding import normalized
+
 VERSION = 1
 """Raise this with any change to the terms of a stored text: an index then rebuilds itself."""
 
@@ -63,7 +65,7 @@ def query_words(query: str) -> list[Word]:
 
 
 def _tokens(text: str) -> list[str]:
-    return unicodedata.normalize("NFKC", text).casefold().translate(_FOLDED).split()
+    return normalized("NFKC", text).casefold().translate(_FOLDED).split()
 
 
 @lru_cache(maxsize=1 << 16)

@@ -19,7 +19,7 @@ FOLDER = f"terms-{analysis.VERSION}-{sha256(version('tantivy').encode()).hexdige
 """Named for all that decides the terms, since tantivy's stemmer can change while its format does not."""
 
 _GRAM_WEIGHT = 0.4
-_LIKENESS = 0.6  # the share of a word's grams that a passage needs, to count as having the word
+_LIKENESS = 0.5  # the share of a word's grams that a passage needs, to count as having the word
 _MOST_WORDS = 1024
 _WRITER_BYTES = 64_000_000
 

@@ -61,8 +61,9 @@ def _fetch_items(url: str) -> tuple[Hit, ...]:
     import feedparser  # type: ignore[import-untyped]
 
     body, reply = fetch("The feed", "GET", url, follow_redirects=True)
-    # A stream, since feedparser would try bytes as the name of a file.
-    feed = feedparser.parse(BytesIO(body), response_headers={"content-type": reply.headers.get("content-type", "")})
+    # A stream, since feedparser would try bytes as the name of a file. Under text/*, it would take ASCII for granted.
+    kind = f"application/xml; charset={reply.charset_encoding or ''}"
+    feed = feedparser.parse(BytesIO(body), response_headers={"content-type": kind})
     if not feed.get("version"):
         raise EffectError("The feed's address gave neither RSS nor Atom. Use the feed's own URL.", kind="bad_reply")
     base = str(reply.url.copy_with(userinfo=b"", query=None))

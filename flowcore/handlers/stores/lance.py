@@ -26,7 +26,7 @@ class LanceDB:
         if not folder.is_dir():
             raise StoreError(f"There is no LanceDB database at {folder}. Check the path.")
         db = lancedb.connect(folder, read_consistency_interval=timedelta(0))
-        if table_name not in (tables := db.list_tables().tables):
+        if table_name not in (tables := list(db.list_tables())):
             raise StoreError(f"The LanceDB at {folder} has no table {table_name!r}. {did_you_mean(table_name, tables)}")
         try:
             self._table = db.open_table(table_name)
@@ -67,5 +67,5 @@ class LanceDB:
             if not (
                 self._indexed or any(i.index_type == "FTS" and "text" in i.columns for i in self._table.list_indices())
             ):
-                self._table.create_index("text", config=FTS())
+                self._table.create_index("text", config=FTS(base_tokenizer="icu/split"))  # the default needs spaces
             self._indexed = True

@@ -17,10 +17,10 @@ def reranker(score: Callable[[str, Sequence[Hit]], Iterable[SupportsFloat]]) -> 
 
     def rerank(request: Rerank) -> tuple[float, ...]:
         scores = tuple(map(float, score(request.query, request.hits))) if request.hits else ()
-        if len(scores) != len(request.hits) or any(map(math.isnan, scores)):
+        if len(scores) != len(request.hits) or not all(map(math.isfinite, scores)):
             raise EffectError(
                 f"The reranker gave {len(scores)} scores for {len(request.hits)} hits. "
-                "It must give a number for each, and no NaN.",
+                "It must give a finite number for each.",
                 kind="rerank",
             )
         return scores

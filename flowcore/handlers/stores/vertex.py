@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from flowcore.core.errors import EffectError, MissingExtra
 from flowcore.effects.search import Hit
-from flowcore.handlers.search import Scalar, StoreError, Where, conditions, facets, matches, storable
+from flowcore.handlers.search import Scalar, StoreError, Where, conditions, matches, storable
 from flowcore.handlers.stores.remote import fetch_json, web_address
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -51,11 +51,12 @@ class VertexSearch:
             return ()
         sent = {key: clause for key, values in allowed.items() if (clause := _clause(key, values))}
         size = min(k, _PAGE) if len(sent) == len(allowed) else _PAGE
+        # Vertex can filter by a field that it does not send back. If one value was allowed, the field has that one.
+        implied = {key: allowed[key][0] for key in sent if len(allowed[key]) == 1}
         hits = []
         for rank, document in enumerate(self._documents(query, size, " AND ".join(sent.values())), 1):
-            hit = _hit(document, 1 / rank)
-            # Vertex can filter by a field that it does not send back.
-            unsent = sent.keys() - facets(hit).keys()
+            hit = _hit(document, implied, 1 / rank)
+            unsent = sent.keys() - hit.metadata.keys()
             if hit.text and matches(hit, {key: values for key, values in allowed.items() if key not in unsent}):
                 hits.append(hit)
                 if len(hits) == k:
@@ -94,7 +95,7 @@ class VertexRanker:
             for at, hit in enumerate(hits)
             if hit.title or hit.text  # one empty record would fail the whole request
         ]
-        scores = {}
+        scores: dict[str, float] = {}
         for start in range(0, len(records), _MOST_RECORDS):
             batch = records[start : start + _MOST_RECORDS]
             body = {"model": self._model, "query": storable(query), "topN": len(batch), "records": batch}
@@ -158,8 +159,9 @@ def _clause(key: str, values: Sequence[Scalar]) -> str:
     return ""
 
 
-def _hit(document: Mapping[str, Any], score: float) -> Hit:
-    fields = {**document.get("structData", {}), **document.get("derivedStructData", {})}
+def _hit(document: Mapping[str, Any], implied: Mapping[str, Scalar], score: float) -> Hit:
+    given = document.get("structData") or json.loads(document.get("jsonData") or "{}")
+    fields: dict[str, Any] = {**implied, **given, **document.get("derivedStructData", {})}
     answer, segment, snippet = ((fields.get(key) or [{}])[0] for key in _EXCERPTS)
     marked = snippet.get("snippet", "") if snippet.get("snippet_status") != "NO_SNIPPET_AVAILABLE" else ""
     plain = html.unescape(re.sub(r"</?b>", "", marked))

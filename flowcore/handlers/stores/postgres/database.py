@@ -27,6 +27,7 @@ CREATE TABLE knowledge_nodes (
 CREATE UNIQUE INDEX ON knowledge_nodes (tenant_id, id, node_kind, coalesce(user_id, ''));
 CREATE INDEX ON knowledge_nodes USING gin (search_vector);
 CREATE INDEX ON knowledge_nodes USING gin (keywords_vector);
+CREATE INDEX ON knowledge_nodes (tenant_id) WHERE node_kind = 'chunk' AND embedding IS NULL;
 CREATE INDEX ON knowledge_nodes (tenant_id, lower(title)) WHERE node_kind = 'concept';
 CREATE TABLE knowledge_edges (
     tenant_id text, source_id text, target_id text, relation text, weight double precision NOT NULL DEFAULT 1,
@@ -95,6 +96,8 @@ class Database:
             refused = re.search("authentication failed|no password supplied|does not exist", detail)
             transient = isinstance(error, psycopg.OperationalError) and not refused
             transient &= not (error.sqlstate or "").startswith("54")  # past a limit of size
+        if "different vector dimensions" in detail:
+            detail += ". Use the model that filled this tenant, or set its rows' embedding to NULL and sync again."
         if password := self._options.get("password"):
             detail = detail.replace(str(password), "***")
         # Raised out here, as psycopg's error holds the connection and its password.

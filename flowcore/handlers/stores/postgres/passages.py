@@ -11,7 +11,7 @@ import attrs
 
 from flowcore.effects.search import Hit
 from flowcore.handlers.documents.reading import passage_id
-from flowcore.handlers.documents.sync import Known
+from flowcore.handlers.documents.sync import Known, Progress
 from flowcore.handlers.index.analysis import document_terms, query_words
 from flowcore.handlers.index.catalog import searched_text
 from flowcore.handlers.search import Embedding, Scalar, checked, described, embedded, metadata_json, storable
@@ -30,6 +30,14 @@ INSERT INTO knowledge_nodes (
     %(id)s, %(tenant)s, %(user)s, 'chunk', %(source_type)s, %(title)s, %(text)s, %(data)s, %(keywords)s, %(path)s,
     to_tsvector('simple', %(words)s), to_tsvector('simple', %(keyword_words)s), %(vector)s
 )"""
+
+_BY_ID = f"""
+SELECT id, content, 0, struct_data, title, source_type FROM knowledge_nodes WHERE {_OWN} AND id = ANY(%(ids)s)"""
+_SET_VECTOR = f"UPDATE knowledge_nodes SET embedding = %(vector)s WHERE {_OWN} AND id = %(id)s"
+# Fails on a vector of another length than the tenant's others, which would fail every search if it were stored.
+_COMPARE = """
+SELECT embedding <=> %(vector)s::vector FROM knowledge_nodes
+WHERE tenant_id = %(tenant)s AND node_kind = 'chunk' AND embedding IS NOT NULL LIMIT 1"""
 
 # The only way to the table for a search. The tenant and the user are tested here, outside all that a caller can say.
 _VISIBLE = """(
@@ -66,10 +74,29 @@ class Passages:
         given = iter(hits)
         while batch := list({checked(hit).id: hit for hit in islice(given, _BATCH)}.values()):
             texts = [storable(searched_text(hit)) for hit in batch]
-            vectors = map(json.dumps, embedded(self.embed, texts)) if self.embed else [None] * len(batch)
+            vectors = self._vectors(self.embed, texts) if self.embed else [None] * len(batch)
             rows = [self._with(**_row(*parts)) for parts in zip(batch, texts, vectors, strict=True)]
             self.remove(hit.id for hit in batch)
             self.db.cursor().executemany(_INSERT, rows)
+
+    def embed_the_rest(self, progress: Progress) -> None:
+        """Give a vector to each passage that was written without one."""
+        if not self.embed:
+            return
+        ids = [id for (id,) in self._run(f"SELECT id FROM knowledge_nodes WHERE {_OWN} AND embedding IS NULL")]
+        for start in range(0, len(ids), _BATCH):
+            progress(start, len(ids), "embedding")
+            hits = [_hit(*row) for row in self._run(_BY_ID, ids=ids[start : start + _BATCH])]
+            vectors = self._vectors(self.embed, list(map(searched_text, hits)))
+            rows = [self._with(id=hit.id, vector=vector) for hit, vector in zip(hits, vectors, strict=True)]
+            self.db.cursor().executemany(_SET_VECTOR, rows)
+        if ids:
+            progress(len(ids), len(ids), "")
+
+    def _vectors(self, embed: Embedding, texts: Sequence[str]) -> list[str]:
+        vectors = list(map(json.dumps, embedded(embed, texts)))
+        self._run(_COMPARE, vector=vectors[0])
+        return vectors
 
     def remove(self, ids: Iterable[str]) -> None:
         self._run(f"DELETE FROM knowledge_nodes WHERE {_OWN} AND id = ANY(%(ids)s)", ids=list(map(storable, ids)))
@@ -97,10 +124,7 @@ class Passages:
             k=min(k, 2**62),
             **values,
         )
-        return [
-            attrs.evolve(described(str(id), text or "", score, metadata), title=title or "", source_type=kind or "")
-            for id, text, score, metadata, title, kind in rows
-        ]
+        return [_hit(*row) for row in rows]
 
     def transaction(self) -> AbstractContextManager[object]:
         return self.db.transaction()
@@ -112,7 +136,8 @@ class Passages:
     def keep(self, name: str, hits: Sequence[Hit], known: Known) -> bool:
         digest = sha256(ascii(hits).encode()).hexdigest()
         old = self._run(f"SELECT digest FROM knowledge_files WHERE {_FILES} AND name = %(name)s", name=name).fetchone()
-        if changed := old != (digest,):
+        changed: bool = old != (digest,)
+        if changed:
             self.forget(name)
             self.put(hits)
         self._run(
@@ -133,6 +158,10 @@ class Passages:
 
     def _with(self, **values: Any) -> dict[str, Any]:
         return {**values, "tenant": self.tenant, "user": self.user}
+
+
+def _hit(id: object, text: str | None, score: float, metadata: object, title: str | None, kind: str | None) -> Hit:
+    return attrs.evolve(described(str(id), text or "", score, metadata), title=title or "", source_type=kind or "")
 
 
 def _row(hit: Hit, searched: str, vector: str | None) -> dict[str, Any]:

@@ -56,6 +56,7 @@ class Postgres:
         """
         with self._writing() as db:
             self._passages(db).put(hits)
+            self._passages(db).embed_the_rest(quiet)
 
     def remove(self, ids: Iterable[str]) -> None:
         """Forget the passages with these ids."""
@@ -66,7 +67,9 @@ class Postgres:
         """Mirror the documents in `folder`, as `Index.sync` does."""
         root = resolved(folder)
         with self._database.writing(self._tenant) as db:
-            return mirror(self._passages(db), root, (), progress or quiet)
+            report = mirror(self._passages(db), root, (), progress or quiet)
+            self._passages(db).embed_the_rest(progress or quiet)
+        return report
 
     def add_facts(self, facts: Iterable[Fact], aliases: Mapping[str, str] | None = None) -> None:
         """Add to the tenant's graph. `aliases` maps another name for a concept to the one that the facts use."""
