@@ -127,7 +127,7 @@ class Index:
                 return None
             try:
                 return Terms(self._terms_folder) if (self._terms_folder / "meta.json").exists() else None
-            except ValueError:
+            except StoreError:
                 return None
 
         if terms := usable():

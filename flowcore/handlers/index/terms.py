@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +14,7 @@ from tantivy import Filter, Occur, Query, TextAnalyzerBuilder, Tokenizer
 from flowcore.effects.search import Hit
 from flowcore.handlers.index import analysis
 from flowcore.handlers.index.catalog import searched_text
-from flowcore.handlers.search import Scalar, canonical, facets
+from flowcore.handlers.search import Scalar, StoreError, canonical, facets
 
 FOLDER = f"terms-{analysis.VERSION}-{sha256(version('tantivy').encode()).hexdigest()[:8]}"
 """Named for all that decides the terms, since tantivy's stemmer can change while its format does not."""
@@ -40,25 +41,29 @@ _STEMMED = TextAnalyzerBuilder(Tokenizer.whitespace()).filter(Filter.stemmer("en
 
 class Terms:
     def __init__(self, folder: Path | None = None) -> None:
-        self._index = tantivy.Index(_SCHEMA, str(folder) if folder else None)
-        self._index.config_reader("manual")
+        self._folder = folder
+        with self._explained():
+            self._index = tantivy.Index(_SCHEMA, str(folder) if folder else None)
+            self._index.config_reader("manual")
         self._index.register_tokenizer("spaced", _SPACED)
         self._index.register_tokenizer("stemmed", _STEMMED)
 
     def reload(self) -> None:
-        self._index.reload()
+        with self._explained():
+            self._index.reload()
 
     def update(self, stale: Sequence[int], fresh: Iterable[tuple[int, Hit]]) -> None:
         """Drop some rows, then add others, in one commit."""
-        writer = self._index.writer(_WRITER_BYTES, 1)
-        try:
-            if stale:
-                writer.delete_documents_by_query(Query.term_set_query(_SCHEMA, "row", stale))
-            for row, hit in fresh:
-                writer.add_document(_document(row, hit))
-            writer.commit()
-        finally:
-            writer.wait_merging_threads()  # only this gives up tantivy's lock
+        with self._explained():
+            writer = self._index.writer(_WRITER_BYTES, 1)
+            try:
+                if stale:
+                    writer.delete_documents_by_query(Query.term_set_query(_SCHEMA, "row", stale))
+                for row, hit in fresh:
+                    writer.add_document(_document(row, hit))
+                writer.commit()
+            finally:
+                writer.wait_merging_threads()  # only this gives up tantivy's lock
 
     def search(self, text: str, k: int, allowed: Mapping[str, Sequence[Scalar]]) -> dict[int, float]:
         """The score of the best `k` rows, and of every row that ties with the last of them."""
@@ -71,17 +76,32 @@ class Terms:
         filters = _filters(allowed)
         # Every shared gram adds to the score, but a hit needs a whole word, or one much like it. Asking for that
         # makes tantivy score every passage, and mostly changes nothing; so first see whether it would.
-        found = _top(searcher, _all(score, filters), k)
-        with_a_word = _all(Query.term_set_query(_SCHEMA, "row", list(found)), [_any(stems)])
-        if found and len(searcher.search(with_a_word, len(found), count=False).hits) < len(found):
-            return _top(searcher, _all(score, [_any(stems + alike), *filters]), k)
+        with self._explained():
+            found = _top(searcher, _all(score, filters), k)
+            with_a_word = _all(Query.term_set_query(_SCHEMA, "row", list(found)), [_any(stems)])
+            if found and len(searcher.search(with_a_word, len(found), count=False).hits) < len(found):
+                return _top(searcher, _all(score, [_any(stems + alike), *filters]), k)
         return found
 
     def rows(self, allowed: Mapping[str, Sequence[Scalar]]) -> list[int]:
         """Every row that passes the filter."""
         searcher = self._index.searcher()
         query = _all(Query.all_query(), _filters(allowed))
-        return _rows(searcher, searcher.search(query, max(searcher.num_docs, 1), count=False).hits)
+        with self._explained():
+            return _rows(searcher, searcher.search(query, max(searcher.num_docs, 1), count=False).hits)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """tantivy reports a failure as a `ValueError`, or as a panic, whose class cannot be imported."""
+        try:
+            yield
+        except BaseException as error:
+            if type(error).__name__ not in ("ValueError", "PanicException"):
+                raise
+            raise StoreError(
+                f"The search terms in {self._folder} cannot be used ({error}). Check the free disk space, or delete "
+                "that folder and open the index again: no passage is lost."
+            ) from None
 
 
 def _top(searcher: tantivy.Searcher, query: Query, k: int) -> dict[int, float]:

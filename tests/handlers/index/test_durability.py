@@ -109,6 +109,14 @@ def test_damaged_terms_are_made_again(index, damage):
     assert len(list(index.path.glob("terms-*"))) == 1
 
 
+def test_terms_that_fail_in_use_say_how_to_mend_them(index):
+    shutil.rmtree(next(index.path.glob("terms-*")))
+    for use in (lambda: index.search("herons"), lambda: index.add([Hit("a", "Otters.")])):
+        with pytest.raises(StoreError, match="open the index again"):
+            use()
+    assert texts(Index.open(index.path), "herons otters") == ["Herons wade.", "Otters."]
+
+
 @pytest.mark.parametrize(
     ("sql", "problem"),
     [

@@ -45,3 +45,9 @@ def test_a_reply_that_is_no_feed_is_an_error_even_if_it_names_one(site, tmp_path
 def test_a_feed_is_a_web_address():
     with pytest.raises(StoreError, match="http://"):
         Feed("feed.xml")
+
+
+def test_the_encoding_may_be_named_by_the_server_alone(site):
+    body = rss([Hit("a", "Выдры.")]).decode().encode("koi8_r")
+    site.script.append((200, {"content-type": "text/xml; charset=koi8-r"}, body))
+    assert [hit.text for hit in Feed(site.url).items()] == ["Выдры."]
