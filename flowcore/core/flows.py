@@ -37,7 +37,7 @@ class Compiled:
     def __init__(self, flow: "Node[Any, Any]") -> None:
         scope = Scope()
         self.run, self.shape, _ = flow.build(scope)
-        self.needs, self.states = scope.needs, scope.states
+        self.needs, self.states, self.modules = scope.needs, scope.states, scope.modules
         self.schemas: dict[type, StateType] = {}  # of the classes that it has run with
 
     def schema(self, cls: type) -> StateType:
@@ -87,7 +87,13 @@ class Node(Generic[S, N_co]):
         return Node(name, lambda scope: wrappers.labelled(name, self.build(scope)), [self])
 
     def retry(
-        self, attempts: int = 3, *, delay: float = 0.2, backoff: float = 2.0, max_delay: float = 30.0, jitter: float = 0.2
+        self,
+        attempts: int = 3,
+        *,
+        delay: float = 0.2,
+        backoff: float = 2.0,
+        max_delay: float = 30.0,
+        jitter: float = 0.2,
     ) -> "Node[S, N_co]":
         """Run again, from the same state, after each transient `EffectError` that is not in doubt."""
         policy = Policy(attempts=attempts, delay=delay, backoff=backoff, max_delay=max_delay, jitter=jitter)

@@ -72,7 +72,9 @@ class Graph(Generic[S]):
         check_decider(fn, "add_conditional_edges")
         table = dict(targets) if isinstance(targets, Mapping) else {name: name for name in _names(targets)}
         if not table:
-            raise FlowError(f"The conditional edges of {source!r} have no targets. List the nodes that they may choose.")
+            raise FlowError(
+                f"The conditional edges of {source!r} have no targets. List the nodes that they may choose."
+            )
         self._routers.append(_Router(check_name(source), fn, {key: check_name(to) for key, to in table.items()}))
         self._edges += [(source, to, "route") for to in _names(table.values())]
         return self

@@ -70,7 +70,9 @@ def kind_of(request: object, node: str) -> Kind:
     kind = _kinds.get(type(request))
     if kind is None:
         if not isinstance(request, Request):
-            raise FlowError(f"node {node!r} yielded {brief(request)}, which is no request. Use `yield from` on effects.")
+            raise FlowError(
+                f"node {node!r} yielded {brief(request)}, which is no request. Use `yield from` on effects."
+            )
         kind = _kinds[type(request)] = Kind(type(request))
         if type(request).reply_type is Request.reply_type:
             kind.reply = Reply(request.reply_type())

@@ -100,7 +100,11 @@ def _without_conflict(fiber: Fiber, children: Sequence[Fiber]) -> list[Change]:
 
 
 def conflict(fiber: Fiber, slot: Slot, first: Visited, second: Visited) -> WriteConflict:
-    fix = "replace it in a later node" if slot.reducer else f"give it a reducer, as in {slot.name}: Annotated[..., append]"
+    fix = (
+        "replace it in a later node"
+        if slot.reducer
+        else f"give it a reducer, as in {slot.name}: Annotated[..., append]"
+    )
     error = WriteConflict(
         f"{first.address!r} and {second.address!r} both wrote {slot.key!r}, and neither is upstream of the other. "
         f"Write different fields, run one after the other, or {fix}."

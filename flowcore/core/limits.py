@@ -9,7 +9,9 @@ from flowcore.core.errors import FlowError
 
 def _at_least(least: int, kind: Any, optional: bool = False) -> Any:
     def check(_: object, field: Any, value: Any) -> None:
-        if not (optional and value is None) and (type(value) is bool or not isinstance(value, kind) or not value >= least):
+        if not (optional and value is None) and (
+            type(value) is bool or not isinstance(value, kind) or not value >= least
+        ):
             what = "a whole number" if kind is int else "a number"
             raise FlowError(f"Limits({field.name}=...) takes {what} of at least {least}, not {value!r}.")
 

@@ -6,7 +6,19 @@ from typing import Any
 
 from flowcore.core.builtins import AskHuman
 from flowcore.core.difference import explain
-from flowcore.core.entries import Decision, Draft, Ended, Entry, Opened, Outcome, Resumed, Started, Stopped, Visit
+from flowcore.core.entries import (
+    Closed,
+    Decision,
+    Draft,
+    Ended,
+    Entry,
+    Opened,
+    Outcome,
+    Resumed,
+    Started,
+    Stopped,
+    Visit,
+)
 from flowcore.core.errors import CodecError, Divergence, Halt
 from flowcore.core.fiber import Fiber, Steps
 from flowcore.core.job import Job, Phase
@@ -33,7 +45,8 @@ class Past:
         started = entries[0]
         assert isinstance(started, Started)
         self.entries, self.started = entries, started
-        self.ended = entries[-1] if isinstance(entries[-1], Ended) else None
+        last = next(entry for entry in reversed(entries) if not isinstance(entry, Closed))
+        self.ended = last if isinstance(last, Ended) else None
         self.outcomes: dict[str, tuple[int, Outcome]] = {}
         self.visits: dict[str, tuple[int, Visit]] = {}
         self.decisions: dict[str, tuple[int, Decision]] = {}
@@ -115,7 +128,11 @@ class Past:
 
     def diverge(self, address: str, how: str) -> Halt:
         """Halt the run. Inside a fiber, raise what this gives."""
-        return self.machine.abort(Divergence(f"The code parts from the recording at {address!r}: {how}", address))
+        return self.machine.abort(
+            Divergence(
+                f"The code parts from the recording at {repr(address) if address else 'its end'}: {how}", address
+            )
+        )
 
     def check(self, job: Job, entry: Outcome | Opened) -> bool:
         """Whether `job` is the request that was recorded. If not, the run is halted."""

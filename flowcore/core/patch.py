@@ -57,7 +57,9 @@ class Patch(Generic[S]):
         """
         for patch in private:
             if not isinstance(patch, Patch):
-                raise PatchError(f"send takes a Patch for each copy, as in .send({name!r}, Patch(x=1)), not {brief(patch)}.")
+                raise PatchError(
+                    f"send takes a Patch for each copy, as in .send({name!r}, Patch(x=1)), not {brief(patch)}."
+                )
         return patch_of(self, Op("send", name, private))
 
     def __getitem__(self, field: str) -> Any:

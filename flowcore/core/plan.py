@@ -33,6 +33,7 @@ class Scope:
 
     needs: dict[type, str] = attrs.field(factory=dict)
     states: dict[type, str] = attrs.field(factory=dict)
+    modules: set[str] = attrs.field(factory=set)  # where the nodes' functions are from
     claimed: dict[str, int] = attrs.field(factory=dict)
     exits: Exits | None = None
 
@@ -46,6 +47,7 @@ class Scope:
 
     def site(self, name: str, fn: Callable[..., Any]) -> Site:
         state, allowed = declared_by(fn)
+        self.modules.add(getattr(fn, "__module__", ""))
         if state is not None:
             self.states.setdefault(state, name)
         for kind in allowed or ():

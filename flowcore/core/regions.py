@@ -35,7 +35,9 @@ class Region:
     stage_of: dict[str, int]
 
 
-def region_of(edges: Edges, nodes: list[str], rank: Mapping[str, int], head: str | None = None, depth: int = 0) -> Region:
+def region_of(
+    edges: Edges, nodes: list[str], rank: Mapping[str, int], head: str | None = None, depth: int = 0
+) -> Region:
     """`nodes` come in declaration order. `rank` is each one's place in a breadth-first walk, which picks a loop's head."""
     if depth > MAX_NESTING:
         raise FlowError(f"The loops around {nodes[0]!r} are nested over {MAX_NESTING} deep. Use fewer edges back.")

@@ -7,7 +7,7 @@ from typing import Any
 from flowcore.core.builtins import Timeout
 from flowcore.core.codec import canonical
 from flowcore.core.difference import explain, show
-from flowcore.core.entries import Decision, Draft, Entry, Outcome, Visit, Write
+from flowcore.core.entries import Decision, Draft, Ended, Entry, Outcome, Visit, Write
 from flowcore.core.errors import Halt, LimitExceeded
 from flowcore.core.job import Job, Phase
 from flowcore.core.machine import RECORDED, Machine
@@ -21,18 +21,38 @@ class Replay(Past):
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         super().__init__(entries)
-        self.beyond = False  # whether the run has come to where an unfinished recording stops
+        if self.ended and self.ended.status == "cancelled" and not self.stops:
+            self.ended = None  # Ctrl-C caught it in the middle of a step, so it just stops
 
     def attach(self, machine: Machine) -> None:
         super().attach(machine)
         for position, stop in self.stops:
             machine.plan(RECORDED, position, partial(machine.stop_now, stop.error.error()))
 
-    def catch_up(self) -> bool:
-        self.check_all_done()
-        return False
+    def first_state(self, state: Any) -> Any:
+        return state
 
-    def check_all_done(self) -> None:
+    def check_end(self, now: Ended) -> None:
+        """Raise the `Divergence`, if there was one on the way or the run has ended differently."""
+        self._check_all_done()
+        was, machine = self.ended, self.machine
+        if was is not None and machine.fatal is None:
+            old, new = ({"status": end.status, "error": end.error and end.error.type} for end in (was, now))
+            if old != new:
+                raised = f" It raised {now.error.type}: {now.error.message}" if now.error else ""
+                self.diverge(
+                    now.error.node if now.error else "", f"the run ends differently.{raised}{explain(old, new)}"
+                )
+            else:
+                self.compare_states(was.state, {key: value for key, value in now.state.items() if key in was.state})
+        if machine.fatal is not None:
+            raise machine.fatal from machine.root.error if isinstance(machine.root.error, Exception) else None
+
+    def compare_states(self, was: Any, now: Any) -> None:
+        if canonical(was) != canonical(now):
+            self.diverge("", f"the last state differs.{explain(was, now)}")
+
+    def _check_all_done(self) -> None:
         waits = {job.address for job in self.machine.parked.values()}
         left: list[tuple[int, Any]] = [*self.outcomes.values(), *self.visits.values(), *self.decisions.values()]
         left += [found[-1] for at, found in self.opened.items() if at not in waits and found[-1][1].why != "deadline"]
@@ -41,8 +61,6 @@ class Replay(Past):
             error = self.machine.root.error
             raised = f" It raised {type(error).__name__}: {error}" if isinstance(error, Exception) else ""
             self.diverge(entry.address, f"the recording has {_said(entry)}, which the code no longer reaches.{raised}")
-            if raised and self.machine.fatal:
-                self.machine.fatal.__cause__ = error
 
     def knows(self, job: Job) -> bool:
         job.phase = Phase.KNOWN
@@ -80,7 +98,6 @@ class Replay(Past):
         table: dict[str, Any] = {Visit: self.visits, Decision: self.decisions, Outcome: self.outcomes}[type(made)]  # type: ignore[assignment]
         _, was = table.pop(made.address, (0, None))
         if was is None and self.ended is None:
-            self.beyond = True
             raise self.machine.abort(None)
         if was is None:
             raise self.diverge(made.address, f"the code has {_said(made)} that the recording does not.")
@@ -88,7 +105,7 @@ class Replay(Past):
         return True
 
     def compare(self, was: Visit | Decision | Outcome, now: Visit | Decision | Outcome) -> None:
-        old, new = _content(was), _content(now)
+        old, new = content_of(was), content_of(now)
         if canonical(old) != canonical(new):
             raise self.diverge(now.address, f"{_said(now)} differs.{explain(old, new)}")
 
@@ -99,7 +116,7 @@ def _said(entry: Any) -> str:
     return f"a decision ({entry.kind})" if isinstance(entry, Decision) else f"a {entry.kind} request"
 
 
-def _content(entry: Visit | Decision | Outcome) -> Any:
+def content_of(entry: Visit | Decision | Outcome) -> Any:
     if isinstance(entry, Outcome):
         return entry.request
     if isinstance(entry, Decision):

@@ -12,7 +12,7 @@ from flowcore.core.addresses import enclosing, without_attempts
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
 from flowcore.core.codec import canonical
 from flowcore.core.difference import explain
-from flowcore.core.entries import Decision, Draft, Entry, Outcome, Visit
+from flowcore.core.entries import Decision, Draft, Entry, Outcome, Resumed, Visit
 from flowcore.core.errors import AnswerError, CodecError, FlowError, Halt, PatchError, did_you_mean
 from flowcore.core.fiber import WAIT, Fiber, Steps
 from flowcore.core.job import Job, Phase
@@ -52,6 +52,10 @@ class Resume(Past):
         super().attach(machine)
         machine.guarded = self.started.guarded
         machine.tokens = sum(entry.usage.total_tokens for entry in self.entries if isinstance(entry, Outcome))
+
+    def resumed(self) -> Resumed:
+        """The entry that goes before this resume's own, once it has caught up."""
+        return Resumed(self.now, tuple(sorted(self.void)), self.machine.limits)
 
     # Effects.
 

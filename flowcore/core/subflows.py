@@ -39,7 +39,9 @@ def subflow(
             check_decider(given, f"subflow's {what}")
 
     def named(name: str) -> Node[S, N]:
-        return Node(name, lambda scope: _plan(scope, _Subflow(name, child.compiled, enter, leave, state)), [child], named)
+        return Node(
+            name, lambda scope: _plan(scope, _Subflow(name, child.compiled, enter, leave, state)), [child], named
+        )
 
     return named("subflow" if child.name == "flow" else child.name)
 

@@ -1,0 +1,31 @@
+"""What observers and streams are told. Each event has `.to_json()`."""
+
+from flowcore.core.events import (
+    EffectFinished,
+    EffectStarted,
+    Emitted,
+    Event,
+    NodeFinished,
+    NodeStarted,
+    Retrying,
+    Routed,
+    RunEnded,
+    RunPaused,
+    Token,
+    TokenReset,
+)
+
+__all__ = [
+    "EffectFinished",
+    "EffectStarted",
+    "Emitted",
+    "Event",
+    "NodeFinished",
+    "NodeStarted",
+    "Retrying",
+    "Routed",
+    "RunEnded",
+    "RunPaused",
+    "Token",
+    "TokenReset",
+]

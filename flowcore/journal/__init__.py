@@ -1,0 +1,27 @@
+"""Recordings, and the stores that keep them."""
+
+from flowcore.core.entries import Closed, Decision, Ended, Entry, Opened, Outcome, Resumed, Started, Stopped, Visit
+from flowcore.journal.comparison import Diff, Difference, diff
+from flowcore.journal.journal import Journal, RunSummary
+from flowcore.journal.recording import Recording
+from flowcore.journal.spending import RunUsage
+
+__all__ = [
+    "Closed",
+    "Decision",
+    "Diff",
+    "Difference",
+    "Ended",
+    "Entry",
+    "Journal",
+    "Opened",
+    "Outcome",
+    "Recording",
+    "Resumed",
+    "RunSummary",
+    "RunUsage",
+    "Started",
+    "Stopped",
+    "Visit",
+    "diff",
+]

@@ -1,0 +1,80 @@
+"""Entries in a database's tables: writing, reading and deleting them, with the content that they share."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from flowcore.core import CodecError
+from flowcore.core.entries import Entry
+from flowcore.journal.database import Connection
+from flowcore.journal.forms import from_data
+from flowcore.journal.sharing import Blob, Unpacker, names_in
+
+_OF_RUN = "FROM batches WHERE key >= ? AND key < ?"
+
+
+def _keys(number: int) -> tuple[int, int]:
+    return number << 32, (number + 1) << 32
+
+
+def count(db: Connection, number: int) -> int:
+    """How many batches a run has."""
+    last = db.execute(f"SELECT key {_OF_RUN} ORDER BY key DESC LIMIT 1", _keys(number)).fetchall()
+    return int(last[0][0]) - (number << 32) + 1 if last else 0
+
+
+def write(db: Connection, number: int, index: int, text: str, uses: Sequence[Blob]) -> None:
+    db.execute("INSERT INTO batches (key, text) VALUES (?, ?)", (number << 32 | index, text))
+    todo = list(uses)
+    while todo:
+        blob = todo.pop()
+        counted = db.execute(
+            "INSERT INTO blobs (name, uses, text) VALUES (?, 1, ?) "
+            "ON CONFLICT (name) DO UPDATE SET uses = blobs.uses + 1 RETURNING uses",
+            (blob.name, blob.text),
+        )
+        if counted.fetchall()[0][0] == 1:
+            todo += blob.uses
+
+
+def read(db: Connection, number: int, start: int = 0) -> list[Entry]:
+    """A run's entries from its batch `start` on. Raises `CodecError` if they are damaged."""
+    low, high = _keys(number)
+    rows = db.execute(f"SELECT key, text {_OF_RUN} ORDER BY key", (low + start, high)).fetchall()
+    if not rows or rows[-1][0] != low + start + len(rows) - 1:
+        raise CodecError("entries are missing")
+    blobs: dict[str, Any] = {}
+
+    def blob(name: str) -> Any:
+        if name not in blobs:
+            found = db.execute("SELECT text FROM blobs WHERE name = ?", (name,)).fetchall()
+            if not found:
+                raise CodecError("shared content is missing")
+            blobs[name] = _parse(found[0][0])
+        return blobs[name]
+
+    unpacker = Unpacker(blob)
+    batches = [_parse(text) for _, text in rows]
+    if not all(batch and isinstance(batch, list) for batch in batches):
+        raise CodecError("a batch holds no entries")
+    return [from_data(unpacker.unpack(data)) for batch in batches for data in batch]
+
+
+def delete(db: Connection, number: int) -> None:
+    """Remove a run's entries, and the content that nothing else uses."""
+    texts = db.execute(f"DELETE {_OF_RUN} RETURNING text", _keys(number)).fetchall()
+    while texts:
+        try:
+            names = list(map(str, names_in(_parse(texts.pop()[0]))))
+        except CodecError:  # a damaged run can still be deleted
+            continue
+        for name in names:
+            db.execute("UPDATE blobs SET uses = uses - 1 WHERE name = ?", (name,))
+            texts += db.execute("DELETE FROM blobs WHERE name = ? AND uses = 0 RETURNING text", (name,)).fetchall()
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        raise CodecError("stored text is not JSON") from None

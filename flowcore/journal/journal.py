@@ -1,0 +1,313 @@
+"""A journal: the runs that were recorded, who owns them, and the threads that they make up."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import attrs
+
+from flowcore.core import CodecError, JournalError, RunBusy, ThreadBusy, did_you_mean
+from flowcore.core.codec import encode
+from flowcore.core.entries import Closed, Ended, Entry, Started
+from flowcore.journal import batches
+from flowcore.journal.database import Connection, Database
+from flowcore.journal.forms import check_order, to_data
+from flowcore.journal.recording import Recording
+from flowcore.journal.sharing import Packer
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+STATUSES = ("running", "interrupted", "paused", "done", "failed", "cancelled")
+_UNFINISHED = STATUSES[:3]
+
+
+@attrs.frozen
+class RunSummary:
+    """A line of `Journal.runs`. Times are in seconds since the epoch."""
+
+    id: str
+    status: str
+    thread: str | None
+    flow: str
+    meta: Mapping[str, Any]
+    started: float
+    ended: float | None
+
+
+class Head(NamedTuple):
+    """Which run is a thread's last, and how many batches it has."""
+
+    run_id: str
+    started: float
+    number: int
+    size: int
+
+
+class RunExists(JournalError):
+    """The journal has a run of this id already."""
+
+
+def is_url(location: object) -> bool:
+    return isinstance(location, str) and location.startswith(("postgresql://", "postgres://"))
+
+
+class Journal:
+    """Runs in an SQLite file, in Postgres (a `postgresql://` URL), or with no location in memory.
+
+    Threads and concurrent runs can share one.
+    """
+
+    def __init__(self, location: "str | PathLike[str] | None" = None) -> None:
+        self.database = _database(location)
+        with self.database.reading():  # so that what is no journal is refused now
+            pass
+
+    def runs(
+        self,
+        *,
+        status: str | None = None,
+        thread: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+        last: int | None = None,
+    ) -> list[RunSummary]:
+        """The runs that match all that is given, oldest first; or the `last` so many of them."""
+        if status not in (None, *STATUSES):
+            raise JournalError(f"A run has no status {status!r}. {did_you_mean(str(status), STATUSES)}")
+        tests = {"status": "running" if status == "interrupted" else status, "thread": thread}
+        wanted = encode(dict[str, Any], meta or {}).items()
+        limit = last if not meta and status not in _UNFINISHED[:2] else None
+        found = [
+            run
+            for run in self._summaries({column: value for column, value in tests.items() if value is not None}, limit)
+            if status in (None, run.status) and all(key in run.meta and run.meta[key] == v for key, v in wanted)
+        ]
+        return found[:last][::-1]
+
+    def summary(self, run_id: str) -> RunSummary | None:
+        """The run of this id, if there is one."""
+        return next(iter(self._summaries({"id": run_id}, 1)), None)
+
+    def recording(self, run_id: str) -> Recording:
+        with self.database.reading() as db:
+            return self._recording(db, run_id, self._find(db, run_id)[0])
+
+    def cancel(self, run_id: str) -> None:
+        """End a paused or interrupted run for good, which frees its thread."""
+        with self.claim(run_id) as writer:
+            if writer.status not in _UNFINISHED:
+                raise JournalError(
+                    f"Run {run_id!r} is {writer.status}. Only a paused or interrupted run can be cancelled."
+                )
+            writer.write([Closed(time.time())])
+
+    def delete(self, run_id: str | None = None, *, thread: str | None = None) -> None:
+        """Remove a run, or all of a thread's, and the content that nothing else uses."""
+        if (run_id is None) == (thread is None):
+            raise JournalError("Say what to delete: either a run's id, or thread=.")
+        with self.database.writing() as db:
+            self.database.exclude(db, f"run:{run_id}" if thread is None else f"thread:{thread}")
+            found = db.execute("SELECT number, id FROM runs WHERE thread = ?", (thread,)).fetchall()
+            for number, name in found if run_id is None else [(self._find(db, run_id)[0], run_id)]:
+                self.database.exclude(db, f"run:{name}")
+                if self.database.is_owned(db, number):
+                    raise RunBusy(f"Run {name!r} is running, so nothing was deleted. Wait for it to end.")
+                batches.delete(db, number)
+                db.execute("DELETE FROM runs WHERE number = ?", (number,))
+        self.database.scrub()
+
+    def close(self) -> None:
+        """Give up the connection, and leave an SQLite journal as one file. A later use opens it again."""
+        self.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Journal: {self.database.name}>"
+
+    # For the runtime.
+
+    def head(self, thread: str) -> Head | None:
+        """The last run of a thread, which must have ended."""
+        with self.database.reading() as db:
+            return self._head(db, thread)
+
+    def last_state(self, head: Head) -> dict[str, Any]:
+        with self.database.reading() as db:
+            last = self._read(db, head.run_id, head.number, head.size - 1)[-1]
+            return last.state if isinstance(last, Ended) else self._recording(db, head.run_id, head.number).last_state
+
+    def create(self, started: Started, after: Head | None = None, packer: Packer | None = None) -> "Writer":
+        """Add a run and own it. In a thread, `after` must still be its head, and can then no longer resume."""
+        writer, packer = None, packer or Packer()
+        text, uses = packer.pack([to_data(started)])
+        try:
+            with self.database.writing() as db:
+                if started.thread is not None:
+                    self.database.exclude(db, f"thread:{started.thread}")
+                self.database.exclude(db, f"run:{started.run_id}")
+                if db.execute("SELECT 1 FROM runs WHERE id = ?", (started.run_id,)).fetchall():
+                    raise RunExists(f"The journal has a run {started.run_id!r} already. Choose another id.")
+                if after is not None:
+                    self.database.exclude(db, f"run:{after.run_id}")
+                if started.thread is not None and self._head(db, started.thread) != after:
+                    raise ThreadBusy(f"Thread {started.thread!r} got another turn just now. Send this one again.")
+                if after is not None:
+                    db.execute("UPDATE runs SET closed = 1 WHERE number = ?", (after.number,))
+                [(number,)] = db.execute(
+                    "INSERT INTO runs (id, thread, status, closed, flow, meta, started) "
+                    "VALUES (?, ?, 'running', 0, ?, ?, ?) RETURNING number",
+                    (started.run_id, started.thread, _name(started), json.dumps(started.meta), started.time),
+                ).fetchall()
+                writer = self._own(db, started.run_id, number, "running", False, packer)
+                batches.write(db, number, 0, text, uses)
+                writer.size = 1
+        except BaseException:
+            if writer:
+                writer.release()
+            raise
+        return writer
+
+    def claim(self, run_id: str) -> "Writer":
+        """Become the owner of a stored run."""
+        writer = None
+        try:
+            with self.database.writing() as db:
+                self.database.exclude(db, f"run:{run_id}")
+                writer = self._own(db, run_id, *self._find(db, run_id), Packer())
+                writer.size = batches.count(db, writer.number)
+        except BaseException:
+            if writer:
+                writer.release()
+            raise
+        return writer
+
+    # Inside.
+
+    def _own(self, db: Connection, run_id: str, number: int, status: str, closed: bool, packer: Packer) -> "Writer":
+        lease = self.database.own(db, number)
+        if lease is None:
+            raise RunBusy(f"Run {run_id!r} has a live owner. Wait for it to pause or end.")
+        return Writer(self.database, number, lease, status, bool(closed), packer)
+
+    def _find(self, db: Connection, run_id: str) -> tuple[int, str, bool]:
+        for row in db.execute("SELECT number, status, closed FROM runs WHERE id = ?", (_text(run_id),)).fetchall():
+            return row[0], row[1], row[2]
+        recent = [row[0] for row in db.execute("SELECT id FROM runs ORDER BY number DESC LIMIT 200").fetchall()]
+        raise JournalError(f"There is no run {run_id!r} in {self.database.name}. {did_you_mean(str(run_id), recent)}")
+
+    def _head(self, db: Connection, thread: str) -> Head | None:
+        last = "SELECT id, started, number, status FROM runs WHERE thread = ? ORDER BY number DESC LIMIT 1"
+        for run_id, started, number, status in db.execute(last, (thread,)).fetchall():
+            if self.database.is_owned(db, number):
+                raise ThreadBusy(f"Thread {thread!r} is busy: its run {run_id!r} is running. Wait for that to end.")
+            if status in _UNFINISHED:
+                raise ThreadBusy(
+                    f"Thread {thread!r} is busy: its run {run_id!r} is {'paused' if status == 'paused' else 'interrupted'}. "
+                    f"Resume it, or end it with journal.cancel({run_id!r})."
+                )
+            return Head(run_id, started, number, batches.count(db, number))
+        return None
+
+    def _summaries(self, tests: dict[str, str], limit: int | None) -> list[RunSummary]:
+        """Newest first."""
+        where = " AND ".join(f"{column} = ?" for column in tests) or "TRUE"
+        with self.database.reading() as db:
+            rows = db.execute(
+                f"SELECT number, id, status, thread, flow, meta, started, ended FROM runs WHERE {where} "
+                f"ORDER BY number DESC {'' if limit is None else f'LIMIT {max(0, int(limit))}'}",
+                [_text(value) for value in tests.values()],
+            ).fetchall()
+            ownerless = {row[0] for row in rows if row[2] == "running" and not self.database.is_owned(db, row[0])}
+        found = []
+        for number, run_id, status, thread, flow, meta, started, ended in rows:
+            if number in ownerless:  # or else it has ended since it was read
+                with self.database.reading() as db:
+                    again = db.execute("SELECT status, ended FROM runs WHERE number = ?", (number,)).fetchall()
+                status, ended = again[0] if again and again[0][0] != "running" else ("interrupted", None)
+            found.append(RunSummary(run_id, status, thread, flow, json.loads(meta), started, ended))
+        return found
+
+    def _recording(self, db: Connection, run_id: str, number: int) -> Recording:
+        return Recording(self._read(db, run_id, number, 0))
+
+    def _read(self, db: Connection, run_id: str, number: int, start: int) -> list[Entry]:
+        try:
+            entries = batches.read(db, number, start)
+            if not start:
+                check_order(entries)
+        except CodecError as error:
+            raise JournalError(
+                f"Run {run_id!r} in {self.database.name} is damaged: {error}. Restore the journal, or delete the run."
+            ) from None
+        return entries
+
+
+@attrs.define(eq=False)
+class Writer:
+    """The owner of a run, who alone may add to it."""
+
+    database: Database
+    number: int
+    lease: object
+    status: str
+    closed: bool
+    packer: Packer
+    size: int = 0
+
+    def write(self, entries: list[Entry], *, sync: bool = False) -> None:
+        """Add `entries`, all or none."""
+        last = entries[-1]
+        status = last.status if isinstance(last, Ended) else "cancelled" if isinstance(last, Closed) else "running"
+        text, uses = self.packer.pack([to_data(entry) for entry in entries])
+        with self.database.writing(sync=sync) as db:
+            self.database.fence(db, self.number, self.lease)
+            batches.write(db, self.number, self.size, text, uses)
+            if status != self.status or status != "running":
+                db.execute(
+                    "UPDATE runs SET status = ?, ended = ?, closed = ? WHERE number = ?",
+                    (
+                        status,
+                        last.time if isinstance(last, Ended | Closed) else None,
+                        int(isinstance(last, Closed)),
+                        self.number,
+                    ),
+                )
+        self.size, self.status = self.size + 1, status
+
+    def release(self) -> None:
+        if self.lease is not None:
+            lease, self.lease = self.lease, None
+            self.database.disown(self.number, lease)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+def _database(location: "str | PathLike[str] | None") -> Database:
+    if location is not None and not isinstance(location, str | os.PathLike):
+        raise JournalError(f"A journal is a path, a postgresql:// URL or a Journal, not a {type(location).__name__}.")
+    path = None if location is None else os.fspath(location)
+    if path is not None and (not path or "://" in path):
+        raise JournalError("A journal's location is a file's path, or a URL that begins with postgresql://.")
+    from flowcore.journal.sqlite import Sqlite
+
+    return Sqlite(None if path in (None, ":memory:") else os.path.expanduser(path))
+
+
+def _name(started: Started) -> str:
+    return _text(str(started.flow.get("name") or started.flow.get("type")))
+
+
+def _text(value: str) -> str:
+    """`value` as a database can take it."""
+    return str(value).encode("utf-8", "backslashreplace").decode().replace("\0", "\\0")

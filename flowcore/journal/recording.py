@@ -1,0 +1,141 @@
+"""A recording: all that one run did, readable without the code that did it."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from flowcore.core import JournalError, did_you_mean
+from flowcore.core.addresses import enclosing
+from flowcore.core.builtins import Breath
+from flowcore.core.entries import Closed, Decision, Ended, Entry, Outcome, Started, Visit
+from flowcore.core.past import standing
+from flowcore.journal import files
+from flowcore.journal.spending import RunUsage
+
+E = TypeVar("E")
+
+
+class Recording:
+    """`entries` has everything in order. The other views leave out what a resume made void. Values are JSON data."""
+
+    def __init__(self, entries: Iterable[Entry], state_class: type | None = None) -> None:
+        self.entries = tuple(entries)
+        self.state_class = state_class  # known only in the process that made the run
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Recording":
+        return cls(files.load(Path(path)))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the recording as JSON Lines."""
+        files.save(self.entries, Path(path))
+
+    @property
+    def started(self) -> Started:
+        assert isinstance(self.entries[0], Started)
+        return self.entries[0]
+
+    @property
+    def ended(self) -> Ended | None:
+        """How the run ended or paused, unless it is running or was interrupted."""
+        last = next(entry for entry in reversed(self.entries) if not isinstance(entry, Closed))
+        return last if isinstance(last, Ended) else None
+
+    @property
+    def run_id(self) -> str:
+        return self.started.run_id
+
+    @property
+    def status(self) -> str:
+        """A run's status, or "interrupted" if the recording stops short of one."""
+        if isinstance(self.entries[-1], Closed):
+            return "cancelled"
+        return self.ended.status if self.ended else "interrupted"
+
+    @cached_property
+    def effects(self) -> tuple[Outcome, ...]:
+        """The effects that ended, in that order."""
+        return tuple(outcome for outcome in self.standing(Outcome) if outcome.kind != Breath.request_tag)
+
+    @cached_property
+    def visits(self) -> tuple[Visit, ...]:
+        """The visits of nodes that finished, in that order."""
+        return tuple(visit for visit in self._visits.values() if visit.kind == "node")
+
+    @cached_property
+    def usage(self) -> RunUsage:
+        return RunUsage.of(entry for entry in self.entries if isinstance(entry, Outcome))
+
+    @property
+    def last_state(self) -> dict[str, Any]:
+        """The state as the run ended. For an interrupted one, the input with the writes of all that finished."""
+        if self.ended:
+            return dict(self.ended.state)
+        undone = {at for made in self.standing(Decision) if made.kind == "undo" for at in made.value["visits"]}
+        subflows = {at.rpartition("/")[0] for at, visit in self._visits.items() if visit.kind == "input"}
+        return self._fold([at for at in self._visits if at not in undone and subflows.isdisjoint(enclosing(at))])
+
+    def state_after(self, address: str) -> dict[str, Any]:
+        """The state as the visit at `address` left it. Inside a subflow, that is the subflow's own."""
+        if address not in self._visits:
+            raise JournalError(f"No node finished at {address!r}. {did_you_mean(address, self._visits)}")
+        return self._fold([address])
+
+    def standing(self, cls: type[E]) -> list[E]:
+        """The entries of one class that no resume has made void."""
+        return [entry for _, entry in standing(self.entries) if isinstance(entry, cls)]
+
+    def __eq__(self, other: object) -> bool:
+        return self.entries == other.entries if isinstance(other, Recording) else NotImplemented
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return (
+            f"<Recording of run {self.run_id}: {self.status}, {len(self.visits)} visits, {len(self.effects)} effects>"
+        )
+
+    @cached_property
+    def _visits(self) -> dict[str, Visit]:
+        return {visit.address: visit for visit in self.standing(Visit)}
+
+    def _upstream_first(self, addresses: Sequence[str]) -> Iterable[Visit]:
+        seen, todo = set(), [(address, False) for address in reversed(addresses)]
+        while todo:
+            address, ready = todo.pop()
+            if ready:
+                yield self._visits[address]
+            elif address not in seen and address in self._visits:
+                seen.add(address)
+                visit = self._visits[address]
+                todo.append((address, True))
+                todo += [(earlier, False) for earlier in reversed(visit.after) if visit.kind != "input"]
+
+    def _fold(self, addresses: Sequence[str]) -> dict[str, Any]:
+        state, reducers, own = dict(self.started.input), self.started.reducers, set[str]()
+        for visit in self._upstream_first(addresses):
+            if visit.kind == "input":
+                state, reducers = {}, visit.reducers or {}
+            for write in visit.writes:
+                field, old = write.field, state.get(write.field)
+                kind = "overwrite" if write.replace or visit.kind == "input" else reducers.get(field)
+                if kind == "append" and isinstance(old, list) and isinstance(write.value, list):
+                    state[field] = old if field in own else list(old)
+                    state[field] += write.value
+                    own.add(field)
+                else:
+                    state[field] = _merged(old, write.value) if kind == "merge" else write.value
+                    own.discard(field)
+            state.update(visit.values or {})
+        return state
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    if old.keys() != {"$dict"} != new.keys():
+        return old | new
+    pairs = [pair for data in (old, new) for pair in (data["$dict"] if data.keys() == {"$dict"} else data.items())]
+    return {"$dict": list({repr(key): [key, value] for key, value in pairs}.values())}

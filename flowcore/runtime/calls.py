@@ -1,0 +1,164 @@
+"""One call of a handler: what it may know and report, and how plain, async and wrapped handlers are invoked."""
+
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from hashlib import blake2b
+from inspect import isawaitable
+from typing import Any
+
+from flowcore.core import Cancelled, EffectError, Handlers, Request, Usage, events
+from flowcore.core.addresses import without_attempts
+from flowcore.core.handlers import CURRENT_CALL, Handler
+from flowcore.core.job import Job, Phase
+from flowcore.runtime.session import Session
+
+
+def idempotency_key(run_id: str, address: str) -> str:
+    return blake2b(ascii((run_id, without_attempts(address))).encode(), digest_size=16).hexdigest()
+
+
+class LiveCall:
+    """What `current_call()` gives."""
+
+    _home: tuple[int, Any] | None = None  # the thread of the event loop, and the token that reaches it
+
+    def __init__(self, session: Session, job: Job) -> None:
+        self._session, self._job = session, job
+
+    @property
+    def run_id(self) -> str:
+        return self._session.machine.run_id
+
+    @property
+    def address(self) -> str:
+        return self._job.address
+
+    @property
+    def deadline(self) -> float | None:
+        return self._session.deadline_of(self._job.timer)
+
+    @property
+    def idempotency_key(self) -> str:
+        return idempotency_key(self.run_id, self.address)
+
+    @property
+    def cancelled(self) -> bool:
+        return self._job.phase is not Phase.STARTED
+
+    @property
+    def usage(self) -> Usage:
+        return self._job.usage
+
+    def token(self, text: str) -> None:
+        if self.cancelled:
+            raise Cancelled
+        if text:
+            self._at_home(self._add, text)
+
+    def reset(self) -> None:
+        self._at_home(self._add, None)
+
+    def report(self, usage: Usage | None = None, *, model: str | None = None) -> None:
+        if not self.cancelled:
+            job = self._job
+            job.usage, job.model = job.usage + usage if usage else job.usage, model or job.model
+
+    async def invoke(self, handlers: Handlers[Any], request: Request[Any]) -> Any:
+        handler = handlers.find(type(request))
+        if handler is None:
+            raise EffectError(f"{handlers!r} cannot answer a {type(request).__name__}.", kind="missing_handler")
+        return await self._through(handler, 0, request)
+
+    # For drivers.
+
+    def call(self) -> Any:
+        """Call a plain handler on this thread. What it gives may still need awaiting."""
+        job, outer = self._job, CURRENT_CALL.set(self)
+        try:
+            return job.handler.fn(job.request)
+        finally:
+            CURRENT_CALL.reset(outer)
+
+    async def acall(self, begun: Any = None) -> Any:
+        """Call any handler from an event loop, or await what `call` has `begun`."""
+        job, outer = self._job, CURRENT_CALL.set(self)
+        try:
+            if self._session.machine.watch:
+                from anyio.lowlevel import current_token
+
+                self._home = (threading.get_ident(), current_token())
+            if begun is not None:
+                return await begun
+            handler = job.handler
+            if handler.is_async and not handler.middleware:
+                return await handler.fn(job.request)
+            return await self._through(handler, 0, job.request)
+        finally:
+            CURRENT_CALL.reset(outer)
+
+    async def _through(self, handler: Handler, depth: int, request: Any) -> Any:
+        if depth < len(handler.middleware):
+            return await handler.middleware[depth](request, partial(self._through, handler, depth + 1))
+        if handler.is_async or handler.inline:
+            reply = handler.fn(request)
+        else:
+            reply = await in_thread(partial(handler.fn, request), abandon=True)
+        return await reply if isawaitable(reply) else reply
+
+    def _at_home(self, action: Callable[[Any], None], value: Any) -> None:
+        """Observers are called on one thread only."""
+        if self._home is None or self._home[0] == threading.get_ident():
+            action(value)
+            return
+        import anyio.from_thread
+
+        try:
+            anyio.from_thread.run_sync(action, value, token=self._home[1])
+        except RuntimeError:  # the loop has gone
+            raise Cancelled from None
+
+    def _add(self, text: str | None) -> None:
+        job, watch = self._job, self._session.machine.watch
+        if self.cancelled or not (text or job.streamed):
+            return
+        job.streamed = job.streamed + text if text else ""
+        if watch:
+            where = (self.run_id, job.address, job.node)
+            watch(events.Token(*where, text) if text else events.TokenReset(*where))
+
+
+async def in_thread(fn: Callable[[], Any], *, abandon: bool = False) -> Any:
+    """`Limits.concurrency` bounds these threads, so anyio's shared limit of 40 must not."""
+    import anyio.to_thread
+
+    return await anyio.to_thread.run_sync(fn, abandon_on_cancel=abandon, limiter=anyio.CapacityLimiter(math.inf))
+
+
+@contextmanager
+def interrupt_held(held: list[BaseException], grace: float) -> Iterator[None]:
+    """Put off Ctrl-C until the block ends, and leave it in `held`. After `grace` seconds, or a second one, let it in."""
+    main = threading.main_thread()
+    if threading.current_thread() is not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    again: list[threading.Timer] = []
+
+    def hold(*_: object) -> None:
+        if held or not grace:
+            raise KeyboardInterrupt
+        held.append(KeyboardInterrupt())
+        if grace < threading.TIMEOUT_MAX and hasattr(signal, "pthread_kill"):
+            again.append(threading.Timer(grace, signal.pthread_kill, (main.ident, signal.SIGINT)))
+            again[0].start()
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        for timer in again:
+            timer.cancel()
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,0 +1,322 @@
+"""The live driver: it calls handlers, waits, and writes the journal.
+
+There is one loop, `_turns`, and it takes on only as much machinery as the run needs. With no event loop it makes lone
+and inline calls on the spot, and so never suspends. With one, it awaits a lone call itself. Only when calls overlap,
+or race a timer, does it get a task group.
+"""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from flowcore.core import Cancelled, JournalError
+from flowcore.core.job import Job
+from flowcore.runtime.calls import LiveCall, in_thread, interrupt_held
+from flowcore.runtime.result import Run
+from flowcore.runtime.session import Session
+
+if TYPE_CHECKING:
+    import anyio
+    from anyio.abc import TaskGroup
+
+_TURNS_A_YIELD = 64
+_WORTH_A_WRITE = 0.001  # an outcome that took this long is written before its node goes on
+_LONGEST_NAP = 3600.0
+
+
+class Driver:
+    blocking = False  # there is no event loop
+    tasks: "TaskGroup | None" = None
+    arrival: "anyio.Event | None" = None
+    hold_back: Callable[[], Awaitable[None]] | None = None  # awaited before more work starts
+    interruption: BaseException | None = None  # the caller's cancellation, to raise when the run has wound down
+    run: Run[Any] | None = None
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.outcomes: deque[tuple[Job, Any, BaseException | None]] = deque()
+        self.scopes: dict[Job, anyio.CancelScope] = {}
+        self.begun: dict[Job, Any] = {}  # what plain handlers gave that must be awaited
+
+    def block(self) -> Run[Any]:
+        """Drive the run to its end from plain code."""
+        self.blocking = True
+        try:
+            if _without_a_loop(self._turns()):
+                self._finish()
+            else:
+                self.blocking = False
+                return _on_a_loop(self.drive)
+        except KeyboardInterrupt as interrupt:
+            if self.run is None and not self.session.machine.halted:
+                self.session.machine.stopped = self.interruption = interrupt
+                self.session.machine.halt()
+                self._finish()
+                self._result()
+            raise
+        finally:
+            if self.session.scribe:
+                self.session.scribe.leave()
+        return self._result()
+
+    async def drive(self) -> Run[Any]:
+        """Drive the run to its end. If the caller cancels, clean-up effects run before that is raised."""
+        scribe = self.session.scribe
+        try:
+            if not await self._politely():
+                await self._with_tasks()
+            if scribe and scribe.remote:
+                with _shield():
+                    await in_thread(self._finish)
+            else:
+                self._finish()
+        finally:
+            if scribe and scribe.remote and self.run is None:
+                with _shield():
+                    await in_thread(scribe.leave)
+            elif scribe:
+                scribe.leave()
+        return self._result()
+
+    async def _with_tasks(self) -> None:
+        import anyio
+
+        crash = None
+        async with anyio.create_task_group() as self.tasks:
+            try:
+                await self._politely()
+            except BaseException as error:  # raised below, so that it comes out of no exception group
+                crash = error
+            for scope in self.scopes.values():
+                scope.cancel()
+            self.tasks.cancel_scope.shield = True
+        if crash is not None:
+            raise crash
+
+    async def _politely(self) -> bool:
+        """Take turns, and meet the first cancellation by winding the run down."""
+        if self.interruption is None:
+            try:
+                return await self._turns()
+            except BaseException as error:
+                import anyio
+
+                if not isinstance(error, anyio.get_cancelled_exc_class() | KeyboardInterrupt):
+                    raise
+                self._interrupt(error)
+        with _shield():
+            return await self._turns()
+
+    async def _turns(self) -> bool:
+        """Say whether the run is over. If not, it needs more machinery."""
+        session, outcomes, scribe, turn = self.session, self.outcomes, self.session.scribe, 0
+        while True:
+            if outcomes:
+                job, reply, error = outcomes.popleft()
+                if error is not None and not isinstance(error, Exception | Cancelled):
+                    raise error
+                session.settle(job, reply, error)
+                if scribe and (not job.safe or job.seconds > _WORTH_A_WRITE):
+                    await self._write(sync=False)
+            session.pump()
+            while session.stopping:
+                if scope := self.scopes.get(session.stopping.pop()):
+                    scope.cancel()
+            if session.over:
+                return True
+            if scribe and not await self._write(sync=not all(job.safe for job in session.starting)):
+                continue
+            if self.hold_back and self.interruption is None:
+                await self.hold_back()
+            if (session.starting or self.begun) and not await self._start():
+                return False
+            if not outcomes:
+                if not self.begun:
+                    await self._wait()
+            elif not self.blocking and (turn := turn + 1) % _TURNS_A_YIELD == 0:
+                await _sleep(0)
+
+    async def _start(self) -> bool:
+        """Make the calls that are due, and say whether that could be done."""
+        session, jobs = self.session, self.session.starting
+        if not self.begun and all(job.handler.inline and not job.handler.middleware for job in jobs):
+            for job in session.take():
+                self._call(job)
+        elif self.tasks is not None:
+            import anyio
+
+            for job in (*self.begun, *session.take()):
+                self.scopes[job] = anyio.CancelScope(shield=True)
+                self.tasks.start_soon(self._task, job, self.begun.pop(job, None))
+        elif self.begun or len(jobs) > 1 or session.running or session.due is not None:
+            return False
+        elif self.blocking:
+            handler = next(iter(jobs)).handler
+            if handler.is_async or handler.middleware:
+                return False
+            self._call(*session.take())
+        elif not next(iter(jobs)).safe:
+            return False
+        else:
+            [job] = session.take()
+            try:
+                self.outcomes.append((job, await LiveCall(session, job).acall(), None))
+            except (Exception, Cancelled) as error:
+                self.outcomes.append((job, None, error))
+        return True
+
+    def _call(self, job: Job) -> None:
+        held: list[BaseException] = []
+        careful = self.blocking and not job.safe and not job.handler.inline
+        try:
+            with interrupt_held(held, self.session.machine.limits.grace) if careful else _AS_IT_IS:
+                reply = LiveCall(self.session, job).call()
+            if hasattr(type(reply), "__await__"):
+                self.begun[job] = reply
+            else:
+                self.outcomes.append((job, reply, None))
+        except (Exception, Cancelled) as error:
+            self.outcomes.append((job, None, error))
+        except KeyboardInterrupt as interrupt:
+            self.outcomes.append((job, None, Cancelled()))
+            held = [interrupt]
+        if held:
+            self._interrupt(held[0])
+            self.session.pump()
+
+    async def _task(self, job: Job, begun: Any) -> None:
+        with self.scopes[job] as scope:
+            try:
+                self.outcomes.append((job, await LiveCall(self.session, job).acall(begun), None))
+            except BaseException as error:
+                import anyio
+
+                cancelled = isinstance(error, anyio.get_cancelled_exc_class())
+                if cancelled and scope.cancel_called:
+                    raise
+                self.outcomes.append((job, None, Cancelled() if cancelled else error))
+            finally:
+                del self.scopes[job]
+                if self.arrival is not None:
+                    self.arrival.set()
+
+    async def _wait(self) -> None:
+        """Wait for an outcome, or until the session has something due."""
+        due = self.session.due
+        nap = _LONGEST_NAP if due is None else min(_LONGEST_NAP, max(0.0, due - self.session.clock()))
+        if self.blocking:
+            try:
+                if nap:
+                    time.sleep(nap)
+            except KeyboardInterrupt as interrupt:
+                self._interrupt(interrupt)
+        elif not self.scopes or not nap:
+            await _sleep(nap)
+        else:
+            import anyio
+
+            self.arrival = anyio.Event()
+            with _AS_IT_IS if due is None else anyio.move_on_after(nap):
+                await self.arrival.wait()
+
+    async def _write(self, sync: bool) -> bool:
+        """Say whether the run may go on."""
+        scribe = self.session.scribe
+        try:
+            if scribe is None or not scribe.behind:
+                pass
+            elif self.blocking or not (sync or scribe.remote):
+                scribe.write(sync)
+            else:
+                await in_thread(partial(scribe.write, sync))
+        except JournalError as error:
+            self.session.machine.halt(error)
+            return False
+        return True
+
+    def _interrupt(self, error: BaseException) -> None:
+        if self.interruption is not None:
+            raise error
+        self.interruption = error
+        self.session.cancel()
+
+    def _finish(self) -> None:
+        self.run = finish(self.session)
+
+    def _result(self) -> Run[Any]:
+        run = self.run
+        assert run is not None
+        if self.session.machine.watch:
+            self.session.announce(run)
+        if self.interruption is not None:
+            raise self.interruption
+        if run.error is not None and not isinstance(run.error, Exception | Cancelled):
+            raise run.error
+        return run
+
+
+def finish(session: Session) -> Run[Any]:
+    """Conclude a run, and leave it in its journal."""
+    machine, scribe = session.machine, session.scribe
+    try:
+        if session.earlier and machine.fatal is not None and not (scribe and scribe.written):
+            raise machine.fatal  # the resume was refused, so the stored run stays as it was
+        if scribe is None:
+            return session.conclude()
+        run = session.conclude()
+        ending: Any = machine.log[-1]
+        ending.like = scribe.like
+        try:
+            scribe.write()
+        except JournalError as error:
+            run.status, run.error, run.pending = "failed", error, ()
+        if session.thread is not None and not scribe.broken and not machine.root.schema.mutable:
+            scribe.remember(run.id, run._log[0].time, run.last_state, ending.data)  # type: ignore[union-attr]
+        run.journal = scribe.journal
+        return run
+    finally:
+        if scribe:
+            scribe.leave()
+
+
+_AS_IT_IS = nullcontext()
+
+
+def _shield() -> "anyio.CancelScope":
+    import anyio
+
+    return anyio.CancelScope(shield=True)
+
+
+def _sleep(seconds: float) -> Awaitable[None]:
+    import anyio
+
+    return anyio.sleep(seconds)
+
+
+def _without_a_loop(turns: Any) -> bool:
+    try:
+        turns.send(None)
+    except StopIteration as returned:
+        return returned.value  # type: ignore[no-any-return]
+    raise AssertionError("the driver suspended with no event loop")
+
+
+def _on_a_loop(drive: Callable[[], Awaitable[Run[Any]]]) -> Run[Any]:
+    """A thread has only one event loop, so where one is running, as in a notebook, the new one gets another thread."""
+    import anyio.from_thread
+
+    if not _in_a_loop():
+        return anyio.run(drive)
+    with anyio.from_thread.start_blocking_portal() as portal:
+        return portal.call(drive)
+
+
+def _in_a_loop() -> bool:
+    with suppress(KeyError, RuntimeError):
+        return bool(sys.modules["asyncio"].get_running_loop())
+    return "trio" in sys.modules and sys.modules["trio"].lowlevel.in_trio_run()

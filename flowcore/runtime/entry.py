@@ -1,0 +1,206 @@
+"""`run`, `resume`, `fork` and `perform`, each plain and async. All of them open a session and hand it to the driver."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import Any, TypedDict, Unpack, overload
+
+from typing_extensions import TypeVar
+
+from flowcore.core import Builtin, Handlers, Limits, Node, NotDone, Patch
+from flowcore.core.request import Work
+from flowcore.journal import Journal
+from flowcore.journal.journal import is_url
+from flowcore.runtime.calls import in_thread
+from flowcore.runtime.driver import Driver
+from flowcore.runtime.opening import (
+    NO_HANDLERS,
+    JournalLike,
+    Observer,
+    RecordingLike,
+    begin,
+    begin_effect,
+    begin_fork,
+    begin_resume,
+)
+from flowcore.runtime.result import Run
+from flowcore.runtime.session import Session
+
+S, N, T = TypeVar("S"), TypeVar("N"), TypeVar("T")
+
+
+class _Options(TypedDict, total=False):
+    limits: Limits | None
+    observers: Iterable[Observer]
+
+
+class _Stored(_Options, total=False):
+    journal: JournalLike | None
+    run_id: str | None
+    meta: Mapping[str, Any] | None
+
+
+class RunOptions(_Stored, total=False):
+    thread: str | None
+
+
+class ResumeOptions(_Options, total=False):
+    answers: Mapping[str, Any] | None
+    state_type: type | None
+
+
+class ForkOptions(_Stored, total=False):
+    state: Any
+    at: str | None
+    patch: Patch[Any] | None
+    replies: Mapping[str, Any] | None
+    live: Collection[type]
+    allow_unsafe: bool
+    state_type: type | None
+
+
+@overload
+def run(
+    flow: Node[S, Builtin], state: S | Patch[S], *, raises: bool = True, **options: Unpack[RunOptions]
+) -> Run[S]: ...
+@overload
+def run(
+    flow: Node[S, N], state: S | Patch[S], handlers: Handlers[N], *, raises: bool = True, **options: Unpack[RunOptions]
+) -> Run[S]: ...
+def run(flow: Any, state: Any, handlers: Any = NO_HANDLERS, *, raises: bool = True, **options: Any) -> Run[Any]:
+    """Run `flow` from `state`, with `handlers` performing its requests.
+
+    With a `journal` (a `Journal`, a path or a URL), the run survives its process. A `run_id` that the journal has gives
+    that run, and repeats nothing. With a `thread`, `state` is a patch to the last state of the thread. `meta` is for
+    finding the run again, and `observers` are called with each event. A failure raises, unless `raises=False`.
+    """
+    return checked(Driver(begin(flow, state, handlers, **options)).block(), raises)
+
+
+@overload
+async def arun(
+    flow: Node[S, Builtin], state: S | Patch[S], *, raises: bool = True, **options: Unpack[RunOptions]
+) -> Run[S]: ...
+@overload
+async def arun(
+    flow: Node[S, N], state: S | Patch[S], handlers: Handlers[N], *, raises: bool = True, **options: Unpack[RunOptions]
+) -> Run[S]: ...
+async def arun(flow: Any, state: Any, handlers: Any = NO_HANDLERS, *, raises: bool = True, **options: Any) -> Run[Any]:
+    """`run`, on asyncio or trio."""
+    session = await opened(partial(begin, flow, state, handlers, **options), options.get("journal"))
+    return checked(await Driver(session).drive(), raises)
+
+
+def resume(
+    flow: Node[S, N],
+    journal: JournalLike,
+    run_id: str,
+    handlers: Handlers[N] = NO_HANDLERS,
+    *,
+    raises: bool = True,
+    **options: Unpack[ResumeOptions],
+) -> Run[S]:
+    """Go on with a run that paused, failed, was cancelled or lost its process. No finished effect is repeated.
+
+    `answers` are by the ids of `Run.pending`. `limits` default to those that the run had.
+    """
+    return checked(Driver(begin_resume(flow, journal, run_id, handlers, **options)).block(), raises)
+
+
+async def aresume(
+    flow: Node[S, N],
+    journal: JournalLike,
+    run_id: str,
+    handlers: Handlers[N] = NO_HANDLERS,
+    *,
+    raises: bool = True,
+    **options: Unpack[ResumeOptions],
+) -> Run[S]:
+    """`resume`, on asyncio or trio."""
+    session = await opened(partial(begin_resume, flow, journal, run_id, handlers, **options), journal)
+    return checked(await Driver(session).drive(), raises)
+
+
+def fork(
+    flow: Node[S, Any],
+    recording: RecordingLike,
+    handlers: Handlers[Any] = NO_HANDLERS,
+    *,
+    raises: bool = True,
+    **options: Unpack[ForkOptions],
+) -> Run[S]:
+    """A new run that reuses each successful outcome of `recording` whose address and request still match.
+
+    `state` is another input. `at` is a node's name or an address from which all goes live, after `patch` is written.
+    `replies` are what-ifs by address, and `live` the kinds of request never to reuse. An unsafe effect that would go
+    live pauses the fork, unless `allow_unsafe`.
+    """
+    return checked(Driver(begin_fork(flow, recording, handlers, **options)).block(), raises)
+
+
+async def afork(
+    flow: Node[S, Any],
+    recording: RecordingLike,
+    handlers: Handlers[Any] = NO_HANDLERS,
+    *,
+    raises: bool = True,
+    **options: Unpack[ForkOptions],
+) -> Run[S]:
+    """`fork`, on asyncio or trio."""
+    session = await opened(partial(begin_fork, flow, recording, handlers, **options), options.get("journal"))
+    return checked(await Driver(session).drive(), raises)
+
+
+def perform(effect: Work[T, N], handlers: Handlers[N] = NO_HANDLERS, **options: Unpack[_Options]) -> T:
+    """The result of one effect or request, outside any flow."""
+    session = begin_effect(effect, handlers, **options)
+    return value_of(session, Driver(session).block())  # type: ignore[no-any-return]
+
+
+async def aperform(effect: Work[T, N], handlers: Handlers[N] = NO_HANDLERS, **options: Unpack[_Options]) -> T:
+    """`perform`, on asyncio or trio."""
+    session = begin_effect(effect, handlers, **options)
+    return value_of(session, await Driver(session).drive())  # type: ignore[no-any-return]
+
+
+def value_of(session: Session, run: Run[Any]) -> Any:
+    if checked(run, True).pending:
+        raise NotDone("perform cannot pause for a question. Answer it with a handler, such as fake(AskHuman, ...).")
+    return session.machine.root.value
+
+
+def checked(run: Run[S], raises: bool) -> Run[S]:
+    if raises and run.status == "failed" and run.error is not None:
+        raise run.error
+    return run
+
+
+async def opened(open_session: Callable[[], Session], journal: object) -> Session:
+    """Open a session, off the event loop if that talks to a server."""
+    if not (journal.database.remote if isinstance(journal, Journal) else is_url(journal)):
+        return open_session()
+    opening = _Handover(open_session)
+    try:
+        await in_thread(opening.open)
+    except BaseException:
+        opening.give_up()
+        raise
+    return opening.sessions[0]
+
+
+class _Handover:
+    """A thread cannot be cancelled, so a run that it opens for a caller who has gone must be let go of."""
+
+    def __init__(self, open_session: Callable[[], Session]) -> None:
+        self._open, self._wanted = open_session, True
+        self.sessions: list[Session] = []
+
+    def open(self) -> None:
+        self.sessions.append(self._open())
+        if not self._wanted:
+            self.give_up()
+
+    def give_up(self) -> None:
+        self._wanted = False
+        for session in self.sessions:
+            if session.scribe:
+                session.scribe.leave()

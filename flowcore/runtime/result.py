@@ -1,0 +1,79 @@
+"""What a run gives back."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, Literal
+
+from typing_extensions import TypeVar
+
+from flowcore.core import NotDone
+from flowcore.core.entries import Draft, Entry, Outcome, entry_of
+from flowcore.core.events import Pending
+from flowcore.core.job import Job
+from flowcore.journal import Journal, Recording, RunUsage
+
+if TYPE_CHECKING:
+    from returns.result import Result
+
+S = TypeVar("S", default=Any)
+
+
+class Run(Generic[S]):
+    """A run that has ended or paused. Only the replay of a recording that stops short is "interrupted"."""
+
+    error: BaseException | None = None
+    pending: tuple[Pending, ...] = ()
+    wake_at: float | None = None
+    """When the first timeout of a pending question runs out, in seconds since the epoch."""
+
+    def __init__(
+        self,
+        run_id: str,
+        status: Literal["done", "paused", "failed", "cancelled", "interrupted"],
+        last_state: S,
+        log: Sequence[Entry | Draft],
+    ) -> None:
+        self.id, self.status, self.last_state, self._log = run_id, status, last_state, log
+
+    @property
+    def state(self) -> S:
+        """The final state. Unless the run is done, this raises: read `last_state` for how far it got."""
+        if self.status != "done":
+            raise self._why_not()
+        return self.last_state
+
+    @property
+    def result(self) -> "Result[S, Exception]":
+        from returns.result import Failure, Success
+
+        return Success(self.last_state) if self.status == "done" else Failure(self._why_not())
+
+    @cached_property
+    def recording(self) -> Recording:
+        return Recording(map(entry_of, self._log), type(self.last_state))
+
+    @cached_property
+    def journal(self) -> Journal:
+        """The journal that the run was given, or else one in memory that holds it."""
+        journal, entries = Journal(), self.recording.entries
+        with journal.create(self.recording.started) as writer:
+            if entries[1:]:
+                writer.write(list(entries[1:]))
+        return journal
+
+    @cached_property
+    def usage(self) -> RunUsage:
+        return RunUsage.of(item for item in self._log if isinstance(item, Job | Outcome))
+
+    def __repr__(self) -> str:
+        waits = f", waiting for {', '.join(pending.id for pending in self.pending)}" if self.pending else ""
+        return f"<Run {self.id}: {self.status}{waits}>"
+
+    def _why_not(self) -> Exception:
+        if self.status == "failed" and isinstance(self.error, Exception):
+            return self.error
+        answers = f", answers={{{self.pending[0].id!r}: ...}}" if self.pending else ""
+        return NotDone(
+            f"Run {self.id!r} is {self.status}, so it has no final state. Read .last_state, "
+            f"or go on with resume(flow, journal, {self.id!r}, handlers{answers})."
+        )

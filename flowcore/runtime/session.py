@@ -1,0 +1,268 @@
+"""A session: one machine with a clock. It answers the requests that need no handler, and says when the run is over.
+
+It does no waiting. Every driver uses it alike:
+
+    session.pump()                  # run all that can run now
+    session.stopping                # calls to abandon
+    session.scribe.write()          # if there is a journal
+    session.take()                  # calls to make
+    session.settle(job, reply)      # after waiting for one outcome, or until `session.due`
+"""
+
+import math
+import random
+import time
+from collections import deque
+from collections.abc import Callable
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from flowcore.core import Cancelled, EffectError, Now, Random, RunDetails, Sleep, events
+from flowcore.core.builtins import Breath, Timeout
+from flowcore.core.entries import Ended, Entry, Failure, Resumed
+from flowcore.core.errors import Halt
+from flowcore.core.job import Job, Phase
+from flowcore.core.machine import Machine, exceeded
+from flowcore.core.replaying import Replay
+from flowcore.core.resuming import Resume
+from flowcore.journal import Journal, Recording
+from flowcore.runtime.result import Run
+
+if TYPE_CHECKING:
+    from flowcore.runtime.scribe import Scribe
+
+
+class Session:
+    """`clock` and `chance` may be replaced before the first `pump`."""
+
+    clock: Callable[[], float] = staticmethod(time.time)
+    chance: Callable[[], float] = staticmethod(random.SystemRandom().random)
+    thread: str | None = None
+    scribe: "Scribe | None" = None
+    earlier: tuple[Entry, ...] = ()  # the entries from before a resume
+    recording: Recording | None = None  # of a run that is only gone through again
+    stored_in: Journal | None = None  # and the journal that has it
+    deadline: float | None = None
+    over = False
+    waiting = 0  # how many sleeps and breaths are under way
+    _ticket = 0
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.starting: dict[Job, None] = {}
+        self.running: dict[Job, None] = {}
+        self.stopping: list[Job] = []
+        self.timers: list[tuple[float, int, Job]] = []  # sleeps, timeouts, and the grace of cancelled unsafe calls
+
+    def pump(self) -> None:
+        machine = self.machine
+        answers: deque[tuple[Job, Any, BaseException | None]] | None = None
+        timed = self.timers or machine.limits.seconds is not None
+        now, newest = self.clock() if timed else -math.inf, self._ticket
+        if machine.limits.seconds is not None and self.deadline is None:
+            self.deadline = now + machine.limits.seconds
+        while True:
+            jobs = machine.advance()
+            if jobs or machine.cancels or machine.halted:
+                answers = answers or deque()
+                self._sort(jobs, answers)
+            if answers:
+                self.settle(*answers.popleft())
+            elif now == -math.inf or not self._fire(now, newest):
+                break
+        idle = not (self.running or self.starting)
+        self.over = idle and (machine.root.ended or not self.waiting)
+        if self.starting:
+            now = self.clock()
+            for job in self.starting:
+                job.time = now
+
+    def take(self) -> list[Job]:
+        """The calls to make now. Write the journal first."""
+        jobs = list(self.starting)
+        self.running.update(self.starting)
+        self.starting.clear()
+        return jobs
+
+    def settle(self, job: Job, reply: Any = None, error: BaseException | None = None) -> None:
+        """Give a job its outcome, unless it has one. Then `pump`."""
+        if job.phase is not Phase.STARTED:
+            return
+        if job in self.running:
+            del self.running[job]
+            job.seconds = max(0.0, self.clock() - (job.time or 0))
+        elif job.handler is None and job.kind.cls in (Sleep, Breath):
+            self.waiting -= 1
+            job.seconds = max(0.0, self.clock() - (job.time or 0))
+        self.machine.settle(job, reply, error)
+
+    def cancel(self) -> None:
+        """Cancel the run, as its caller. Then `pump`."""
+        self.machine.stop(Cancelled("The run was cancelled."))
+
+    @property
+    def due(self) -> float | None:
+        """When `pump` next has something to do of its own."""
+        timers = self.timers
+        while timers and timers[0][2].phase is not Phase.STARTED:
+            heappop(timers)
+        deadline = None if self.machine.stopped or self.machine.root.ended else self.deadline
+        if not timers:
+            return deadline
+        return timers[0][0] if deadline is None else min(deadline, timers[0][0])
+
+    def deadline_of(self, timer: Job | None) -> float | None:
+        """When the nearest of `timer`, the timeouts around it and the run's limit runs out."""
+        times = [self.deadline]
+        while timer is not None:
+            times.append(timer.due)
+            timer = timer.timer
+        return min((due for due in times if due is not None), default=None)
+
+    def conclude(self) -> Run[Any]:
+        """Unwind what is left of the run, and log its end."""
+        machine, root = self.machine, self.machine.root
+        ending = Ending(self.clock(), root)
+        run: Run[Any] = Run(machine.run_id, "done", root.state, machine.log)
+        if not root.ended or root.error is not None or machine.fatal is not None:
+            self._not_done(run, ending)
+        if root.schema is not None and root.schema.mutable:
+            ending.data = root.schema.encode(root.state)
+        machine.log.append(ending)
+        if machine.past is not None or self.recording is not None:
+            self._with_past(run, ending)
+        return run
+
+    def _with_past(self, run: Run[Any], ending: "Ending") -> None:
+        machine, past = self.machine, self.machine.past
+        if isinstance(past, Resume):
+            if not (machine.log and isinstance(machine.log[0], Resumed)):
+                machine.log.insert(0, past.resumed())
+            run._log = [*self.earlier, *machine.log]
+        if isinstance(past, Replay):
+            past.check_end(ending.entry())
+            if past.ended is None and run.status == "paused":
+                run.status = "interrupted"
+        if self.recording is not None:
+            run._log = self.recording.entries
+        if self.stored_in is not None:
+            run.journal = self.stored_in
+
+    def announce(self, run: Run[Any]) -> None:
+        if watch := self.machine.watch:
+            if run.status == "paused":
+                watch(events.RunPaused(run.id, run.pending, run.wake_at))
+            watch(events.RunEnded(run.id, run.status, run.usage, run.error))  # type: ignore[arg-type]
+
+    def _not_done(self, run: Run[Any], ending: "Ending") -> None:
+        machine, root = self.machine, self.machine.root
+        parked = list(machine.parked.values())
+        machine.halt()
+        unwound = isinstance(root.error, Halt)
+        error = machine.fatal or (machine.stopped if root.cancelled or unwound else None)
+        error = error or (None if unwound else root.error)
+        run.last_state, run.error = root.state, error
+        if error is None:
+            run.status = "paused"
+            run.pending = tuple(events.Pending(job.waits_as.id, job.waits_as.kind, job.request) for job in parked)
+            self.deadline = None
+            dues = [self.deadline_of(job.timer) for job in parked if job.waits_as.kind == "question"]
+            run.wake_at = min((due for due in dues if due is not None), default=None)
+            ending.details = {"pending": tuple(job.waits_as for job in parked), "wake_at": run.wake_at}
+        else:
+            run.status = "failed" if isinstance(error, Exception) else "cancelled"
+            _, node = machine.blamed.get(id(error), (None, ""))
+            ending.details = {"error": attrs.evolve(Failure.of(error), node=node, effect=_effect_behind(error))}
+            error.add_note(f"in flowcore run {run.id}" + (f", node {node!r}" if node else ""))
+        ending.status = run.status
+
+    def _sort(self, jobs: list[Job], answers: deque[tuple[Job, Any, BaseException | None]]) -> None:
+        machine = self.machine
+        for job in jobs:
+            if job.handler is not None:
+                self.starting[job] = None
+                continue
+            request, job.source, job.time = job.request, "machine", self.clock()
+            if isinstance(request, Timeout):
+                job.due = job.time + request.seconds if job.due is None else job.due
+                self._set(job.due, job)
+            elif isinstance(request, Sleep | Breath):
+                self.waiting += 1
+                self._set(job.time + max(0, getattr(request, "seconds", 0)), job)
+            else:
+                answers.append((job, self._answer(job), None))
+        if machine.halted:
+            machine.cancels += [job for job in (*self.starting, *self.running) if job.due is None]
+        for job in machine.cancels:
+            if job.phase is not Phase.STARTED:
+                continue
+            if job in self.running and not job.safe:
+                job.due = self.clock() + machine.limits.grace
+                self._set(job.due, job)
+                continue
+            if job in self.starting:
+                del self.starting[job]
+                job.time = None
+            elif job in self.running:
+                job.due = 0.0
+                self.stopping.append(job)
+            answers.append((job, None, Cancelled()))
+        machine.cancels.clear()
+
+    def _answer(self, job: Job) -> Any:
+        if isinstance(job.request, Now):
+            return job.time
+        if isinstance(job.request, Random):
+            return self.chance()
+        where = job.address.rpartition("/")[0]
+        return RunDetails(self.machine.run_id, self.thread, where, job.fiber.round, self.deadline_of(job.timer))
+
+    def _set(self, due: float, job: Job) -> None:
+        self._ticket += 1
+        heappush(self.timers, (due, self._ticket, job))
+
+    def _fire(self, now: float, newest: int) -> bool:
+        """Do the first thing that is due. Timers set during this `pump` wait for the next, so the driver gets a turn."""
+        due = self.due
+        if due is None or due > now:
+            return False
+        if not self.timers or due < self.timers[0][0]:
+            limit = self.machine.limits.seconds or 0
+            self.machine.stop(exceeded("seconds", limit, f"The run has taken over {limit:g} s"))
+        elif self.timers[0][1] > newest:
+            return False
+        elif (job := heappop(self.timers)[2]) in self.running:
+            self.stopping.append(job)
+            self.settle(job, None, Cancelled())
+        else:
+            self.settle(job)
+        return True
+
+
+class Ending:
+    """The draft of an `Ended`. `like` is a state and its data, which spare the work of encoding what they share."""
+
+    status: Any = "done"
+    details: dict[str, Any] = {}  # noqa: RUF012
+    data: Any = None
+    like: Any = None
+
+    def __init__(self, time: float, root: Any) -> None:
+        self.time, self.root = time, root
+
+    def entry(self) -> Ended:
+        if self.data is None:
+            self.data = self.root.schema.encode(self.root.state, self.like)
+        return Ended(self.status, self.time, self.data, **self.details)
+
+
+def _effect_behind(error: BaseException | None) -> str:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, EffectError) and error.address:
+            return error.address
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return ""

@@ -1,0 +1,190 @@
+"""A run's events as an async iterator.
+
+The run has a task of its own, outside any task group of the caller's. So the `async with` may sit in an async generator
+that a web framework suspends, closes from another task, or drops.
+"""
+
+import contextvars
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack
+
+import attrs
+from typing_extensions import TypeVar
+
+from flowcore.core import FlowError, Handlers, Node, NotDone, Patch
+from flowcore.core.events import Event, Token
+from flowcore.runtime.driver import Driver
+from flowcore.runtime.entry import ResumeOptions, RunOptions, checked, opened
+from flowcore.runtime.opening import NO_HANDLERS, JournalLike, begin, begin_resume
+from flowcore.runtime.result import Run
+from flowcore.runtime.session import Session
+
+if TYPE_CHECKING:
+    import anyio
+
+S = TypeVar("S", default=Any)
+N = TypeVar("N", default=Any)
+OnExit = Literal["cancel", "finish"]
+
+BUFFERED = 256
+"""With this many events unread, the run starts no more work, and each effect's tokens are joined into one event."""
+
+_tasks: set[Any] = set()  # asyncio keeps only weak references to its tasks
+
+
+class Stream(Generic[S]):
+    """`async with` it, and `async for` its events. When they end, a failure is raised, or else `run` has the run."""
+
+    def __init__(
+        self, open_session: Callable[..., Session], options: Any, journal: object, on_exit: OnExit, raises: bool
+    ) -> None:
+        if on_exit not in ("cancel", "finish"):
+            raise FlowError(f"on_exit is 'cancel' or 'finish', not {on_exit!r}.")
+        observers = options.pop("observers", ())
+        observers = [*([observers] if callable(observers) else observers), self._put]
+        self._open = partial(opened, partial(open_session, observers=observers, **options), journal)
+        self._on_exit, self._raises = on_exit, raises
+        self._events: deque[tuple[Event, list[str]]] = deque()
+        self._texts: dict[str, list[str]] = {}  # the pieces of each effect's last unread token
+        self._driver: Driver | None = None
+        self._crash: BaseException | None = None
+        self._changed: anyio.Event | None = None
+        self._left = self._ended = self._reported = False
+
+    @property
+    def run_id(self) -> str:
+        return self._entered().session.machine.run_id
+
+    @property
+    def run(self) -> Run[S]:
+        run = self._entered().run
+        if run is None:
+            raise NotDone("The run has not ended. Read .run after its last event, or after the `async with`.")
+        return run
+
+    async def __aenter__(self) -> Self:
+        import anyio
+
+        if self._driver is not None:
+            raise FlowError("A stream runs once. Call stream(...) again for another run.")
+        self._driver, self._scope = Driver(await self._open()), anyio.CancelScope()
+        self._driver.hold_back = partial(self._until, lambda: len(self._events) < BUFFERED)
+        _detach(self._drive)
+        return self
+
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        import anyio
+
+        self._left = True
+        self._events.clear()
+        self._notify()
+        if self._on_exit == "cancel":
+            self._scope.cancel()
+        with anyio.CancelScope(shield=True):
+            await self._until(lambda: self._ended)
+        if error_type is None:
+            self._report()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        self._entered()
+        await self._until(lambda: bool(self._events) or self._ended)
+        if not self._events:
+            self._report()
+            raise StopAsyncIteration
+        event, pieces = self._events.popleft()
+        self._notify()
+        if isinstance(event, Token) and self._texts.get(event.address) is pieces:
+            del self._texts[event.address]
+        return attrs.evolve(event, text="".join(pieces)) if len(pieces) > 1 else event  # type: ignore[misc]
+
+    def _entered(self) -> Driver:
+        if self._driver is None:
+            raise FlowError("Enter the stream first: `async with stream(...) as events`.")
+        return self._driver
+
+    def _report(self) -> None:
+        if not self._reported:
+            self._reported = True
+            if self._crash is not None:
+                raise self._crash
+            checked(self.run, self._raises)
+
+    async def _drive(self) -> None:
+        try:
+            with self._scope:
+                await self._entered().drive()
+        except BaseException as error:
+            self._crash = error
+        finally:
+            self._ended = True
+            self._notify()
+
+    def _put(self, event: Event) -> None:
+        if self._left:
+            return
+        address, pieces = getattr(event, "address", ""), []
+        if not isinstance(event, Token):
+            self._texts.pop(address, None)
+        elif len(self._events) >= BUFFERED and address in self._texts:
+            self._texts[address].append(event.text)
+            return
+        else:
+            pieces = self._texts[address] = [event.text]
+        self._events.append((event, pieces))
+        self._notify()
+
+    def _notify(self) -> None:
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
+
+    async def _until(self, ready: Callable[[], bool]) -> None:
+        while not ready():
+            import anyio
+
+            self._changed = self._changed or anyio.Event()
+            await self._changed.wait()
+
+
+def _detach(fn: Callable[[], Awaitable[None]]) -> None:
+    trio = sys.modules.get("trio")
+    if trio is not None and trio.lowlevel.in_trio_task():
+        trio.lowlevel.spawn_system_task(fn, context=contextvars.copy_context())
+    else:
+        import asyncio
+
+        _tasks.add(task := asyncio.ensure_future(fn()))
+        task.add_done_callback(_tasks.discard)
+
+
+def stream(
+    flow: Node[S, N],
+    state: S | Patch[S],
+    handlers: Handlers[N] = NO_HANDLERS,
+    *,
+    on_exit: OnExit = "cancel",
+    raises: bool = True,
+    **options: Unpack[RunOptions],
+) -> Stream[S]:
+    """`run`, as a stream of events. Leaving the block cancels the run, or with `on_exit="finish"` waits for it."""
+    return Stream(partial(begin, flow, state, handlers), options, options.get("journal"), on_exit, raises)
+
+
+def stream_resume(
+    flow: Node[S, N],
+    journal: JournalLike,
+    run_id: str,
+    handlers: Handlers[N] = NO_HANDLERS,
+    *,
+    on_exit: OnExit = "cancel",
+    raises: bool = True,
+    **options: Unpack[ResumeOptions],
+) -> Stream[S]:
+    """`resume`, as a stream of what happens from now on."""
+    return Stream(partial(begin_resume, flow, journal, run_id, handlers), options, journal, on_exit, raises)
