@@ -1,12 +1,14 @@
 import threading
 
+import attrs
 import pytest
 
-from flowcore import perform
+from flowcore import Patch, node, perform, replay, run
 from flowcore.core import EffectError, FlowError
 from flowcore.effects import Hit, Search
-from flowcore.handlers import sources
+from flowcore.handlers import Index, sources
 from flowcore.handlers.search import matches
+from tests.handlers.documents.samples import write
 
 
 class Shelf:
@@ -55,6 +57,24 @@ def test_one_of_three_sources_being_down_is_said_in_every_hit():
     hits = perform(Search("q"), sources(one=Shelf("a"), two=down(ConnectionError("refused")), three=Shelf("b")))
     note = {"two": "The source 'two' failed: ConnectionError: refused"}
     assert [(hit.id, hit.metadata["failed_sources"]) for hit in hits] == [("a", note), ("b", note)]
+
+
+@attrs.frozen
+class Found:
+    hits: tuple[Hit, ...] = ()
+
+
+def test_passages_and_the_note_of_a_failed_source_replay_with_no_store(tmp_path):
+    @node
+    def retrieve(state: Found):
+        return Patch(Found, hits=(yield from Search("otters", where={"headings": ("Food",)})))
+
+    index = Index.open(tmp_path / "index")
+    index.sync(write(tmp_path / "notes", {"a.md": "# Food\nOtters eat fish."}))
+    done = run(retrieve, Found(), sources(docs=index, web=down(TimeoutError())), journal=tmp_path / "runs.db")
+    [hit] = replay(retrieve, done.recording).state.hits
+    assert (hit.text, list(hit.metadata["failed_sources"])) == ("Otters eat fish.", ["web"])
+    assert done.state.hits == (hit,)
 
 
 def test_a_source_that_is_down_never_looks_like_no_results():
