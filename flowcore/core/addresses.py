@@ -1,8 +1,8 @@
 """Addresses: the names of a run's entries.
 
-An address is a path of segments, such as `round:2/attempt:2/answer/arm:0.1/Chat#0`. A segment is a node's name (`answer`,
-or `answer~2` for the second of that name), or `kind:value`. An effect's address ends in its kind and its count within
-that kind. Nothing in an address depends on timing.
+An address is a path of segments, such as `round:2/attempt:2/answer/arm:0.1/Chat#0`. A segment is a node's name
+(`answer`, or `answer~2` for the second of that name), or `kind:value`. An effect's address ends in its kind
+and its count within that kind. Nothing in an address depends on timing.
 """
 
 import re

@@ -1,9 +1,12 @@
 """Flows of flows: side by side, one of several, round after round, and once for each item."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date
 from enum import Enum
 from itertools import count
+from pathlib import PurePath
 from typing import Any, Never, overload
+from uuid import UUID
 
 from typing_extensions import TypeVar
 
@@ -22,8 +25,13 @@ from flowcore.core.request import Effect
 from flowcore.core.scalars import Mismatch, brief
 from flowcore.core.visit import Site, visit
 
-S, T = TypeVar("S"), TypeVar("T")
-J, K, L, M, N = TypeVar("J"), TypeVar("K"), TypeVar("L"), TypeVar("M"), TypeVar("N")
+S = TypeVar("S")
+T = TypeVar("T")
+J = TypeVar("J")
+K = TypeVar("K")
+L = TypeVar("L")
+M = TypeVar("M")
+N = TypeVar("N")
 
 
 @overload
@@ -241,7 +249,7 @@ def _keys(site: Site, keys: Iterable[Any]) -> list[str]:
     found: dict[str, None] = {}
     for key in keys:
         text = segment(label_of(key))
-        if text in found or type(key).__repr__ is object.__repr__:
+        if text in found or not isinstance(key, str | int | float | tuple | Enum | UUID | PurePath | date):
             raise FlowError(f"each {site.name!r} got the key {brief(key)}. Give each item a text or number of its own.")
         found[text] = None
     return list(found)

@@ -15,8 +15,15 @@ from flowcore.core.scalars import brief
 if TYPE_CHECKING:
     from returns.result import Result
 
-A, B, C, D, T = TypeVar("A"), TypeVar("B"), TypeVar("C"), TypeVar("D"), TypeVar("T")
-J, K, L, M = TypeVar("J"), TypeVar("K"), TypeVar("L"), TypeVar("M")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+T = TypeVar("T")
+J = TypeVar("J")
+K = TypeVar("K")
+L = TypeVar("L")
+M = TypeVar("M")
 
 
 def as_effect(work: Any, taker: str) -> Steps[Any]:
@@ -88,7 +95,7 @@ def _start_arms(group: Group, arms: Sequence[Steps[Any]], until_one_ends: bool) 
 
 
 def timeout(seconds: float, effect: Work[T, K]) -> Effect[T, K]:
-    """`effect`, unless it takes over `seconds`: then it is cancelled, for a transient `EffectError` of kind "timeout"."""
+    """`effect`, or after `seconds` its cancellation and a transient `EffectError` of kind "timeout"."""
     seconds, work = check_seconds(seconds, "timeout"), as_effect(effect, "timeout")
     fiber: Fiber = yield HERE
     frame = fiber.frame

@@ -71,7 +71,7 @@ class Form:
 
 @attrs.frozen
 class Field:
-    """A field of a record, TypedDict or model. `default` is `MISSING` where there is none, or it comes from a factory."""
+    """A field of a record, TypedDict or model. `default` is `MISSING` if it has none, or has a factory."""
 
     name: str
     alias: str

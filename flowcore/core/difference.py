@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from itertools import islice, zip_longest
-from os.path import commonprefix
 from typing import Any
 
 from flowcore.core.declared import MISSING
@@ -21,8 +20,8 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, str, 
             yield from differences(a, b, f"{path}[{index}]")
     elif isinstance(old, str) and isinstance(new, str):
         if old != new:
-            start = max(0, len(commonprefix([old, new])) - _CONTEXT)
-            same_end = max(0, len(commonprefix([old[start:][::-1], new[start:][::-1]])) - _CONTEXT)
+            start = max(0, _in_common(old, new) - _CONTEXT)
+            same_end = max(0, _in_common(old[start:][::-1], new[start:][::-1]) - _CONTEXT)
             yield path, _excerpt(old, start, same_end), _excerpt(new, start, same_end)
     elif type(old) is not type(new) or old != new:
         yield path, show(old), show(new)
@@ -42,6 +41,10 @@ def show(data: Any) -> str:
     text = json.dumps(data, ensure_ascii=False)
     text = text if len(text) <= _SHOWN else f"{text[: _SHOWN - 60]} ... {text[-55:]}"
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _in_common(a: str, b: str) -> int:
+    return next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def _excerpt(text: str, start: int, same_end: int) -> str:

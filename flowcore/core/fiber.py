@@ -119,7 +119,7 @@ class Group:
             raise self.error
 
     def run(self, script: Steps[T], keep: Callable[[], None] | None = None) -> Steps[T]:
-        """Run `script`, which starts children and waits for them. If it fails, `keep` is called before that is raised."""
+        """Run `script`, which starts children and waits for them. If it fails, `keep` is called first."""
         try:
             result = yield from script
             if self.running:

@@ -118,7 +118,7 @@ class Node(Generic[S, N_co]):
         """The effect that gives this node's patch, as in `perform(node(state), handlers)`."""
         schema = self.compiled.schema(type(state))
         if self._fn is None:
-            fiber: Fiber = yield HERE  # type: ignore[misc]
+            fiber: Fiber = yield HERE
             prefix = f"{fiber.frame.prefix}call:{fiber.frame.count('call:')}/"
             _, changes = yield from nested(fiber, prefix, self.name, self.compiled.run, schema, state)
             return patch_from(changes)

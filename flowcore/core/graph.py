@@ -150,8 +150,8 @@ class Graph(Generic[S]):
             for name in block.nodes:
                 if out := [to for to in certain.get(name, ()) if to not in members]:
                     raise FlowError(
-                        f"{name!r} is in a loop, and has a plain edge out of it to {out[0]!r}. That would run once, after "
-                        f"the loop. If you mean that, write add_conditional_edges({name!r}, fn, [{out[0]!r}, ...]). "
+                        f"{name!r} is in a loop, and has a plain edge out of it to {out[0]!r}. That would run once, "
+                        f"after the loop: if you mean that, use add_conditional_edges({name!r}, fn, [{out[0]!r}]). "
                         f"To run it every round, give {out[0]!r} an edge back into the loop."
                     )
                 for source in sources.get(name, ()):

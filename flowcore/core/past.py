@@ -39,6 +39,7 @@ class Past:
     """A recording by address. These answers are those of a past that has no say."""
 
     over = True  # whether the run has caught up with it
+    logs_again = False  # whether the recorded outcomes go into the run's own log
     machine: Machine
 
     def __init__(self, entries: Sequence[Entry]) -> None:
@@ -79,7 +80,7 @@ class Past:
     def was_handled(self, emit: Job) -> bool | None:
         """Whether a handler answered this `Emit`, if that is known."""
         _, outcome = self.outcomes.get(emit.address, (0, None))
-        return outcome and (outcome.source != "machine" or outcome.error is not None)
+        return None if outcome is None else (outcome.source != "machine" or outcome.error is not None)
 
     def breathes(self, address: str, due: bool) -> bool:
         return due
@@ -163,7 +164,8 @@ class Past:
         return job.replies.read(outcome.reply)
 
     def delivered(self, job: Job, reply: Any, outcome: Outcome) -> None:
-        self.machine.deliver(job, reply, job.failure and job.failure.error(job.address, job.usage))
+        error = job.failure.error(job.address, job.usage) if job.failure else None
+        self.machine.deliver(job, reply, error, self.logs_again)
 
     def park(self, job: Job, news: bool) -> None:
         """Leave `job` waiting as the recording does."""

@@ -76,8 +76,8 @@ class Redaction(Replay):
             return {self.mapped(key, k): self.mapped(item, v) for k, v in value.items()}
         for cls in (list, tuple, set, frozenset):
             if isinstance(value, cls):
-                types = form.args if form.kind == "tuple" else (form.args or (Any,)) * len(value)  # type: ignore[arg-type]
-                return cls(map(self.mapped, types, value))  # type: ignore[call-overload]
+                types = form.args if form.kind == "tuple" else (form.args or (Any,)) * len(value)
+                return cls(map(self.mapped, types, value))
         return value
 
 

@@ -38,7 +38,7 @@ class Region:
 def region_of(
     edges: Edges, nodes: list[str], rank: Mapping[str, int], head: str | None = None, depth: int = 0
 ) -> Region:
-    """`nodes` come in declaration order. `rank` is each one's place in a breadth-first walk, which picks a loop's head."""
+    """`nodes` come in declaration order. A loop's head is its node of least `rank`."""
     if depth > MAX_NESTING:
         raise FlowError(f"The loops around {nodes[0]!r} are nested over {MAX_NESTING} deep. Use fewer edges back.")
     own = set(nodes) - {head}

@@ -18,6 +18,7 @@ class Replay(Past):
     """Each entry leaves its table as the run makes it again. What is left at the end, the code no longer does."""
 
     over = False
+    logs_again = True
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         super().__init__(entries)

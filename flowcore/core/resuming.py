@@ -98,7 +98,7 @@ class Resume(Past):
 
     def delivered(self, job: Job, reply: Any, outcome: Outcome) -> None:
         self._meet(job.address)
-        self.machine.deliver(job, reply, job.failure and job.failure.error(job.address, job.usage), news=False)
+        super().delivered(job, reply, outcome)
 
     def breathes(self, address: str, due: bool) -> bool:
         return due or address in self.outcomes

@@ -27,7 +27,7 @@ def append(old: T, new: T) -> T:
 
 def merge(old: T, new: T) -> T:
     """The reducer that lays a write's keys over a dict's, or adds its members to a set."""
-    return old | new if isinstance(old, AbstractSet) else {**old, **new}  # type: ignore[operator, no-any-return, dict-item]
+    return old | new if isinstance(old, AbstractSet) else {**old, **new}  # type: ignore[operator, return-value, dict-item]
 
 
 class Encoded(NamedTuple):

@@ -15,8 +15,9 @@ from flowcore.core.plan import Plan, Scope, check_decider
 from flowcore.core.state import Change, StateType
 from flowcore.core.visit import Site, visit
 
+C = TypeVar("C")
+N = TypeVar("N")
 S = TypeVar("S", default=Any)
-C, N = TypeVar("C"), TypeVar("N")
 
 
 def subflow(
@@ -28,10 +29,10 @@ def subflow(
 ) -> Node[S, N]:
     """Run `child` on a state of its own.
 
-    `enter` is a function from the parent's state to the child's, or a map from parent fields to child fields. `leave` is
-    a function from the child's last state to a patch, or a map from child fields to parent fields: then only the child's
-    own writes come back. Left out, either maps the fields that have the same name. Maps need the child's `state` class
-    where its nodes are not annotated with one, and it is not the parent's.
+    `enter` is a function from the parent's state to the child's, or a map from parent fields to child fields.
+    `leave` is a function from the child's last state to a patch, or a map from child fields to parent fields: then only
+    the child's own writes come back. Left out, either maps the fields that have the same name. Maps need the child's
+    `state` class where its nodes are not annotated with one, and it is not the parent's.
     """
     check_node(child, "subflow")
     for what, given in (("enter", enter), ("leave", leave)):

@@ -18,7 +18,7 @@ _SHOWN = 5
 
 @attrs.frozen
 class Difference:
-    """At `address`, the part `path` of `what` was `a` in the first run and `b` in the second, each cut to the change."""
+    """At `address`, the part `path` of `what` was `a` in the first run and `b` in the second."""
 
     what: Literal["input", "request", "reply", "patch", "status", "state"]
     address: str

@@ -209,7 +209,7 @@ class Journal:
                 raise ThreadBusy(f"Thread {thread!r} is busy: its run {run_id!r} is running. Wait for that to end.")
             if status in _UNFINISHED:
                 raise ThreadBusy(
-                    f"Thread {thread!r} is busy: its run {run_id!r} is {'paused' if status == 'paused' else 'interrupted'}. "
+                    f"Thread {thread!r} is busy: its run {run_id!r} is {status.replace('running', 'interrupted')}. "
                     f"Resume it, or end it with journal.cancel({run_id!r})."
                 )
             return Head(run_id, started, number, batches.count(db, number))

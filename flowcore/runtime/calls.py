@@ -140,7 +140,7 @@ async def in_thread(fn: Callable[[], Any], *, abandon: bool = False) -> Any:
 
 @contextmanager
 def interrupt_held(held: list[BaseException], grace: float) -> Iterator[None]:
-    """Put off Ctrl-C until the block ends, and leave it in `held`. After `grace` seconds, or a second one, let it in."""
+    """Put off Ctrl-C until the block ends, and leave it in `held`. A second one, or `grace`, ends the wait."""
     main = threading.main_thread()
     if threading.current_thread() is not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield

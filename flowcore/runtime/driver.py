@@ -109,7 +109,8 @@ class Driver:
                     raise
                 self._interrupt(error)
         with _shield():
-            return await self._turns()
+            over = await self._turns()
+        return over
 
     async def _turns(self) -> bool:
         """Say whether the run is over. If not, it needs more machinery."""
@@ -275,7 +276,7 @@ def finish(session: Session) -> Run[Any]:
         except JournalError as error:
             run.status, run.error, run.pending = "failed", error, ()
         if session.thread is not None and not scribe.broken and not machine.root.schema.mutable:
-            scribe.remember(run.id, run._log[0].time, run.last_state, ending.data)  # type: ignore[union-attr]
+            scribe.remember(run.id, run._log[0].time, run.last_state, ending.data)  # type: ignore[union-attr, arg-type]
         run.journal = scribe.journal
         return run
     finally:

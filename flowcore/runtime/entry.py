@@ -25,7 +25,9 @@ from flowcore.runtime.opening import (
 from flowcore.runtime.result import Run
 from flowcore.runtime.session import Session
 
-S, N, T = TypeVar("S"), TypeVar("N"), TypeVar("T")
+S = TypeVar("S")
+N = TypeVar("N")
+T = TypeVar("T")
 
 
 class _Options(TypedDict, total=False):

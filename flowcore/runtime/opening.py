@@ -401,9 +401,10 @@ def _broadcast(observers: list[Observer]) -> Callable[[Event], None]:
 
 def _check_handlers(flow: Compiled, handlers: Handlers[Any]) -> None:
     for kind, node in flow.needs.items():
-        if kind not in handlers.table and NEED_NO_HANDLER.isdisjoint(kind.__mro__):
-            if not any(issubclass(kind, known) or issubclass(known, kind) for known in handlers.table):
-                raise missing_handler(kind, node)
+        if kind in handlers.table or not NEED_NO_HANDLER.isdisjoint(kind.__mro__):
+            continue
+        if not any(issubclass(kind, known) or issubclass(known, kind) for known in handlers.table):
+            raise missing_handler(kind, node)
 
 
 def _check_id(value: Any, what: str) -> str:

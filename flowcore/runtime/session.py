@@ -224,7 +224,7 @@ class Session:
         heappush(self.timers, (due, self._ticket, job))
 
     def _fire(self, now: float, newest: int) -> bool:
-        """Do the first thing that is due. Timers set during this `pump` wait for the next, so the driver gets a turn."""
+        """Do the first thing that is due. Timers set in this `pump` wait, so that the driver gets a turn."""
         due = self.due
         if due is None or due > now:
             return False

@@ -99,9 +99,11 @@ class Stream(Generic[S]):
             raise StopAsyncIteration
         event, pieces = self._events.popleft()
         self._notify()
-        if isinstance(event, Token) and self._texts.get(event.address) is pieces:
+        if not isinstance(event, Token):
+            return event
+        if self._texts.get(event.address) is pieces:
             del self._texts[event.address]
-        return attrs.evolve(event, text="".join(pieces)) if len(pieces) > 1 else event  # type: ignore[misc]
+        return attrs.evolve(event, text="".join(pieces))
 
     def _entered(self) -> Driver:
         if self._driver is None:

@@ -1,0 +1,50 @@
+# Needs only Python 3.11 or newer, and make. Everything is installed under .venv and .services.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+export PATH := $(PATH):$(CURDIR)/.services/bin
+
+.PHONY: demo test lint coverage test-services bench
+
+demo: $(VENV)/local.installed  ## Ask the docs a question with the local model, and replay that run
+	$(BIN)/flowcore ask docs "Which exception does replay raise when a request differs from the recording?"
+	$(BIN)/flowcore replay
+
+test: $(VENV)/dev.installed  ## The tests that need no model, server or key
+	$(BIN)/pytest -q -n auto $(ARGS)
+
+lint: $(VENV)/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+coverage: $(VENV)/dev.installed  ## Branch coverage of the machine, the runtime and the journal
+	$(MAKE) test ARGS="--cov --cov-report=term-missing:skip-covered"
+
+test-services: $(VENV)/dev.installed .services/installed  ## The tests that need a model, a server or Chromium
+	$(BIN)/pytest -q -m services $(ARGS)
+
+bench: $(VENV)/dev.installed .venv-peers/installed  ## flowcore beside its peers, in one run
+	$(BIN)/python -m benchmarks.overhead --peers .venv-peers/bin/python $(ARGS)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+$(VENV)/%.installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+.venv-peers/installed: benchmarks/peers/requirements.txt | $(BIN)/uv
+	$(BIN)/python -m venv --without-pip .venv-peers
+	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --requirement $<
+	touch $@
+
+.services/installed:
+	@command -v micromamba >/dev/null || { echo "The servers come from conda-forge: install micromamba."; exit 2; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/.services --channel conda-forge \
+		'llama.cpp=*=cpu*' postgresql pgvector temporalio-cli
+	touch $@

@@ -1,0 +1,1 @@
+"""Thin nodes over the steps, ready flows, and the registry."""

@@ -1,0 +1,1 @@
+"""Business logic: plain arguments in, a value or an effect out. Steps know no state."""

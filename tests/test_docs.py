@@ -1,0 +1,80 @@
+"""Every example in the README and the docs runs.
+
+A page's `python` blocks run in order, as one script, in an empty folder. A `console` block's `$ ` lines are run, and
+must exit with 0 or as a trailing `# exit N` says. A comment before a block changes that: `<!-- file: name -->` writes
+the block to that file, and `<!-- services -->` runs it only with the tests that need a model or a server.
+`sh` blocks are for installing, which CI does itself.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"((?:^<!--[^\n]*-->\n+)*)^```(\w*)\n(.*?)^```$", re.M | re.S)
+
+PRELUDE = """
+import linecache as _linecache, re as _re, subprocess as _subprocess
+from pathlib import Path as _Path
+
+def _file(name, text):
+    _Path(name).parent.mkdir(parents=True, exist_ok=True)
+    _Path(name).write_text(text, encoding="utf-8")
+
+def _console(text):
+    for command in _re.findall(r"^\\$ (.*)$", text.replace("\\\\\\n", " "), _re.M):
+        wanted = _re.search(r"# exit (\\d+)", command)
+        code = _subprocess.run(command, shell=True, stdin=_subprocess.DEVNULL).returncode
+        assert code == int(wanted[1] if wanted else 0), f"exit {code}: {command}"
+
+def _python(text, name):
+    _linecache.cache[name] = (len(text), None, text.splitlines(True), name)
+    exec(compile(text, name, "exec"), globals())
+"""
+
+
+def steps(page, services):
+    text = page.read_text(encoding="utf-8")
+    for block in BLOCK.finditer(text):
+        notes, language, body = block.groups()
+        if "<!-- services -->" in notes and not services:
+            continue
+        if file := re.search(r"<!-- file: (\S+) -->", notes):
+            yield f"_file({file[1]!r}, {body!r})"
+        elif language == "python":
+            padded = "\n" * text.count("\n", 0, block.start(3)) + body
+            yield f"_python({padded!r}, {f'<{page.name}>'!r})"
+        elif language == "console":
+            yield f"_console({body!r})"
+
+
+def cases():
+    for page in filter(Path.exists, PAGES):
+        plain, everything = list(steps(page, False)), list(steps(page, True))
+        if plain:
+            yield pytest.param(plain, id=page.name)
+        if everything != plain:
+            yield pytest.param(everything, id=f"{page.name}-services", marks=pytest.mark.services)
+
+
+@pytest.mark.parametrize("script", cases())
+def test_the_examples_run(script, tmp_path):
+    (tmp_path / "page.py").write_text(PRELUDE + "\n".join(script), encoding="utf-8")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        [sys.executable, "page.py"], cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
+
+
+@pytest.mark.parametrize("page", filter(Path.exists, PAGES), ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
+    links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", re.sub(r"`[^`\n]*`", "", prose))
+    assert [link for link in links if not (page.parent / link).exists()] == []
