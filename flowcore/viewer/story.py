@@ -1,0 +1,181 @@
+"""A recording as a story: steps in the order in which they began, each with its effects and what became of it.
+
+A recording has no entry for a node that did not finish, and no time for one that made no request. Both are worked
+out here, once, for the text and for the page.
+"""
+
+import re
+from typing import Literal, TypeAlias
+from urllib.parse import unquote
+
+import attrs
+
+from flowcore.core.addresses import enclosing
+from flowcore.core.entries import Decision, Entry, Failure, Opened, Outcome, Resumed, Visit
+from flowcore.core.past import standing
+from flowcore.journal import Recording
+
+Kind: TypeAlias = Literal["node", "route", "retry", "timeout", "patch", "resume"]
+Status: TypeAlias = Literal["done", "failed", "cancelled", "undone", "waiting", "unfinished"]
+
+_WITHIN_A_NODE = ("arm:", "attempt:", "backoff:", "call:")
+_FLOW_BACKOFF = re.compile(r"/backoff:(~\d+)?/[^/]*$")
+_ATTEMPT = re.compile(r"(?:^|/)attempt:(\d+)")
+
+
+@attrs.define
+class Call:
+    """An effect. One that `waits` has the id and the kind of the answer that it needs."""
+
+    entry: Outcome | Opened
+    start: float
+    end: float
+    void: bool = False  # a resume has made it again
+    waits: tuple[str, str] | None = None
+
+    @property
+    def error(self) -> Failure | None:
+        return self.entry.error if isinstance(self.entry, Outcome) else None
+
+    @property
+    def status(self) -> Status:
+        if isinstance(self.entry, Opened):
+            return "waiting" if self.waits or self.entry.why != "started" else "unfinished"
+        if self.error is None:
+            return "done"
+        return "cancelled" if self.error.kind == "cancelled" else "failed"
+
+    @property
+    def retry(self) -> int | None:
+        """The attempt that this is the wait before, if it is one."""
+        return attempt_of(self.entry.address) if "/backoff:" in self.entry.address else None
+
+
+@attrs.define
+class Step:
+    """A visit of a node, finished or not, or something that happened between nodes."""
+
+    address: str
+    name: str
+    kind: Kind
+    rank: float  # when it began, as far as that orders it
+    start: float
+    end: float
+    status: Status = "done"
+    calls: list[Call] = attrs.field(factory=list)
+    visit: Visit | None = None
+    error: Failure | None = None
+    targets: tuple[str, ...] = ()
+
+
+def story_of(recording: Recording) -> list[Step]:
+    reader = _Reader(recording.started.time)
+    stands = dict(standing(recording.entries))
+    settled = {entry.address for entry in stands.values() if isinstance(entry, Outcome)}
+    opened = {entry.address: entry for entry in stands.values() if isinstance(entry, Opened)}
+    for position, entry in enumerate(recording.entries):
+        if isinstance(entry, Outcome):
+            reader.call(entry, void=position not in stands)
+        elif isinstance(entry, Opened):
+            if entry.address not in settled and opened.get(entry.address) is entry and entry.why != "deadline":
+                reader.call(entry)
+        elif position in stands:
+            reader.read(entry, position)
+    reader.conclude(recording)
+    return sorted(reader.steps.values(), key=lambda step: step.rank)
+
+
+def owner_of(address: str) -> str:
+    """The address of the visit that made the effect at `address`."""
+    parts = address.split("/")[:-1]
+    while parts and parts[-1].startswith(_WITHIN_A_NODE):
+        parts.pop()
+    return "/".join(parts)
+
+
+def attempt_of(address: str) -> int:
+    return int(found[-1]) if (found := _ATTEMPT.findall(address)) else 1
+
+
+def _name_in(address: str) -> str:
+    last = next((part for part in reversed(address.split("/")) if not part.startswith(("item:", "item="))), "")
+    return unquote(last.rpartition(":")[2].partition("~")[0])
+
+
+class _Reader:
+    def __init__(self, time: float) -> None:
+        self.steps: dict[str, Step] = {}
+        self.undone: set[str] = set()
+        self.latest = self.now = time  # the last start and the last end so far
+
+    def step(self, address: str, kind: Kind = "node", name: str = "") -> Step:
+        if address not in self.steps:
+            self.steps[address] = Step(address, name or _name_in(address), kind, self.latest, self.now, self.now)
+        return self.steps[address]
+
+    def call(self, entry: Outcome | Opened, void: bool = False) -> None:
+        address = entry.address
+        if entry.kind == "Breath" or (entry.kind == "Random" and "/backoff:" in address):
+            return
+        start = self.now if entry.time is None else entry.time
+        call = Call(entry, start, start + (entry.seconds if isinstance(entry, Outcome) else 0), void)
+        kind: Kind = "retry" if _FLOW_BACKOFF.search(address) else "node"
+        owner = address.rpartition("/")[0] if kind == "retry" else owner_of(address)
+        if owner.rpartition("/")[2].startswith("timeout:"):
+            kind = "timeout"
+        first = owner not in self.steps
+        step = self.step(owner, kind, entry.node)
+        if entry.time is not None:
+            step.rank = start if first else min(step.rank, start)
+            self.latest = max(self.latest, start)
+        step.start, step.end = start if first else min(step.start, start), max(call.end, start if first else step.end)
+        step.calls.append(call)
+        self.now = max(self.now, call.end)
+
+    def read(self, entry: Entry, position: int) -> None:
+        match entry:
+            case Visit(kind="input"):
+                self.step(owner_of(entry.address))
+            case Visit(kind="node" | "patch"):
+                step = self.step(entry.address, "node" if entry.kind == "node" else "patch")
+                step.name, step.visit, step.end = entry.node, entry, max(step.end, self.now)
+            case Decision(kind="route"):
+                self.step(entry.address, "route").targets = tuple(entry.value)
+            case Decision(kind="undo"):
+                self.undone.update(entry.value["visits"], map(owner_of, entry.value["effects"]))
+            case Resumed():
+                self.latest = self.now = max(self.now, entry.time)
+                self.step(f"resume:{position}", "resume", "resumed")
+
+    def conclude(self, recording: Recording) -> None:
+        """Say what became of each step."""
+        ended = recording.ended
+        pending = {waiting.address: (waiting.id, waiting.kind) for waiting in ended.pending} if ended else {}
+        if ended and ended.error and ended.error.node and ended.status == "failed":
+            self.step(ended.error.node).error = ended.error
+        otherwise: Status = "cancelled" if ended and ended.status != "paused" else "unfinished"
+        inside: dict[str, Status] = {}
+        for step in reversed(self.steps.values()):  # a subflow's nodes come before the subflow
+            for call in step.calls:
+                call.waits = pending.get(call.entry.address) if isinstance(call.entry, Opened) else None
+            step.status = self._status(step) or inside.get(step.address, otherwise)
+            step.calls.sort(key=lambda call: call.start)
+            if step.status in ("failed", "waiting"):
+                inside.update(dict.fromkeys(enclosing(step.address), step.status))
+
+    def _status(self, step: Step) -> Status | None:
+        statuses = [call.status for call in step.calls if not call.void]
+        if step.error or step.kind == "timeout":
+            return "failed"
+        if step.visit or step.kind != "node":
+            return "undone" if step.visit and step.address in self.undone else "done"
+        if "waiting" in statuses:
+            return "waiting"
+        if "unfinished" in statuses:
+            return "unfinished"
+        ends = [status for status in statuses if status != "cancelled"]
+        if ends and ends[-1] == "failed":
+            return "failed"
+        if "cancelled" in statuses:
+            return "cancelled"
+        return "failed" if step.address in self.undone else None
