@@ -1,0 +1,76 @@
+"""What ties a built-in node to a user's state, and the checks of its options."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from flowcore.core import FlowError, Patch, PatchError, did_you_mean
+from flowcore.effects import Tool, standard_tool
+
+
+class Wiring:
+    """The fields that a node reads, and the field for each of its outputs. An output with None is left out."""
+
+    def __init__(self, kind: str, reads: Iterable[str], /, **outputs: str | None) -> None:
+        self.kind, self.reads = kind, tuple(reads)
+        self.outputs = {output: field for output, field in outputs.items() if field is not None}
+        for field in (*self.reads, *self.outputs.values()):
+            if not (isinstance(field, str) and field.isidentifier()):
+                raise FlowError(f"{kind} takes the name of a state field, not {field!r:.80}.")
+        if len(set(self.outputs.values())) < len(self.outputs):
+            raise FlowError(f"{kind} would write two of its outputs to one field: {self.outputs}. Rename one.")
+
+    def values(self, state: Any) -> list[Any]:
+        """What the node reads. A field that it could not write is refused now, before anything is paid for."""
+        for field in self.reads:
+            if not hasattr(state, field):
+                raise FlowError(f"{self.kind} reads {_lacking(state, field)}")
+        for field in self.outputs.values():
+            if not hasattr(state, field):
+                raise PatchError(
+                    f"{self.kind} writes {_lacking(state, field)} Or add the field, or set that output None."
+                )
+        return [getattr(state, field) for field in self.reads]
+
+    def text(self, state: Any) -> str:
+        """The one field that the node reads, as text."""
+        [value] = self.values(state)
+        return str(value)
+
+    def patch(self, values: Mapping[str, Any]) -> Patch[Any]:
+        return Patch(**{field: values[output] for output, field in self.outputs.items()})
+
+
+def _lacking(state: Any, field: str) -> str:
+    cls = type(state)
+    known = [each.name for each in (attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(state))]
+    return f"{field!r}, which {cls.__name__} does not have. {did_you_mean(field, known)}"
+
+
+def whole_number(option: str, given: int, most: int | None = None) -> int:
+    if type(given) is not int or given < 1 or (most is not None and given > most):
+        span = f"from 1 to {most}" if most else "of 1 or more"
+        raise FlowError(f"{option} takes a whole number {span}, not {given!r:.80}.")
+    return given
+
+
+def seconds(option: str, given: float, most: float) -> float:
+    if type(given) not in (int, float) or not 0 < given <= most:
+        raise FlowError(f"{option} takes a number of seconds, over 0 and up to {most:g}, not {given!r:.80}.")
+    return float(given)
+
+
+def offered(kind: str, tools: Iterable[Tool | str], least: int = 1) -> tuple[Tool, ...]:
+    """`tools`, with the ids of standard ones looked up."""
+    by_name: dict[str, Tool] = {}
+    for given in tools if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]:
+        found = standard_tool(given) if isinstance(given, str) else given
+        if not isinstance(found, Tool):
+            raise FlowError(f"{kind} takes tools, and {getattr(found, '__name__', found)!r} is none. Put @tool on it.")
+        if by_name.setdefault(found.spec.name, found) is not found:
+            raise FlowError(f"A model would know two of {kind}'s tools as {found.spec.name!r}. Rename one.")
+    if len(by_name) < least:
+        raise FlowError(f"{kind} needs at least one tool, as in tools=['std.calculator'].")
+    return tuple(by_name.values())

@@ -1,0 +1,174 @@
+"""A model that uses tools: one turn of it, the calls that it makes, and the two in a loop."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
+
+import attrs
+
+from flowcore.core import Effect, EffectError, FlowError, gather
+from flowcore.effects import AskHuman, CallTool, Chat, Message, Reply, Tool, ToolCall, bind_call
+from flowcore.steps.replies import whole_text
+
+Ruling: TypeAlias = Literal["allow", "deny", "ask"]
+
+_INTERRUPTED = "The call was interrupted, and may or may not have run."
+
+
+class ToolUse(TypedDict):
+    """One call that `react` made, and what the model was told of it."""
+
+    tool: str
+    args: dict[str, Any]
+    observation: str
+
+
+@attrs.frozen
+class Reaction:
+    answer: str
+    tool_trace: tuple[ToolUse, ...]
+
+
+def llm_call(
+    messages: Sequence[Message],
+    tools: Sequence[Tool] = (),
+    *,
+    instructions: str | None = None,
+    model: str | None = None,
+    temperature: float | None = 0.7,
+    max_tokens: int | None = None,
+) -> Effect[Reply, Chat]:
+    """The model's next turn, whose tool calls each have an id of their own.
+
+    `instructions` replaces the leading system message, or becomes one.
+    """
+    sent = messages[1:] if instructions and messages and messages[0].role == "system" else messages
+    reply = yield from Chat(
+        sent, system=instructions or None, tools=tools, model=model, temperature=temperature, max_tokens=max_tokens
+    )
+    return attrs.evolve(reply, tool_calls=_with_ids(reply.tool_calls, messages) if tools else ())
+
+
+def tool_dispatch(
+    calls: Sequence[ToolCall], tools: Sequence[Tool], *, gate: Callable[[ToolCall], Ruling] | None = None
+) -> Effect[tuple[Message, ...], CallTool[Any] | AskHuman[bool]]:
+    """Run `calls` at once, and give one tool message for each, in their order. None runs until all are ruled on.
+
+    A call that is wrong, denied or refused does not run. The model is told that, and any failure, as `{"error": ...}`.
+    """
+    cleared = yield from gather(*(_cleared(call, tools, gate) for call in calls))
+    told = yield from gather(*map(_observed, cleared))
+    return tuple(Message("tool", text, tool_call_id=call.id) for call, text in zip(calls, told, strict=True))
+
+
+def react(
+    question: str,
+    tools: Sequence[Tool],
+    *,
+    max_iters: int = 8,
+    instructions: str | None = None,
+    model: str | None = None,
+) -> Effect[Reaction, Chat | CallTool[Any] | AskHuman[bool]]:
+    """Answer `question` with up to `max_iters` rounds of tool calls, and after those from what they gave."""
+    system = instructions or "Answer the user's question. Use the tools where they help."
+    messages, trace = [Message("user", question)], list[ToolUse]()
+    for turn in count():
+        offered = tools if turn < max_iters else ()
+        reply = yield from llm_call(messages, offered, instructions=system, model=model, temperature=None)
+        if not reply.tool_calls:
+            break
+        results = yield from tool_dispatch(reply.tool_calls, tools)
+        messages += [reply.message, *results]
+        trace += map(_use, reply.tool_calls, results)
+    return Reaction(whole_text(reply, "answer").strip(), tuple(trace))
+
+
+def open_calls(messages: Sequence[Message]) -> tuple[ToolCall, ...]:
+    """The calls of the last turn that have no result yet. Once anyone has spoken since, there are none."""
+    answered: Counter[str] = Counter()
+    for message in reversed(messages):
+        if message.role != "tool":
+            return _unanswered(message.tool_calls, answered)
+        answered[message.tool_call_id] += 1
+    return ()
+
+
+def settled(messages: Sequence[Message]) -> tuple[Message, ...]:
+    """`messages`, with a result for each call that an interrupted run left without one. Providers insist on that."""
+    whole: list[Message] = []
+    for message in (*messages, None):
+        if message is None or message.role != "tool":
+            whole += [Message("tool", _error(_INTERRUPTED), tool_call_id=call.id) for call in open_calls(whole)]
+        if message is not None:
+            whole.append(message)
+    return tuple(whole)
+
+
+def tool_turns(messages: Sequence[Message]) -> int:
+    """How many turns in a row the model has just spent on tool calls."""
+    turns = 0
+    for message in reversed(messages):
+        if message.role != "tool" and not message.tool_calls:
+            break
+        turns += bool(message.tool_calls)
+    return turns
+
+
+def _unanswered(calls: Iterable[ToolCall], answered: Counter[str]) -> tuple[ToolCall, ...]:
+    left = []
+    for call in calls:
+        answered[call.id] -= 1
+        if answered[call.id] < 0:
+            left.append(call)
+    return tuple(left)
+
+
+def _with_ids(calls: Sequence[ToolCall], earlier: Sequence[Message]) -> tuple[ToolCall, ...]:
+    taken = {"", *(call.id for message in earlier for call in message.tool_calls)}
+    fresh = (name for number in count(len(taken)) if (name := f"call_{number}") not in taken)
+    named = []
+    for call in calls:
+        named.append(attrs.evolve(call, id=next(fresh)) if call.id in taken else call)
+        taken.add(named[-1].id)
+    return tuple(named)
+
+
+def _cleared(
+    call: ToolCall, tools: Sequence[Tool], gate: Callable[[ToolCall], Ruling] | None
+) -> Effect[CallTool[Any] | EffectError, AskHuman[bool]]:
+    try:
+        request = bind_call(call, tools)
+    except EffectError as error:
+        return error
+    ruling = gate(attrs.evolve(call, arguments=request.arguments)) if gate else "allow"
+    if ruling not in get_args(Ruling):
+        raise FlowError(f"A tool gate must give 'allow', 'deny' or 'ask', not {ruling!r:.80}.")
+    if ruling == "deny":
+        return EffectError(f"This call of {call.name} is not allowed, so it did not run.", kind="denied")
+    try:
+        return (yield from attrs.evolve(request, approve=request.approve or ruling == "ask").approval())
+    except EffectError as error:
+        if error.kind != "refused":  # nobody could be asked, which the model cannot mend
+            raise
+        return error
+
+
+def _observed(request: CallTool[Any] | EffectError) -> Effect[str, CallTool[Any]]:
+    if isinstance(request, EffectError):
+        return _error(request.message)
+    try:
+        return request.observation((yield from request))
+    except EffectError as error:
+        doubt = " The call may have taken effect all the same: do not repeat it." if error.in_doubt else ""
+        return _error((error.message or error.kind) + doubt)
+
+
+def _error(message: str) -> str:
+    return json.dumps({"error": message}, ensure_ascii=False)
+
+
+def _use(call: ToolCall, result: Message) -> ToolUse:
+    args = {"text": call.arguments} if isinstance(call.arguments, str) else dict(call.arguments)
+    return {"tool": call.name, "args": args, "observation": result.text}
