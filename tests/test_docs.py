@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"((?:^<!--[^\n]*-->\n+)*)^```(\w*)\n(.*?)^```$", re.M | re.S)
 
 PRELUDE = """
@@ -54,7 +54,7 @@ def steps(page, services):
 
 
 def cases():
-    for page in filter(Path.exists, PAGES):
+    for page in PAGES:
         plain, everything = list(steps(page, False)), list(steps(page, True))
         if plain:
             yield pytest.param(plain, id=page.name)
@@ -62,7 +62,7 @@ def cases():
             yield pytest.param(everything, id=f"{page.name}-services", marks=pytest.mark.services)
 
 
-@pytest.mark.parametrize("script", cases())
+@pytest.mark.parametrize("script", list(cases()))
 def test_the_examples_run(script, tmp_path):
     (tmp_path / "page.py").write_text(PRELUDE + "\n".join(script), encoding="utf-8")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -73,7 +73,7 @@ def test_the_examples_run(script, tmp_path):
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
 
 
-@pytest.mark.parametrize("page", filter(Path.exists, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
     links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", re.sub(r"`[^`\n]*`", "", prose))

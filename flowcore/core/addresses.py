@@ -22,6 +22,11 @@ def without_attempts(address: str) -> str:
     return _ATTEMPT.sub("", address)
 
 
+def in_order(address: str) -> str:
+    """A sort key that puts `item:2` before `item:10`."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), address)
+
+
 def enclosing(address: str) -> Iterator[str]:
     """The addresses that `address` lies under, outermost first."""
     end = address.find("/")

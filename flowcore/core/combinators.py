@@ -135,13 +135,12 @@ def loop(body: Node[S, N], until: Callable[[S], object]) -> Node[S, N]:
 
     def build(scope: Scope) -> Plan:
         run_body, shape, first = body.build(scope)
-        again = scope.namesake(f"round:{first}")
 
         def run(fiber: Fiber, prefix: str) -> Steps[None]:
             machine, outer = fiber.machine, fiber.round
             try:
                 for number in count():
-                    here, fiber.round = f"{prefix}round:{number}{again}/", number
+                    here, fiber.round = f"{prefix}round:{number}/", number
                     if number >= machine.limits.rounds or machine.past is not None:
                         yield from check_rounds(fiber, here + first, number)
                     rest = run_body(fiber, here)

@@ -79,6 +79,7 @@ def race(*effects: Any) -> Effect[Any]:
 
     winner = yield from group.run(script())
     if winner.error is not None:
+        group.outdone_by(winner.error)
         raise winner.error
     return winner.value
 

@@ -184,7 +184,7 @@ class Waiting:
 
 @attrs.frozen
 class Ended:
-    """The run ended or paused, with this last `state`."""
+    """The run ended or paused, with this last `state`. The effects in `also_failed` lost to its `error`."""
 
     status: Status
     time: float
@@ -192,6 +192,7 @@ class Ended:
     error: Failure | None = None
     pending: tuple[Waiting, ...] = ()
     wake_at: float | None = None
+    also_failed: tuple[str, ...] = ()
 
 
 @attrs.frozen

@@ -126,9 +126,15 @@ class Group:
                 yield from self._cancel()
         except GeneratorExit:
             raise
-        except BaseException:
+        except BaseException as error:
             try:
                 yield from self._cancel()
+                self.outdone_by(error)
+            except GeneratorExit:
+                raise
+            except BaseException as interruption:
+                self.outdone_by(interruption, error)
+                raise
             finally:
                 if keep:
                     keep()
@@ -140,6 +146,11 @@ class Group:
                 parent.causes = (0, None, *(child.causes for child in changed))
                 parent.novelty = max(parent.novelty, *(child.novelty for child in changed))
         return result
+
+    def outdone_by(self, error: BaseException, *more: BaseException) -> None:
+        """Note the children's errors as lost to `error`, so that a resume tries their effects again too."""
+        lost = [child.error for child in self.children if child.error is not None and child.error is not error]
+        self.parent.machine.outdone.setdefault(id(error), [error]).extend([*lost, *more])
 
     def finished(self, child: Fiber) -> None:
         del self.running[child]

@@ -97,7 +97,7 @@ class Node(Generic[S, N_co]):
     ) -> "Node[S, N_co]":
         """Run again, from the same state, after each transient `EffectError` that is not in doubt."""
         policy = Policy(attempts=attempts, delay=delay, backoff=backoff, max_delay=max_delay, jitter=jitter)
-        return self._wrapped(lambda scope, body, name: wrappers.retried(scope, body, name, policy))
+        return self._wrapped(lambda scope, body, name: wrappers.retried(scope, body, name, policy, bool(self._rename)))
 
     def timeout(self, seconds: float) -> "Node[S, N_co]":
         """Fail with a transient `EffectError` of kind "timeout", and write nothing, after `seconds`."""

@@ -101,11 +101,10 @@ class Graph(Generic[S]):
                 exits = Exits(name, goes_to[name])
                 plan = build_as(name, flow, attrs.evolve(scope, exits=exits))
                 vertices[name] = Vertex(plan, ways(name, plan.first), exits)
-            rounds = {block: scope.namesake(f"round:{vertices[block.nodes[0]].plan.first}") for block in loops(top)}
             shapes = {name: vertex.plan.shape for name, vertex in vertices.items()}
             shape = {"type": "graph", "nodes": shapes, "edges": edges, "labels": labels}
             first = next(iter(vertices.values())).plan.first
-            return Plan(Traversal(vertices, ways(START, START), top, rounds).run, shape, first)
+            return Plan(Traversal(vertices, ways(START, START), top).run, shape, first)
 
         flow: Node[S, Any] = Node("graph", build, list(nodes.values()))
         flow.compiled.schema(state)

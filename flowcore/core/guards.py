@@ -101,6 +101,7 @@ def limited(
         partial=next((job.failure.partial for job in reversed(made) if isinstance(job, Job) and job.failure), ""),
     )
     error.address = address
+    group.outdone_by(error)
     raise error
 
 

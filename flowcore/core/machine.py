@@ -70,6 +70,7 @@ class Machine:
         self.parked: dict[str, Job] = {}
         self.sleepers: dict[Fiber, Group] = {}
         self.kept: dict[str, tuple[int, Outcome]] = {}  # what retries keep, by its address on first attempts
+        self.outdone: dict[int, list[BaseException]] = {}  # by an error's id: it, and those that were lost to it
         self.blamed: dict[int, tuple[BaseException, str]] = {}
 
     # For drivers.
@@ -226,6 +227,14 @@ class Machine:
     def blame(self, error: BaseException, address: str) -> None:
         """Remember where `error` first rose."""
         self.blamed.setdefault(id(error), (error, address))
+
+    def failed_with(self, error: BaseException | None) -> tuple[str, ...]:
+        """The effects whose failures were on their way up when `error` overtook them."""
+        found, seen = [error], {id(error)}
+        for each in found:
+            found += [lost for lost in self.outdone.get(id(each), ()) if id(lost) not in seen]
+            seen.update(map(id, self.outdone.get(id(each), ())))
+        return tuple(lost.address for lost in found[1:] if isinstance(lost, EffectError) and lost.address)
 
     def abort(self, error: Exception | None) -> Halt:
         """Halt from inside a fiber, which must raise what this gives."""

@@ -53,10 +53,9 @@ class Past:
         self.decisions: dict[str, tuple[int, Decision]] = {}
         self.opened: dict[str, list[tuple[int, Opened]]] = {}
         self.stops: list[tuple[int, Stopped]] = []
-        tables: dict[type, dict[str, Any]] = {Outcome: self.outcomes, Visit: self.visits, Decision: self.decisions}
         for position, entry in standing(entries):
             if isinstance(entry, Outcome | Visit | Decision):
-                tables[type(entry)][entry.address] = (position, entry)
+                self.table_of(entry)[entry.address] = (position, entry)
             elif isinstance(entry, Opened):
                 self.opened.setdefault(entry.address, []).append((position, entry))
             elif isinstance(entry, Stopped):
@@ -119,6 +118,11 @@ class Past:
             self.write_again(fiber, given(name), found[1])
 
     # For the three of them.
+
+    def table_of(self, entry: Outcome | Visit | Decision) -> dict[str, Any]:
+        if isinstance(entry, Outcome):
+            return self.outcomes
+        return self.visits if isinstance(entry, Visit) else self.decisions
 
     def write_again(self, fiber: Fiber, site: Site, entry: Visit) -> None:
         try:

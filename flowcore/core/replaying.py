@@ -9,7 +9,7 @@ from flowcore.core.codec import canonical
 from flowcore.core.difference import explain, show
 from flowcore.core.entries import Decision, Draft, Ended, Entry, Outcome, Visit, Write
 from flowcore.core.errors import Halt, LimitExceeded
-from flowcore.core.job import Job, Phase
+from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.machine import RECORDED, Machine
 from flowcore.core.past import Past
 
@@ -54,9 +54,8 @@ class Replay(Past):
             self.diverge("", f"the last state differs.{explain(was, now)}")
 
     def _check_all_done(self) -> None:
-        waits = {job.address for job in self.machine.parked.values()}
         left: list[tuple[int, Any]] = [*self.outcomes.values(), *self.visits.values(), *self.decisions.values()]
-        left += [found[-1] for at, found in self.opened.items() if at not in waits and found[-1][1].why != "deadline"]
+        left += [found[-1] for found in self.opened.values() if found[-1][1].why != "deadline"]
         if left and self.machine.fatal is None:
             _, entry = min(left, key=lambda found: found[0])
             error = self.machine.root.error
@@ -71,8 +70,13 @@ class Replay(Past):
         elif job.kind.cls is Timeout:
             pass
         elif job.address in self.opened:
-            if self.check(job, self.opened[job.address][-1][1]):
-                self.park(job, news=self.opened[job.address][-1][1].why != "started")
+            last = self.opened[job.address][-1][1]
+            if last.why == "started":
+                job.time = last.time
+                self.machine.log.append(Opening(job, "started"))
+            if self.check(job, last) and (self.ended or last.why != "started"):
+                self.park(job, news=last.why != "started")
+            del self.opened[job.address]
         elif self.ended is not None and not isinstance(self.machine.stopped, LimitExceeded):
             self.diverge(job.address, f"the recording has no such request: {job.kind.tag} {show(job.request_data)}")
         else:
@@ -96,8 +100,7 @@ class Replay(Past):
     def is_news(self, draft: Draft) -> bool:
         made = draft.entry()
         assert isinstance(made, Visit | Decision | Outcome)
-        table: dict[str, Any] = {Visit: self.visits, Decision: self.decisions, Outcome: self.outcomes}[type(made)]  # type: ignore[assignment]
-        _, was = table.pop(made.address, (0, None))
+        _, was = self.table_of(made).pop(made.address, (0, None))
         if was is None and self.ended is None:
             raise self.machine.abort(None)
         if was is None:

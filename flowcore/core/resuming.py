@@ -12,10 +12,10 @@ from flowcore.core.addresses import enclosing, without_attempts
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
 from flowcore.core.codec import canonical
 from flowcore.core.difference import explain
-from flowcore.core.entries import Decision, Draft, Entry, Outcome, Resumed, Visit
+from flowcore.core.entries import Decision, Entry, Opened, Outcome, Resumed, Visit
 from flowcore.core.errors import AnswerError, CodecError, FlowError, Halt, PatchError, did_you_mean
 from flowcore.core.fiber import WAIT, Fiber, Steps
-from flowcore.core.job import Job, Phase
+from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.machine import OWN, RECORDED, Machine
 from flowcore.core.past import Past
 from flowcore.core.state import StateType
@@ -36,13 +36,15 @@ class Resume(Past):
         self.met: set[int] = set()
         self.cut = len(entries)  # from here on, entries may be the aftermath of what is withheld
         self.excused: list[tuple[str, int]] = []  # visits under a prefix and before a position that were passed over
+        self.doubted: set[str] = set()
         self.timers: list[Job] = []
         self.under: dict[str, list[int]] = {}
         for position, _ in self.stops:
             self._drop(position)
         self.failed = self.ended.error if self.ended else None
-        if self.failed and self.failed.effect in self.outcomes:
-            self._withhold(self.failed.effect)
+        for address in (self.failed.effect, *self.ended.also_failed) if self.ended and self.failed else ():
+            if address in self.outcomes:
+                self._withhold(address)
         for position, entry in self._all():
             for address in enclosing(entry.address):
                 if address in self.visits:
@@ -73,6 +75,11 @@ class Resume(Past):
 
     def _still_open(self, job: Job) -> bool:
         opened = self.opened.get(job.address)
+        if not opened and job.address in self.doubted:  # the doubt is an earlier attempt's
+            job.time = self.now
+            self.machine.log.append(Opening(job, "started"))
+            self.machine.park(job, "in_doubt", news=False)
+            return True
         if not opened or job.kind.cls is Timeout:
             return False
         self.met.update(position for position, _ in opened)
@@ -104,7 +111,7 @@ class Resume(Past):
         return due or address in self.outcomes
 
     def restore(self, timer: Job) -> bool:
-        if timer.address not in self.opened:
+        if not self.opened.get(timer.address):
             return False
         timer.due = self.opened[timer.address][-1][1].time
         self.timers.append(timer)
@@ -115,16 +122,23 @@ class Resume(Past):
         self.met.update(position for position, _ in self.opened.get(address, ()))
 
     def _withhold(self, address: str) -> None:
-        position, outcome = self.outcomes.pop(address)
+        position, outcome = self.outcomes[address]
         self._drop(position)
-        if not (outcome.error and outcome.error.in_doubt):
-            opened = self.opened.get(address, [])
-            while opened and opened[-1][1].why in ("started", "deadline") and outcome.source != "machine":
-                self._drop(opened.pop()[0], cut=False)
+        opened = self.opened.get(address, [])
+        if outcome.error and outcome.error.in_doubt:
+            self.doubted.add(address)
+        elif outcome.source != "machine" or not outcome.cancelled:  # it was seen to fail, or its time ran out
+            while opened and opened[-1][1].why in ("started", "deadline"):
+                self._drop(opened[-1][0], cut=False)
 
     def _drop(self, position: int, cut: bool = True) -> None:
         self.void.append(position)
         self.met.add(position)
+        entry = self.entries[position]
+        if isinstance(entry, Outcome | Visit | Decision):
+            self.table_of(entry).pop(entry.address, None)
+        elif isinstance(entry, Opened):
+            self.opened[entry.address].remove((position, entry))
         self.cut = min(self.cut, position) if cut else self.cut
 
     # Visits and decisions.
@@ -197,14 +211,14 @@ class Resume(Past):
                     f"node {was.node!r} has finished, and it followed {_listed(was.after)}. It would now follow "
                     f"{_listed(now)}, whose writes it never saw. Put the flow back as it was, or fork the run.",
                 )
-        elif isinstance(was, Decision):
-            self._check_decision(was, draft)
+        elif isinstance(was, Decision) and was.kind in ("winner", "items"):
+            value = draft.entry().value
+            if was.kind == "winner" and position > self.cut and value != was.value:
+                self._drop(position)
+                return True
+            if canonical(was.value) != canonical(value):
+                raise self.diverge(was.address, f"a decision ({was.kind}) differs.{explain(was.value, value)}")
         return False
-
-    def _check_decision(self, was: Decision, draft: Draft) -> None:
-        now = draft.entry()
-        if isinstance(now, Decision) and was.kind != "undo" and canonical(was.value) != canonical(now.value):
-            raise self.diverge(was.address, f"a decision ({was.kind}) differs.{explain(was.value, now.value)}")
 
     # Going live.
 

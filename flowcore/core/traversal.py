@@ -54,7 +54,6 @@ class Traversal:
     vertices: Mapping[str, Vertex]
     start: Ways
     top: Region
-    rounds: Mapping[Block, str]  # what tells each loop's rounds from those of others around the same node
 
     def run(self, fiber: Fiber, prefix: str) -> Steps[None]:
         yield from self._region(fiber, prefix, self.top, self.start.choose(fiber, prefix))
@@ -95,7 +94,7 @@ class Traversal:
         left: Choices = {}
         try:
             for number in count():
-                here, fiber.round = f"{prefix}round:{number}{self.rounds[block]}/", number
+                here, fiber.round = f"{prefix}round:{number}/", number
                 if number >= machine.limits.rounds or machine.past is not None:
                     yield from check_rounds(fiber, here + first, number)
                 picked = yield from self._region(fiber, here, region, entered)

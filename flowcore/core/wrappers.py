@@ -34,8 +34,9 @@ def labelled(name: str, body: Plan, own: str = "") -> Plan:
     return Plan(run, {"type": "group", "name": name, "id": own, "body": body.shape}, own or body.first)
 
 
-def retried(scope: Scope, body: Plan, name: str, policy: Policy) -> Plan:
-    again = scope.namesake(f"attempt:{body.first}")
+def retried(scope: Scope, body: Plan, name: str, policy: Policy, single: bool) -> Plan:
+    """First attempts add no segment, so a retry of more than a `single` node names its later ones after the first."""
+    again = ("" if single else f"~{body.first}") + scope.namesake(f"attempt:{single}:{body.first}")
 
     def run(fiber: Fiber, prefix: str) -> Steps[None]:
         here, past = prefix, fiber.machine.past
@@ -55,7 +56,7 @@ def retried(scope: Scope, body: Plan, name: str, policy: Policy) -> Plan:
                         raise
                     failure = error
                 start.roll_back()
-                frame = Frame(f"{following}{body.first}/backoff:{again}/", name, None, [0])
+                frame = Frame(f"{following}{body.first}/backoff:/", name, None, [0])
                 yield from policy.back_off(fiber, frame, start.causes, attempt, failure)
                 start.record(undo, kept)
             here = following

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from flowcore.core import Cancelled, EffectError, Now, Random, RunDetails, Sleep, events
+from flowcore.core.addresses import in_order
 from flowcore.core.builtins import Breath, Timeout
 from flowcore.core.entries import Ended, Entry, Failure, Resumed
 from flowcore.core.errors import Halt
@@ -158,7 +159,7 @@ class Session:
 
     def _not_done(self, run: Run[Any], ending: "Ending") -> None:
         machine, root = self.machine, self.machine.root
-        parked = list(machine.parked.values())
+        parked = sorted(machine.parked.values(), key=lambda job: in_order(job.address))
         machine.halt()
         unwound = isinstance(root.error, Halt)
         error = machine.fatal or (machine.stopped if root.cancelled or unwound else None)
@@ -175,6 +176,7 @@ class Session:
             run.status = "failed" if isinstance(error, Exception) else "cancelled"
             _, node = machine.blamed.get(id(error), (None, ""))
             ending.details = {"error": attrs.evolve(Failure.of(error), node=node, effect=_effect_behind(error))}
+            ending.details["also_failed"] = machine.failed_with(root.error)
             error.add_note(f"in flowcore run {run.id}" + (f", node {node!r}" if node else ""))
         ending.status = run.status
 

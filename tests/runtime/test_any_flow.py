@@ -1,0 +1,201 @@
+"""Drawn flows of every combinator, under drawn faults and finishing orders, stopped at drawn moments."""
+
+import random
+import re
+import zlib
+from collections import Counter
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flowcore import (
+    START,
+    EffectError,
+    Graph,
+    Patch,
+    Recording,
+    RunAgain,
+    branch,
+    each,
+    gather,
+    loop,
+    node,
+    parallel,
+    race,
+    replay,
+    retry,
+    subflow,
+    timeout,
+)
+from flowcore.core.addresses import without_attempts
+from flowcore.core.entries import Outcome, entry_of
+from flowcore.effects import AskHuman, Emit, Sleep
+from flowcore.journal.forms import check_order
+from flowcore.runtime.driver import finish
+from flowcore.runtime.opening import begin, begin_fork, resuming
+from tests.stories import Charge, Desk, Echo, Story
+
+HANDLERS = Desk().handlers
+
+
+def effect(rng, text, depth, timing):
+    """What gives the same text on every schedule, unless `timing` may have a say."""
+    shapes = ["echo", "echo", "charge", "ask", "sleep"] + ["gather", "retry", "two"] * (depth > 0)
+    shape = rng.choice(shapes + ["race", "timeout"] * (timing and depth > 0))
+    if shape in ("gather", "race", "two"):
+        a, b = (effect(rng, f"{text}.{arm}", depth - 1, timing) for arm in "ab")
+    elif shape in ("retry", "timeout"):
+        a = effect(rng, text, depth - 1, timing)
+
+    def work():
+        match shape:
+            case "echo" | "charge" | "ask":
+                return (yield from {"echo": Echo, "charge": Charge, "ask": AskHuman}[shape](text))
+            case "sleep":
+                yield from Emit(text)
+                return (yield from Sleep(1)) or text
+            case "gather":
+                return "".join((yield from gather(a(), b())))
+            case "two":
+                return (yield from a()) + (yield from b())
+            case "race":
+                return (yield from race(a(), b()))
+            case "retry":
+                return (yield from retry(a))
+        return (yield from timeout(2, a()))
+
+    return work
+
+
+def flow_of(rng, depth, timing, names):
+    name = f"n{next(names)}"
+    shapes = [">>", ">>", "parallel", "branch", "loop", "each", "subflow", "retry", "recover", "graph"]
+    shape = rng.choice(["node", "pure", *shapes, *["timeout"] * timing] if depth else ["node", "node", "pure"])
+    work = effect(rng, name, 2, timing)
+    if shape == "pure":
+        return node(lambda s: Patch(log=(name,)), name=name)
+    if shape in ("node", "each"):
+
+        def visit(s, item=""):
+            return Patch(log=(f"{item}{(yield from work())}@{len(s.log)}",))
+
+        return node(visit, name=name) if shape == "node" else each(lambda s: "a b".split(), visit, concurrency=2)
+    a, b = flow_of(rng, depth - 1, timing, names), flow_of(rng, depth - 1, timing, names)
+    match shape:
+        case ">>":
+            return a >> b
+        case "parallel":
+            return parallel(a, b)
+        case "branch":
+            return branch(lambda s: len(s.log) % 2, {0: a, 1: b})
+        case "loop":
+            return loop(a >> node(lambda s: Patch(log=(name,))), until=lambda s: s.log.count(name) % 2 == 0)
+        case "subflow":
+            return subflow(a >> b)
+        case "retry":
+            return (a >> b).retry()
+        case "recover":
+            return (a >> b).recover(lambda s, error: Patch(log=(f"recovered {name}",))) if timing else a.retry()
+        case "timeout":
+            return (a >> b).timeout(3)
+    graph = Graph(Story).add_node("split", lambda s: Patch().send("a", Patch(n=1), Patch(n=2)), goes_to=["a"])
+    graph.add_node("a", a).add_node("b", b).add_edge(START, "split").add_edge(START, "b")
+    return graph.compile()
+
+
+class World:
+    """Answers in a drawn order. It remembers, across crashes, the charges that really happened."""
+
+    def __init__(self, rng, faults):
+        self.rng, self.faults, self.now, self.charged = rng, faults, 0.0, Counter()
+
+    def clock(self):
+        return self.now
+
+    def drive(self, session, steps=-1):
+        """The run, or the entries that were written when it crashed after `steps` turns."""
+        while True:
+            session.pump()
+            if session.over:
+                return finish(session)
+            if not steps:
+                past = session.machine.past
+                resumed = [past.resumed()] if session.earlier else []
+                return [*session.earlier, *resumed, *map(entry_of, session.machine.log)]
+            steps -= 1
+            for job in session.take():
+                if not job.safe:
+                    self.charged[without_attempts(job.address)] += 1
+            if session.running and (session.due is None or self.rng.random() < 0.8):
+                job = self.rng.choice(list(session.running))
+                broken = self.faults and job.safe and zlib.crc32(job.address.encode()) % 4 == 0
+                session.settle(job, job.request.text, EffectError("down", transient=True) if broken else None)
+            else:
+                self.now = max(self.now, session.due)
+
+    def finish(self, flow, session, crashes):
+        """Crash, answer and resume until the run ends. Every recording on the way must replay."""
+        while True:
+            ended = self.drive(session, self.rng.randrange(6) if crashes else -1)
+            recording = Recording(ended, Story) if isinstance(ended, list) else ended.recording
+            check_order(recording.entries)
+            again = replay(flow, recording, raises=False)
+            answers = {}
+            if isinstance(ended, list):
+                crashes -= 1
+            else:
+                assert (again.status, again.last_state) == (ended.status, ended.last_state)
+                assert [p.id for p in again.pending] == [p.id for p in ended.pending]
+                if ended.status != "paused":
+                    return ended
+                pending = self.rng.choice(ended.pending)
+                answers = {pending.id: self.answer(pending)}
+                self.now += self.rng.choice([0, 0, 5])
+            session = resuming(flow, recording, HANDLERS, answers, None, (), None, self.clock)
+
+    def answer(self, pending):
+        if pending.kind == "question":
+            return pending.request.question
+        happened = self.charged[re.sub(r"~\d+$", "", without_attempts(pending.id))]
+        return pending.request.text if happened else RunAgain()
+
+
+def start(seed, timing, faults):
+    flow = flow_of(random.Random(seed), 3, timing, iter(range(10_000)))
+    world = World(random.Random(seed + 1), faults)
+    return flow, world, begin(flow, Story(), HANDLERS, clock=world.clock)
+
+
+@settings(max_examples=150)
+@given(st.integers(), st.integers())
+def test_schedules_and_crashes_change_nothing(seed, schedule):
+    flow, world, session = start(seed, timing=False, faults=False)
+    unbroken = world.finish(flow, session, crashes=0)
+    world = World(random.Random(schedule), faults=False)
+    done = world.finish(flow, begin(flow, Story(), HANDLERS, clock=world.clock), crashes=4)
+    assert done.state == unbroken.state
+    assert set(world.charged.values()) <= {1}
+
+
+@settings(max_examples=300)
+@given(st.integers())
+def test_under_faults_races_and_crashes_every_run_replays_and_charges_once(seed):
+    flow, world, session = start(seed, timing=True, faults=True)
+    done = world.finish(flow, session, crashes=3)
+    assert done.status == "done" or isinstance(done.error, EffectError)
+    if done.status == "failed":
+        world.faults = False
+        done = world.finish(flow, resuming(flow, done.recording, HANDLERS, {}, None, (), None, world.clock), crashes=1)
+        assert done.status == "done" or done.error.kind == "timeout"
+    assert set(world.charged.values()) <= {1}
+
+
+@settings(max_examples=100)
+@given(st.integers())
+def test_a_fork_that_changes_nothing_calls_nothing(seed):
+    flow, world, session = start(seed, timing=False, faults=False)
+    original = world.finish(flow, session, crashes=1)
+    forked = world.drive(begin_fork(flow, original.recording, HANDLERS))
+    assert forked.state == original.state
+    assert {e.source for e in forked.recording.standing(Outcome)} <= {"fork", "machine"}
+    assert replay(flow, forked.recording).state == original.state
