@@ -6,12 +6,16 @@ import traceback
 from pathlib import Path
 
 from flowcore.cli import terminal
-from flowcore.core import Divergence, EffectError, FlowcoreError, LimitExceeded, PatchError
+from flowcore.core import Divergence, EffectError, FlowcoreError, LimitExceeded, MissingHandler, PatchError
 
 DONE, FAILED, BAD_INPUT, PAUSED = range(4)
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 _USERS_TO_FIX = frozenset({"auth", "too_long", "unknown_model", "unknown_source", "missing_handler"})
+_AS_OPTIONS: dict[type, str] = {
+    MissingHandler: " Here, name yours with --handlers file.py:name; --folder FOLDER answers Search.",
+    LimitExceeded: " Here, that is --limit NAME=VALUE.",
+}
 _LIBRARIES = (str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
 
 
@@ -38,7 +42,7 @@ def code_of(error: BaseException) -> int:
 def explain(error: BaseException) -> str:
     """flowcore's errors say what to do. Any other is a bug, and so is shown with the user's line that led to it."""
     if isinstance(error, FlowcoreError):
-        return str(error)
+        return f"{error}{_AS_OPTIONS.get(type(error), '')}"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{where}. Set FLOWCORE_DEBUG=1 for the traceback."

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import reduce
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -133,9 +134,8 @@ def _import_file(given: Path) -> ModuleType:
         root, parts = root.parent, [root.name, *parts]
     _search_first(str(root))
     with _users_code(str(given)):
-        if _leads_to(name := ".".join(parts), path):
-            return importlib.import_module(name)
-        return sys.modules.get(str(path)) or _execute(path)
+        name = ".".join(parts) if _leads_to(".".join(parts), path) else str(path)
+        return sys.modules.get(name) or _execute(name, path)
 
 
 def _leads_to(name: str, path: Path) -> bool:
@@ -147,9 +147,11 @@ def _leads_to(name: str, path: Path) -> bool:
     return spec is not None and spec.origin is not None and Path(spec.origin).resolve() == path
 
 
-def _execute(path: Path) -> ModuleType:
-    module = sys.modules[str(path)] = ModuleType(str(path))
-    module.__file__ = str(path)
+def _execute(name: str, path: Path) -> ModuleType:
+    """From the source, as a script is: cached bytecode misses an edit that keeps the size and the second."""
+    spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 

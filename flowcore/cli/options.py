@@ -35,10 +35,14 @@ def add_set(parser: ArgumentParser) -> None:
 def add_journal(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--journal",
-        default=os.environ.get("FLOWCORE_JOURNAL") or DEFAULT_JOURNAL,
+        default=usual_journal(),
         metavar="PATH",
         help=f"an SQLite file or a postgresql:// URL (default: $FLOWCORE_JOURNAL, or {DEFAULT_JOURNAL})",
     )
+
+
+def usual_journal() -> str:
+    return os.environ.get("FLOWCORE_JOURNAL") or DEFAULT_JOURNAL
 
 
 def journal(args: Namespace) -> Journal:
@@ -156,8 +160,9 @@ def recall_model(args: Namespace, meta: Mapping[str, Any]) -> None:
     """Go on with a run's own model, unless another is chosen. A recording never decides where a key is sent."""
     if model_name(args) is not None or not isinstance(meta.get("model"), str):
         return
-    if any(key in meta and getattr(args, key) is None for key in ("base_url", "api_key_env")):
-        was = (f"--{key.replace('_', '-')} {meta[key]}" for key in ("model", "base_url", "api_key_env") if key in meta)
-        raise UsageError(f"The run was made with {' '.join(was)}. Give these options again, or another --model.")
+    reached_by = [key for key in ("base_url", "api_key_env") if key in meta]
+    if any(getattr(args, key) is None for key in reached_by):
+        was = " ".join(f"--{key.replace('_', '-')} {meta[key]}" for key in reached_by)
+        raise UsageError(f"The run reached {meta['model']} with {was}. Give that again, or choose a --model.")
     terminal.note(f"Using the run's model, {terminal.one_line(meta['model'])}.")
     args.recalled_model = meta["model"]

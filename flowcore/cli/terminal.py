@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any, TextIO
 
 # Control characters but for tab and newline, the marks that reorder text, and what UTF-8 cannot hold.
@@ -84,3 +85,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], colours: Mapping
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def moment(seconds: float) -> str:
+    try:
+        return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M:%S")
+    except (OverflowError, OSError, ValueError):
+        return "no time that a calendar has"

@@ -1,0 +1,117 @@
+"""Saying how a run ended: its result on stdout, what to do next on stderr, and the exit code."""
+
+import json
+import shlex
+from argparse import Namespace
+from typing import Any
+
+import attrs
+
+from flowcore.cli import exits, options, terminal, values
+from flowcore.core import Usage
+from flowcore.core.codec import describe
+from flowcore.core.events import Pending, RunPaused
+from flowcore.journal.journal import is_url
+from flowcore.nodes.ask import Question
+from flowcore.runtime import Run
+
+_REPEATED = ("flow", "state", "handlers", "model", "base_url", "api_key_env", "index")
+
+
+def report(run: Run[Any], args: Namespace, *, streamed: bool = False) -> int:
+    """Print the result of a live run and what can be done with it, and give the exit code."""
+    print_result(run, args.json, streamed=streamed)
+    if run.status == "done":
+        usage = run.usage
+        tokens = f", {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out" if usage.total_tokens else ""
+        terminal.note(f"Run {run.id} is done{tokens}.")
+        return exits.DONE
+    command = resume_command(run.id, args)
+    if run.status == "paused":
+        until = "" if run.wake_at is None else f" A question times out at {terminal.moment(run.wake_at)}."
+        first = run.pending[0]
+        answer = ["--answer", f"{first.id}=VALUE"] if first.kind == "question" else ["--again", first.id]
+        terminal.note(f"Run {run.id} is paused.{until} Go on with: {command} {shlex.join(answer)}")
+        return exits.PAUSED
+    code = exits.FAILED if run.error is None else exits.complain(run.error)
+    where = f" in node {node!r}" if (node := _failed_node(run)) else ""
+    ended = "failed" if run.status == "failed" else f"was {run.status}"
+    terminal.note(f"Run {run.id} {ended}{where}. Go on with: {command}")
+    return code
+
+
+def print_result(run: Run[Any], as_json: bool, *, streamed: bool = False) -> None:
+    """The state of a run that is done, or what a paused one waits for."""
+    if as_json:
+        terminal.say_json(_as_data(run))
+    elif run.status == "done" and isinstance(run.state, Question):
+        _print_answer(run.state, streamed)
+    elif run.status == "done":
+        for name, value in run.recording.last_state.items():
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            terminal.say(f"{name}: {text}".replace("\n", "\n  "))
+    else:
+        for pending in run.pending:
+            terminal.say(f"{pending.id}: {waits_for(pending)}".replace("\n", "\n  "))
+
+
+def waits_for(pending: Pending) -> str:
+    request = pending.request
+    if pending.kind == "question":
+        return f"{request.question} ({values.wanted(request.reply_type())})"
+    effect = f"{request.request_tag} {json.dumps(describe(request, type(request)), ensure_ascii=False)}"
+    if pending.kind == "in_doubt":
+        return f"{effect} was started, and may or may not have happened."
+    return f"{effect} is not safe to repeat, so the fork waits for leave to do it."
+
+
+def resume_command(run_id: str, args: Namespace) -> str:
+    """The command that resumes a run with the options that this one was given."""
+    words = ["flowcore", "resume", run_id]
+    for name in _REPEATED:
+        if value := getattr(args, name, None):
+            words += [f"--{name.replace('_', '-')}", value]
+    if args.journal != options.usual_journal():
+        words += ["--journal", "URL" if is_url(args.journal) else args.journal]  # a URL may hold a password
+    return shlex.join(words)
+
+
+def usage_data(usage: Usage) -> dict[str, int]:
+    return attrs.asdict(Usage(usage.input_tokens, usage.output_tokens))
+
+
+def _print_answer(state: Question, streamed: bool) -> None:
+    if not state.hits:
+        terminal.say("Nothing in the documents matches the question, so no model was asked.")
+        return
+    if not state.answer:
+        terminal.say("The model gave no answer.")
+    elif not streamed:
+        terminal.say(state.answer)
+    if state.cut_short:
+        terminal.note("(The model was stopped before the end of its answer.)")
+    terminal.say("\nSources:")
+    for source in state.sources:
+        terminal.say(f"  {terminal.one_line(source)}")
+
+
+def _failed_node(run: Run[Any]) -> str:
+    ended = run.recording.ended
+    return ended.error.node if ended and ended.error else ""
+
+
+def _as_data(run: Run[Any]) -> dict[str, Any]:
+    error = run.error and {
+        "type": type(run.error).__name__,
+        "kind": getattr(run.error, "kind", None),
+        "message": str(run.error),
+    }
+    return {
+        "id": run.id,
+        "status": run.status,
+        "state": run.recording.last_state,
+        "pending": json.loads(RunPaused(run.id, run.pending, run.wake_at).to_json())["pending"],
+        "wake_at": run.wake_at,
+        "error": error,
+        "usage": usage_data(run.usage),
+    }

@@ -1,0 +1,80 @@
+"""Whether code can take up a run where it stopped. Finding out calls no handler and writes nothing."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from typing import Any
+
+from flowcore.cli import exits, options, terminal
+from flowcore.cli.loading import Loaded
+from flowcore.core import Divergence, FlowError, Handlers, JournalError, Limits
+from flowcore.core.builtins import NEED_NO_HANDLER
+from flowcore.core.events import Pending
+from flowcore.journal import Journal, Recording, RunSummary
+from flowcore.runtime.opening import resuming
+
+_UNFINISHED = ("paused", "interrupted", "running")
+
+
+def rehearse(loaded: Loaded, recording: Recording, limits: Limits | None = None) -> list[Pending]:
+    """Do the part of a resume that comes before anything goes live, and give what the run then waits for.
+
+    What would refuse the resume is raised.
+    """
+    machine = resuming(loaded.flow, recording, Handlers(), {}, limits, (), loaded.state_type).machine
+    machine.find = lambda kind: object() if NEED_NO_HANDLER.isdisjoint(kind.__mro__) else None
+    with redirect_stdout(sys.stderr):
+        machine.advance()
+        pending = [Pending(job.waits_as.id, job.waits_as.kind, job.request) for job in machine.parked.values()]
+        machine.halt()
+    if machine.fatal is not None:
+        raise machine.fatal
+    return pending
+
+
+def check_pending(loaded: Loaded, args: Namespace) -> int:
+    """`flowcore check FLOW --pending`."""
+    with options.journal(args) as journal:
+        runs = sorted((run for status in _UNFINISHED for run in journal.runs(status=status)), key=lambda r: r.started)
+        found = [{"id": run.id, "status": run.status, **_verdict(loaded, args.flow, journal, run)} for run in runs]
+    stranded = sum(run["verdict"] in ("stranded", "unreadable") for run in found)
+    if args.json:
+        terminal.say_json(found)
+    else:
+        for run in found:
+            why = run["reason"] and f"\n{run['reason']}".replace("\n", "\n  ")
+            terminal.say(terminal.one_line(f"{run['id']} ({run['status']}): {run['verdict']}") + why)
+    checked = terminal.count(sum(run["verdict"] != "another flow's" for run in found), "unfinished run")
+    terminal.note(f"Of this flow's {checked} in {journal.database.name}, {stranded or 'none'} could not resume.")
+    return exits.FAILED if stranded else exits.DONE
+
+
+def _verdict(loaded: Loaded, spec: str, journal: Journal, run: RunSummary) -> dict[str, str]:
+    try:
+        recording = journal.recording(run.id)
+        if run.meta.get("flow") != spec and not _is_of(loaded, recording):
+            return {"verdict": "another flow's", "reason": ""}
+        rehearse(loaded, recording)
+    except JournalError as error:
+        return {"verdict": "unreadable", "reason": str(error)}
+    except (Divergence, FlowError) as error:
+        return {"verdict": "stranded", "reason": str(error)}
+    return {"verdict": "can resume", "reason": ""}
+
+
+def _is_of(loaded: Loaded, recording: Recording) -> bool:
+    """Names decide where both flows have one. Otherwise any likeness counts: a false alarm beats a missed run."""
+    was, now = recording.started.flow, loaded.flow.compiled.shape
+    if was.get("type") == now.get("type") == "group":
+        return bool(was.get("name") == now.get("name"))
+    classes = {cls.__qualname__ for cls in (*loaded.flow.compiled.states, loaded.state_type) if cls}
+    return recording.started.state_type.rpartition(":")[2] in classes or not set(_names(was)).isdisjoint(_names(now))
+
+
+def _names(shape: Any) -> Iterator[str]:
+    if isinstance(shape, dict) and shape.get("type") == "node":
+        yield shape["name"]
+    elif isinstance(shape, dict | list):
+        for part in shape.values() if isinstance(shape, dict) else shape:
+            yield from _names(part)
