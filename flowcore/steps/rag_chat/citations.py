@@ -1,0 +1,121 @@
+"""Which passages an answer used, and how to find them."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from flowcore.effects import Hit
+from flowcore.steps.rag_chat.markers import marked, sentences, unmarked
+from flowcore.steps.rag_chat.words import one_line, terms
+
+CITED_BY_TYPE: Mapping[str, int] = {"book": 10, "video": 10, "qa": 10, "knowledge": 0, "web": 3}
+
+_IDENTITY = {"book": ("book_title", "page_start"), "video": ("video_id", "timestamp"), "qa": ("question",)}
+_PLACES = {
+    "chapter": "chapter {}",
+    "page_start": "page {}",
+    "page": "page {}",
+    "heading": "{}",
+    "timestamp": "at {}",
+    "row": "row {}",
+    "line": "line {}",
+}
+
+
+@attrs.frozen(kw_only=True)
+class Citation:
+    """A source that the answer used. `numbers` are its markers; `metadata` has the fields of its type."""
+
+    numbers: tuple[int, ...]
+    id: str
+    source_type: str
+    title: str
+    url: str
+    place: str
+    content: str
+    relevance: float
+    metadata: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+
+    @property
+    def snippet(self) -> str:
+        return one_line(str(self.metadata.get("snippet") or self.content), 200)
+
+
+def title_of(hit: Hit) -> str:
+    named = (hit.metadata.get(key) for key in ("book_title", "session_title", "question"))
+    return hit.title or str(next(filter(None, named), hit.url or hit.id))
+
+
+def place_of(hit: Hit) -> str:
+    """Where in its document a passage is, such as "page 3" or its heading."""
+    places = {key: hit.metadata[key] for key in _PLACES if hit.metadata.get(key) not in (None, "")}
+    if "page_start" in places:
+        places.pop("page", None)
+    return ", ".join(_PLACES[key].format(value) for key, value in places.items())
+
+
+def is_citable(hit: Hit, allowed_types: Collection[str] | None = None) -> bool:
+    return CITED_BY_TYPE.get(hit.source_type) != 0 and (allowed_types is None or hit.source_type in allowed_types)
+
+
+def cite(
+    answer: str, passages: Sequence[Hit], question: str = "", allowed_types: Collection[str] | None = None
+) -> tuple[Citation, ...]:
+    """A citation for each source among `passages`, numbered from 1, that `answer` used, in the order of first use."""
+    citations: dict[Hashable, Citation] = {}
+    counts: Counter[str] = Counter()
+    for number in _used(answer, passages, terms(question)):
+        hit = passages[number - 1]
+        if known := citations.get(key := _identity(hit)):
+            citations[key] = attrs.evolve(known, numbers=(*known.numbers, number))
+        elif is_citable(hit, allowed_types) and counts[hit.source_type] != CITED_BY_TYPE.get(hit.source_type):
+            counts[hit.source_type] += 1
+            citations[key] = _citation(number, hit)
+    return tuple(citations.values())
+
+
+def _used(answer: str, passages: Sequence[Hit], asked: frozenset[str]) -> list[int]:
+    """The answer's markers say, unless a sentence plainly comes from another passage. With none, its words say."""
+    held = {n: terms(f"{title_of(hit)} {place_of(hit)} {hit.text}") for n, hit in enumerate(passages, 1)}
+    has_markers = any(number in held for number in marked(answer))
+    used: list[int] = []
+    for sentence in sentences(answer):
+        named = [number for number in marked(sentence) if number in held]
+        if held and (named or not has_markers):
+            used += _sources(terms(unmarked(sentence)), named, held, asked)
+    return list(dict.fromkeys(used))
+
+
+def _sources(
+    said: frozenset[str], named: list[int], held: Mapping[int, frozenset[str]], asked: frozenset[str]
+) -> list[int]:
+    # Words that repeat the question are no evidence: "I found nothing on X" has them too.
+    news = said - asked or said
+    support = {number: len(news & words) for number, words in held.items()}
+    best = max(held, key=lambda number: (support[number], len(said & held[number])))
+    is_drawn_from_best = 0 < len(news) <= 2 * support[best]
+    is_named_well = any(2 * support[number] >= support[best] for number in named)
+    return [best] if is_drawn_from_best and not is_named_well else named
+
+
+def _identity(hit: Hit) -> Hashable:
+    fields = [hit.metadata.get(key) for key in _IDENTITY.get(hit.source_type, ())]
+    if fields and None not in fields:
+        return hit.source_type, *map(str, fields)
+    return hit.source_type, hit.url or hit.id, "" if hit.source_type == "web" else place_of(hit)
+
+
+def _citation(number: int, hit: Hit) -> Citation:
+    return Citation(
+        numbers=(number,),
+        id=hit.id,
+        source_type=hit.source_type,
+        title=title_of(hit),
+        url=hit.url or str(hit.metadata.get("video_url", "")),
+        place=place_of(hit),
+        content=hit.text,
+        relevance=hit.score,
+        metadata=hit.metadata,
+    )
