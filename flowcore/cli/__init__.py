@@ -18,6 +18,7 @@ from flowcore.core import did_you_mean
 
 COMMANDS = {
     "ask": "answer a question from a folder of documents, with sources",
+    "chat": "chat with a folder of documents",
     "index": "index a folder of documents",
     "run": "run a flow, and record it",
     "runs": "list the recorded runs",

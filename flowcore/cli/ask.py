@@ -16,7 +16,9 @@ MAX_PASSAGES = 1000
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER")
     parser.add_argument("question", metavar="QUESTION", nargs="+")
-    parser.add_argument("-k", type=int, default=Question(question="").k, help="passages for the model (default: %(default)s)")
+    parser.add_argument(
+        "-k", type=int, default=Question(question="").k, help="passages for the model (default: %(default)s)"
+    )
     options.add_model(parser)
     folders.add_index(parser)
     options.add_journal(parser)

@@ -77,7 +77,7 @@ def flow_of(recording: Recording, spec: str | None, state: str | None = None) ->
 def load_handlers(spec: str) -> Handlers[Any]:
     """The handlers that `spec` names, or that the function which it names gives."""
     found = _resolve(spec, "handlers")
-    if callable(found):
+    if callable(found) and not isinstance(found, Node):
         with _users_code(spec):
             found = found()
     if not isinstance(found, Handlers):

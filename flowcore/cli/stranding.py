@@ -8,7 +8,7 @@ from typing import Any
 
 from flowcore.cli import exits, options, terminal
 from flowcore.cli.loading import Loaded
-from flowcore.core import Divergence, FlowError, Handlers, JournalError, Limits
+from flowcore.core import Handlers, JournalError, Limits
 from flowcore.core.builtins import NEED_NO_HANDLER
 from flowcore.core.events import Pending
 from flowcore.journal import Journal, Recording, RunSummary
@@ -22,7 +22,8 @@ def rehearse(loaded: Loaded, recording: Recording, limits: Limits | None = None)
 
     What would refuse the resume is raised.
     """
-    machine = resuming(loaded.flow, recording, Handlers(), {}, limits, (), loaded.state_type).machine
+    # At the time 0 no question has timed out yet, so each is still there to say what type its answer has.
+    machine = resuming(loaded.flow, recording, Handlers(), {}, limits, (), loaded.state_type, lambda: 0.0).machine
     machine.find = lambda kind: object() if NEED_NO_HANDLER.isdisjoint(kind.__mro__) else None
     with redirect_stdout(sys.stderr):
         machine.advance()
@@ -58,8 +59,8 @@ def _verdict(loaded: Loaded, spec: str, journal: Journal, run: RunSummary) -> di
         rehearse(loaded, recording)
     except JournalError as error:
         return {"verdict": "unreadable", "reason": str(error)}
-    except (Divergence, FlowError) as error:
-        return {"verdict": "stranded", "reason": str(error)}
+    except Exception as error:  # a Divergence, or the state class's own refusal of what was recorded
+        return {"verdict": "stranded", "reason": exits.explain(error)}
     return {"verdict": "can resume", "reason": ""}
 
 
