@@ -1,4 +1,4 @@
-"""Kinds and flows by name. Nothing is imported until it is asked for, and other packages can add their own."""
+"""Kinds, flows and tools by name. Nothing is imported until it is asked for, and other packages can add theirs."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 
 from flowcore.core import FlowError, MissingExtra, Node, did_you_mean
+from flowcore.effects import Tool
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -75,6 +76,7 @@ KINDS = {
 
 FLOWS = {
     "ask": "flowcore.nodes.ask:ask",
+    "rag_chat": "flowcore.nodes.rag_chat:rag_chat",
 }
 
 kinds: Registry[Callable[..., Node[Any, Any]]] = Registry("kind", "flowcore.kinds", KINDS)
@@ -82,6 +84,9 @@ kinds: Registry[Callable[..., Node[Any, Any]]] = Registry("kind", "flowcore.kind
 
 flows: Registry[Node[Any, Any]] = Registry("flow", "flowcore.flows", FLOWS)
 """Flows that are ready to run."""
+
+tools: Registry[Tool] = Registry("tool", "flowcore.tools", {})
+"""Tools that a YAML file may list beside the standard ones, by id."""
 
 
 def registered_flow(name: str) -> Node[Any, Any] | None:
