@@ -1,0 +1,193 @@
+"""The outside of a simulated run, made up as the run goes: its replies, its faults, and who finishes first."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from inspect import iscoroutinefunction
+from typing import Any, TypeAlias
+
+import attrs
+from hypothesis.strategies import SearchStrategy
+
+from flowcore.core import AskHuman, CodecError, EffectError, FlowError, Now, Random, Request
+from flowcore.core.admission import admit
+from flowcore.core.builtins import NEED_NO_HANDLER
+from flowcore.core.declared import MISSING, name_of
+from flowcore.core.entries import Outcome
+from flowcore.core.job import Job
+from flowcore.effects import CallTool, Reply, Tool
+from flowcore.runtime.opening import RecordingLike, as_recording
+from flowcore.testing.dice import Dice, Restless
+from flowcore.testing.likeness import changed, recorded_reply
+from flowcore.testing.replies import fault_of, reply_to, spoiled
+from flowcore.testing.scalars import Unfit
+from flowcore.testing.simulator import is_deadline
+
+Replies: TypeAlias = Mapping[Any, Any]
+"""From a class of request, or a tool, to a strategy, a function of the request, a list to choose from, or one reply."""
+
+_PATIENCE = 4  # the replies at one place in a flow that are chosen one by one, and so shrink
+_STUCK_FOR = 12  # how many more times a model that is stuck says the same
+_MOST_CHOSEN = 40  # in a whole run
+_FAULT_RATES = (20, 5, 50)  # in percent; each run has one of them
+_CHANGE_RATE = 25
+_CHANCES = (0.5, 0.0, 0.999999, 0.25, 0.75, 0.1, 0.9, 0.01)
+
+
+@attrs.frozen
+class Setting:
+    """What the user has said about the outside."""
+
+    faults: bool
+    bad_calls: bool
+    replies: Mapping[type | str, Any]
+    like: Mapping[str, tuple[int, Outcome]]
+
+    @classmethod
+    def of(cls, faults: bool, bad_calls: bool, replies: Replies | None, like: RecordingLike | None) -> "Setting":
+        if not isinstance(replies, Mapping | None):
+            raise FlowError(f"replies is a dict, such as {{Chat: strategy}}, not a {type(replies).__name__}.")
+        effects = () if like is None else as_recording(like).effects
+        return cls(
+            faults,
+            bad_calls,
+            {_checked_key(kind, source): source for kind, source in (replies or {}).items()},
+            {outcome.address: (place, outcome) for place, outcome in enumerate(effects)},
+        )
+
+    def source_for(self, request: Request[Any]) -> Any:
+        keys = (request.name,) if isinstance(request, CallTool) else ()
+        return next((self.replies[key] for key in (*keys, *type(request).__mro__) if key in self.replies), MISSING)
+
+
+def _checked_key(kind: Any, source: Any) -> type | str:
+    key = kind.name if isinstance(kind, Tool) else getattr(kind, "__origin__", kind)
+    if not (isinstance(kind, Tool) or (isinstance(key, type) and issubclass(key, Request))):
+        raise FlowError(f"The keys of replies are classes of request, such as Chat, or tools, not {kind!r}.")
+    name = getattr(key, "__name__", key)
+    if key in NEED_NO_HANDLER - {AskHuman, Now, Random}:
+        raise FlowError(f"The run answers {name} itself. Leave it out of replies.")
+    if isinstance(source, list) and not source:
+        raise FlowError(f"replies has nothing to choose from for {name}. For an empty reply, write [[]] or ().")
+    if iscoroutinefunction(source):
+        raise FlowError(f"A simulation awaits nothing. Give replies a plain function for {name}.")
+    return key
+
+
+class Improviser:
+    """For one run. Asked the same at the same address, it says the same, so the run can be tried again another way."""
+
+    def __init__(self, setting: Setting, dice: Dice) -> None:
+        self.setting, self.dice = setting, dice
+        self.said: dict[str, tuple[Request[Any], Any]] = {}
+        self._fault_rate = dice.flavour(_FAULT_RATES) if setting.faults else 0
+        self._times: Counter[str] = Counter()
+        self._restless: dict[str, Dice] = {}
+        self._mood: int | None = None
+
+    @property
+    def ran_on(self) -> bool:
+        """Whether the run went on for so long that its dice were put aside."""
+        return self._mood is not None
+
+    def outcome(self, job: Job, now: float) -> Any:
+        said = self.said.get(job.address)
+        if said is None or said[0] != job.request:
+            dice = self._dice_at(_place_of(job.address))
+            said = job.request, dice.together(partial(self._invent, job, now))
+            self.said.setdefault(job.address, said)
+        return said[1]
+
+    def next_to_end(self, calls: Sequence[Job], timer: Job | None) -> Job:
+        dice = self._dice_at("", _MOST_CHOSEN)
+        if timer is not None and not is_deadline(timer):
+            calls = [*calls, timer]
+        elif timer is not None and self._fault_rate and dice is self.dice and dice.maybe(max(20, self._fault_rate)):
+            return timer
+        if like := self.setting.like:
+            calls = sorted(calls, key=lambda job: like.get(job.address, (len(like),))[0])
+            if len(calls) == 1 or not dice.maybe(_CHANGE_RATE):
+                return calls[0]
+        return dice.among(calls)
+
+    def _dice_at(self, place: str, patience: int = _PATIENCE) -> Dice:
+        """The plainest choice, made for ever, would keep many a sound loop going. So in the end, anything may come."""
+        times = self._times[place] = self._times[place] + 1
+        if times <= patience and len(self.said) < _MOST_CHOSEN:
+            return self.dice
+        if self._mood is None:
+            self._mood = self.dice.vary(64)
+        if self._mood % 4 == 3 and times <= patience + _STUCK_FOR and len(self.said) < _MOST_CHOSEN:
+            return Restless(self.dice, self._mood)
+        if place not in self._restless:
+            self._restless[place] = Restless(self.dice, self._mood + 64 * len(self._restless))
+        return self._restless[place]
+
+    def _invent(self, job: Job, now: float, dice: Dice) -> Any:
+        request, setting = job.request, self.setting
+        if self._fault_rate and dice is self.dice and not job.kind.builtin and dice.maybe(self._fault_rate):
+            return fault_of(request, dice)
+        if setting.replies and (source := setting.source_for(request)) is not MISSING:
+            return _given(job, source, dice)
+        try:
+            if job.address in setting.like and (like := self._like(job, dice)) is not MISSING:
+                return like
+            if job.kind.builtin and not isinstance(request, AskHuman):
+                return now if isinstance(request, Now) else _chance(job.address, dice)
+            reply = reply_to(request, job.address, dice)
+        except Unfit as error:
+            key = request.name if isinstance(request, CallTool) else type(request).__name__
+            raise FlowError(
+                f"Nothing can be invented for {name_of(request.reply_type())}{error.path}, in the reply to {key} in "
+                f"node {job.node!r}: {error.problem}. Give a strategy, or a function of the request: "
+                f"replies={{{key}: strategy}}."
+            ) from None
+        if setting.bad_calls and isinstance(reply, Reply) and reply.tool_calls and dice.maybe(25):
+            return spoiled(reply, dice)
+        return reply
+
+    def _like(self, job: Job, dice: Dice) -> Any:
+        _, outcome = self.setting.like[job.address]
+        if outcome.error and not outcome.cancelled and outcome.kind == job.kind.tag:
+            return MISSING if dice.maybe(_CHANGE_RATE) else outcome.error.error()
+        reply = recorded_reply(job, outcome)
+        if reply is MISSING or isinstance(job.request, Now) or not dice.maybe(_CHANGE_RATE):
+            return reply
+        return MISSING if isinstance(job.request, Random) else changed(job.request, reply, job.address, dice)
+
+
+def _given(job: Job, source: Any, dice: Dice) -> Any:
+    """What the user's `replies` say. An `EffectError` is a fault; a reply of the wrong type is the test's mistake."""
+    request = job.request
+    if isinstance(source, list):
+        source = dice.among(source)
+    elif callable(source) and not isinstance(source, type):
+        try:
+            source = source(request)
+        except EffectError as error:
+            return error
+    value = dice.draw(source) if isinstance(source, SearchStrategy) else source
+    if isinstance(value, type) and issubclass(value, Exception):
+        value = value("A simulated fault.")
+    if isinstance(value, Exception):
+        return value
+    try:
+        return admit(request.reply_type(), request.as_reply(value))
+    except CodecError as error:
+        raise FlowError(
+            f"replies gave {job.kind.tag} in node {job.node!r} a reply that does not fit: {error}."
+        ) from None
+
+
+def _chance(address: str, dice: Dice) -> float:
+    """A retry's jitter is worth no choice."""
+    if "/backoff:" in address:
+        return 0.5
+    return dice.flavour(_CHANCES) if dice.vary(2) == 0 else dice.vary(1 << 16) / (1 << 16)
+
+
+@lru_cache(4096)
+def _place_of(address: str) -> str:
+    """An address with its counts left out: the same in every round, item and attempt."""
+    return re.sub(r"(?<=[:#])[\d.]+|(?<==)[^/]*", "", address)

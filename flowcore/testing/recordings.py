@@ -1,0 +1,83 @@
+"""The `recorded` fixture: a test replays its own recording, which a pytest option makes with the real handlers."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+from zlib import crc32
+
+import pytest
+
+from flowcore.core import Divergence, Handlers, JournalError, Limits, Node, Patch
+from flowcore.core.codec import canonical
+from flowcore.core.difference import explain
+from flowcore.core.flows import check_node
+from flowcore.journal import Recording
+from flowcore.runtime import Run, replay, run
+from flowcore.runtime.entry import checked
+from flowcore.runtime.opening import NO_HANDLERS, Observer
+from flowcore.runtime.states import first_state, read_state
+
+S = TypeVar("S")
+
+
+class Recorded:
+    """One test's recordings. They are kept in `recordings/<module>/`, beside the test's file."""
+
+    def __init__(self, request: pytest.FixtureRequest) -> None:
+        self._test, self._config = request.node, request.config
+        self._mode = request.config.getoption("flowcore_record")
+        self.paths: list[Path] = []  # one for each run so far
+
+    def run(
+        self,
+        flow: Node[S, Any],
+        state: S | Patch[S],
+        handlers: Handlers[Any] = NO_HANDLERS,
+        *,
+        raises: bool = True,
+        limits: Limits | None = None,
+        observers: Iterable[Observer] = (),
+    ) -> Run[S]:
+        """Replay this run's recording. Only under `--flowcore-record` are `handlers` called, to make it.
+
+        A run that fails is recorded only with `raises=False`, so that a missing key overwrites nothing.
+        """
+        __tracebackhide__ = True
+        self.paths.append(path := self._next_path())
+        if self._mode == "all" or (self._mode == "missing" and not path.exists()):
+            done = run(flow, state, handlers, raises=raises, limits=limits, observers=observers)
+            done.recording.save(path)
+            return done
+        if not path.exists():
+            pytest.fail(f"There is no recording {path}.\nMake it: {self._command('missing')}", pytrace=False)
+        try:
+            return checked(_replayed(flow, state, Recording.load(path), observers), raises)
+        except Divergence as error:
+            problem = f"The recording {path} is stale. {error}"
+        except JournalError as error:
+            problem = str(error)
+        pytest.fail(f"{problem}\nIf that is as it should be, record it again: {self._command('all')}", pytrace=False)
+
+    def _next_path(self) -> Path:
+        """Where a test's name had to change to be a file's on any system, a checksum keeps it apart from others."""
+        name = self._test.nodeid.partition("::")[2].replace("::", ".")
+        plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("-")[:100]
+        plain += "" if plain == name else f"-{crc32(ascii(name).encode()):08x}"
+        number = f".{len(self.paths) + 1}" if self.paths else ""
+        file: Path = self._test.path
+        return file.parent / "recordings" / file.stem / f"{plain}{number}.jsonl"
+
+    def _command(self, mode: str) -> str:
+        return f"pytest {shlex.quote(self._config.cwd_relative_nodeid(self._test.nodeid))} --flowcore-record={mode}"
+
+
+def _replayed(flow: Node[S, Any], given: Any, recording: Recording, observers: Iterable[Observer]) -> Run[S]:
+    schema, state = first_state(check_node(flow, "recorded.run").compiled, given)
+    was, now = schema.encode(read_state(schema, recording.started.input, recording.run_id)), schema.encode(state)
+    if canonical(was) != canonical(now):
+        raise Divergence(f"The input differs.{explain(was, now)}")
+    if recording.ended is None:
+        raise Divergence("It stops before the run's end.")
+    return replay(flow, recording, raises=False, observers=observers, state_type=schema.cls)

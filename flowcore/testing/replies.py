@@ -1,0 +1,132 @@
+"""Inventing replies and faults. A reply is valid for its request, and as awkward as real ones are."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from zlib import crc32
+
+import attrs
+
+from flowcore.core import EffectError, Request, Usage
+from flowcore.effects import Chat, Embed, Extract, Fact, Hit, Neighbours, Reply, Rerank, Search, ToolCall
+from flowcore.testing.arguments import arguments_for
+from flowcore.testing.dice import Dice
+from flowcore.testing.scalars import LONG_TEXT, Unfit, any_text
+from flowcore.testing.values import inventor
+
+_ASKED_FOR = re.compile(r"""\b[A-Z][A-Z_]{1,19}\b:?|(?<=["'`])\w[\w -]{0,19}(?=["'`])""")
+_MOST_CALLS, _MOST_HITS = 3, 8
+_USAGE = Usage(10, 5)
+_SCORES = (1.0, 0.5, 0.0, -2.5, 17.0)
+
+_PASSAGES = (
+    Hit("a", "A passage.", 1.0),
+    Hit("b", "Another passage.", 0.5, "A title", "https://example.org/b", "web", {"page": 3}),
+    Hit("c", "Another passage.", 0.5, "A title"),
+    Hit("notes/é 漢.md#2", 'Cites [7], has {braces}, "quotes" and <i>tags</i>.\n', 17.0, "İß 🙂", source_type="book"),
+    Hit("e", "", 0.0),
+    Hit("f", LONG_TEXT, -2.5),
+)
+
+
+def reply_to(request: Request[Any], address: str, dice: Dice) -> Any:
+    """Raises `Unfit`."""
+    match request:
+        case Chat():
+            return _chat(request, address, dice)
+        case Search():
+            return _hits(request, dice)
+        case Embed():
+            return tuple(map(_vector, request.texts))
+        case Rerank():
+            return tuple(dice.flavour(_SCORES) for _ in request.hits)
+        case Neighbours():
+            return _facts(request, dice)
+    return inventor(request.reply_type())(dice)
+
+
+def fault_of(request: Request[Any], dice: Dice) -> EffectError:
+    """One of the ways in which `request` can fail."""
+    safe = request.is_safe()
+    match dice.choose(2 if safe else 3):
+        case 0:
+            kind, wait = dice.flavour((("server", None), ("rate_limit", 2.0), ("connection", None)))
+            return EffectError("The service is down.", kind=kind, transient=True, in_doubt=False, retry_after=wait)
+        case 1:
+            kinds = ("truncated", "invalid_reply") if isinstance(request, Extract) else ()
+            return EffectError("The service refused.", kind=dice.flavour(("bad_request", "auth", *kinds)))
+    return EffectError("The line dropped after the request was sent.", kind="connection", transient=True, in_doubt=True)
+
+
+def spoiled(reply: Reply, dice: Dice) -> Reply:
+    """`reply`, with a mistake that models make in its first tool call."""
+    call, *rest = reply.tool_calls
+    mistakes: tuple[dict[str, Any], ...] = ({"arguments": '{"cut'}, {"arguments": {"made_up": 1}}, {"name": "made_up"})
+    return attrs.evolve(reply, tool_calls=(attrs.evolve(call, **dice.among(mistakes)), *rest))
+
+
+def _chat(request: Chat, address: str, dice: Dice) -> Reply:
+    if request.tools and dice.maybe(55):
+        calls = [_call(request, f"{address}0", dice)]
+        while len(calls) < _MOST_CALLS and dice.maybe(45 if len(calls) == 1 else 30):
+            calls.append(_call(request, f"{address}{len(calls)}", dice))
+        return Reply(dice.flavour(("", "Let me see.")), tuple(calls), _USAGE, "tool_calls")
+    match dice.vary(8):
+        case 6 if words := _asked_for(request):
+            word = dice.flavour(words)
+            return Reply(f"{word} text" if word.endswith(":") else word, usage=_USAGE)
+        case 7:
+            text, why = dice.flavour((("It was cut sh", "length"), ("", "length"), ("", "content_filter")))
+            return Reply(text, usage=_USAGE, finish_reason=why)
+    return Reply(any_text(dice), usage=_USAGE)
+
+
+def _asked_for(request: Chat) -> list[str]:
+    """The words in capitals or quotes at either end of the prompt: the likes of `Say DONE when you are`."""
+    messages = request.messages
+    ends = " ".join(f"{message.text[:1000]} {message.text[-1000:]}" for message in (*messages[:1], *messages[-1:]))
+    return list(dict.fromkeys(_ASKED_FOR.findall(ends)))[:12]
+
+
+def _call(request: Chat, place: str, dice: Dice) -> ToolCall:
+    """Its id goes by its place, so that it is the same whoever finishes first."""
+    tool = dice.among(request.tools)
+    try:
+        arguments = arguments_for(tool.parameters)(dice)
+    except Unfit as error:
+        raise error.under(f"tool_calls[{tool.name}]") from None
+    return ToolCall(f"call_{crc32(ascii(place).encode()):08x}", tool.name, arguments)
+
+
+def _hits(request: Search, dice: Dice) -> tuple[Hit, ...]:
+    """From a handful of passages, so that hits repeat, in one reply and across replies."""
+    hits: list[Hit] = []
+    more = request.k > 0 and dice.maybe(75)
+    while more:
+        hits.append(_matching(dice.flavour(_PASSAGES), request.where))
+        more = len(hits) < min(request.k, _MOST_HITS) and dice.vary(3) > 0
+    return tuple(sorted(hits, key=lambda hit: -hit.score))
+
+
+def _matching(hit: Hit, where: Mapping[str, Any] | None) -> Hit:
+    if not where:
+        return hit
+    wanted = {key: value[0] if isinstance(value, list | tuple) and value else value for key, value in where.items()}
+    own = {key: wanted.pop(key) for key in ("title", "url", "source_type") if isinstance(wanted.get(key), str)}
+    return attrs.evolve(hit, metadata={**hit.metadata, **wanted}, **own)
+
+
+def _vector(text: str) -> tuple[float, ...]:
+    """The same for the same text, and zero for none."""
+    return tuple(byte / 128 - 1 if text else 0.0 for byte in crc32(ascii(text).encode()).to_bytes(4))
+
+
+def _facts(request: Neighbours, dice: Dice) -> tuple[Fact, ...]:
+    facts: list[Fact] = []
+    more = bool(request.concepts) and request.k > 0 and dice.maybe(70)
+    while more:
+        ends = (dice.flavour(request.concepts), dice.flavour(("another concept", *request.concepts)))
+        source, target = dice.flavour((ends, ends[::-1]))
+        facts.append(Fact(source, dice.flavour(request.relations or ("relates to", "is a")), target))
+        more = len(facts) < min(request.k, _MOST_HITS) and dice.vary(2) == 1
+    return tuple(dict.fromkeys(facts))

@@ -1,0 +1,129 @@
+"""The simulator: a driver of the machine that calls no handler and never waits. Its clock jumps."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any, Protocol
+
+from flowcore.core import AskHuman, Handlers, Limits, Node, Now, Random, Request
+from flowcore.core.builtins import NEED_NO_HANDLER, Timeout
+from flowcore.core.job import Job
+from flowcore.journal import Recording
+from flowcore.runtime.driver import finish
+from flowcore.runtime.opening import begin, begin_effect, resuming
+from flowcore.runtime.result import Run
+from flowcore.runtime.session import Session
+
+DAWN = 1_893_456_000.0  # 2030-01-01 00:00 UTC, when every simulation begins
+LIMITS = Limits(rounds=200, effects=1000)
+"""Low enough that a loop with no exit is found in a moment."""
+
+_CALLS_A_TIMEOUT = 150  # calls are quick enough for this many, one after another, to beat the nearest timeout
+_AT_ONCE = (Now, Random)
+
+
+class Outside(Protocol):
+    """All that a run cannot decide for itself."""
+
+    def outcome(self, job: Job, now: float) -> Any:
+        """The reply to `job`, or its exception."""
+
+    def next_to_end(self, calls: Sequence[Job], timer: Job | None) -> Job:
+        """One of the `calls` in flight, or else `timer`, the first that is due."""
+
+
+class Simulator:
+    """One run, through as many pauses as it takes. With `pauses`, questions get no handler."""
+
+    around: AbstractContextManager[Any] = nullcontext()  # entered while the flow's own code runs
+    late = False  # whether a timeout ran out while a call was in flight
+    overlapped = False  # whether more than one thing could have come next
+    session: Session
+
+    def __init__(self, outside: Outside, *, pauses: bool = False) -> None:
+        self.outside, self.pauses, self.now = outside, pauses, DAWN
+        self.calls: list[Job] = []  # those that a live run would have handed to a handler, as they started
+        self.outcomes: dict[str, Any] = {}
+        self.writes: list[int] = []  # the log's lengths at which a live run writes its journal
+
+    def clock(self) -> float:
+        return self.now
+
+    def begin(self, flow: Node[Any, Any], state: Any, run_id: str, limits: Limits | None) -> "Simulator":
+        self.session = begin(flow, state, _EVERYTHING, run_id=run_id, limits=limits or LIMITS, clock=self.clock)
+        return self
+
+    def begin_effect(self, effect: Any, limits: Limits | None) -> "Simulator":
+        self.session = begin_effect(effect, _EVERYTHING, limits or LIMITS)
+        self.session.clock = self.clock
+        return self
+
+    def resume(self, flow: Node[Any, Any], recording: Recording, answers: dict[str, Any]) -> "Simulator":
+        self.session = resuming(flow, recording, _EVERYTHING, answers, None, (), recording.state_class, self.clock)
+        return self
+
+    def drive(self) -> Run[Any]:
+        session, log = self.session, self.session.machine.log
+        session.machine.find = _handler_unless_asking if self.pauses else _handler
+        try:
+            while True:
+                with self.around:
+                    session.pump()
+                session.stopping.clear()
+                self.writes.append(len(log))
+                if session.over:
+                    return finish(session)
+                self.calls += [job for job in session.take() if job.kind.cls not in _AT_ONCE]
+                if job := self._wait():
+                    outcome = self.outcomes[job.address] = self.outside.outcome(job, self.now)
+                    session.settle(job, *((None, outcome) if isinstance(outcome, BaseException) else (outcome, None)))
+                    self.writes.append(len(log))
+        except BaseException:  # Hypothesis may give up on an example at any choice
+            session.machine.halt()
+            raise
+
+    def _wait(self) -> Job | None:
+        """Move the clock on to what happens next. That is the end of a call, or else the session's own business."""
+        session = self.session
+        calls, due = list(session.running), session.due
+        for job in calls:
+            if job.kind.cls in _AT_ONCE:
+                return job
+        self.overlapped |= len(calls) > 1 or bool(calls and session.waiting)
+        if due is None:
+            job = calls[0] if len(calls) == 1 else self.outside.next_to_end(calls, None)
+            self.now = max(self.now, (job.time or 0) + 1)
+            return job
+        timer = session.timers[0][2] if session.timers and session.timers[0][0] == due else None
+        if calls and due > self.now and (job := self.outside.next_to_end(calls, timer)) is not timer:
+            if timer is None or timer.kind.cls is Timeout:
+                span = session.machine.limits.seconds if timer is None else timer.request.seconds  # type: ignore[attr-defined]
+                self.now = max(self.now, min(due, (job.time or 0) + min(1, (span or 0) / _CALLS_A_TIMEOUT)))
+                self.late |= self.now == due
+            return job
+        self.late |= bool(calls) and timer is not None and is_deadline(timer)
+        self.now = max(self.now, due)
+        return None
+
+
+def is_deadline(timer: Job) -> bool:
+    """Whether a call that outlasts `timer` is at fault. It is a timeout, or the grace of a call that was cancelled."""
+    return timer.kind.cls is Timeout or timer.handler is not None
+
+
+def _never_called(request: object) -> None:
+    raise AssertionError("the simulator called a handler")
+
+
+_EVERYTHING: Handlers[Any] = Handlers().on(Request, _never_called)
+
+
+@cache
+def _handler(kind: type) -> Any:
+    """The time and chance are simulated too, so that a second run can be given what the first one was."""
+    own = not NEED_NO_HANDLER.isdisjoint(kind.__mro__) and not issubclass(kind, (AskHuman, *_AT_ONCE))
+    return None if own else _EVERYTHING.find(kind)
+
+
+def _handler_unless_asking(kind: type) -> Any:
+    return None if issubclass(kind, AskHuman) else _handler(kind)

@@ -1,0 +1,139 @@
+"""A simulated run as a short timeline: who asked what, what came back, and what was written."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import attrs
+
+from flowcore.core import JournalError, Usage
+from flowcore.core.builtins import Breath, Emit, Timeout
+from flowcore.core.declared import fields_of, form_of, name_of
+from flowcore.core.entries import Decided, Failure
+from flowcore.core.job import Job
+from flowcore.core.visit import Visited
+from flowcore.effects import Reply, ToolSpec
+from flowcore.runtime.result import Run
+from flowcore.testing.simulator import Simulator
+
+FOLDER = Path(".flowcore", "failures")
+
+_FIRST_LINES, _LAST_LINES, _TEXT, _ITEMS, _LINE = 14, 8, 48, 4, 240
+
+
+@attrs.frozen
+class Story:
+    """A run from its beginning. `state` is its input, or `None` for a lone effect."""
+
+    state: Any
+    simulator: Simulator
+    run: Run[Any]
+
+    def tell(self, title: str = "The story") -> str:
+        """The timeline, and where its recording has been saved."""
+        rows = [*([] if self.state is None else [("input", shown(self.state))]), *self._rows(), self._end()]
+        if (left_out := len(rows) - _FIRST_LINES - _LAST_LINES) > 1:
+            rows[_FIRST_LINES:-_LAST_LINES] = [("...", f"{left_out} more lines")]
+        width = min(36, max(len(where) for where, _ in rows))
+        lines = [_printable(f"  {where:{width}}  {what}") for where, what in rows]
+        return "\n".join([f"{title}:", *lines, *self._saved()])
+
+    def _rows(self) -> Iterator[tuple[str, str]]:
+        for item in self.simulator.session.machine.log:
+            if isinstance(item, Job) and item.kind.cls is not Breath and "/backoff:" not in item.address:
+                yield item.address.rpartition("/")[0], self._effect(item)
+            elif isinstance(item, Visited) and item.kind == "node":
+                yield item.address, _patch(item)
+            elif isinstance(item, Decided) and item.kind == "route":
+                yield "route", f"takes {', '.join(map(repr, item.value)) or 'none'}"
+            elif isinstance(item, Decided) and item.kind == "winner":
+                yield item.address.rpartition("/")[0], f"arm {item.value} wins the race"
+
+    def _effect(self, job: Job) -> str:
+        if isinstance(job.request, Timeout):
+            return f"times out after {job.request.seconds:g} s"
+        if job.failure:
+            return f"{shown(job.request)} {_failure(job.failure)}"
+        if job.source == "retry":
+            return f"{shown(job.request)} is not made again: the last attempt's reply stands"
+        if job.kind.cls is Emit or job.address not in self.simulator.outcomes:
+            return shown(job.request)
+        return f"{shown(job.request)} -> {shown(self.simulator.outcomes[job.address])}"
+
+    def _end(self) -> tuple[str, str]:
+        error = self.run.error
+        if error is None:
+            return "end", self.run.status
+        _, where = self.simulator.session.machine.blamed.get(id(error), (None, ""))
+        return where or "end", f"raises {type(error).__name__}: {error}"
+
+    def _saved(self) -> list[str]:
+        if self.state is None:
+            return []
+        recording = self.run.recording
+        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0].rpartition("::")[2]
+        name = re.sub(r"[^\w-]+", "_", test or type(self.run.last_state).__name__, flags=re.ASCII).strip("_")[:80]
+        path = FOLDER / f"{name}-{crc32(ascii(recording.entries).encode()):08x}.jsonl"
+        try:
+            recording.save(path)
+        except JournalError as error:
+            return [str(error)]
+        return [f"Recording: {path}"]
+
+
+def _patch(visited: Visited) -> str:
+    writes = [f"{slot.key}={shown(slot.read(slot.data(kept)))}" for slot, _, _, kept in visited.changes]
+    moves = [*visited.moves.goto, *visited.moves.sends] if visited.moves else []
+    return f"writes {', '.join(writes) or 'nothing'}" + (f", goes to {', '.join(moves)}" if moves else "")
+
+
+def _failure(failure: Failure) -> str:
+    if failure.kind == "cancelled":
+        return "is cancelled" + (", but may have happened" if failure.in_doubt else "")
+    how = "in doubt" if failure.in_doubt else "transient" if failure.transient else "permanent"
+    return f"fails ({failure.kind}, {how})"
+
+
+def shown(value: Any) -> str:
+    """`value` as it would be written, with long parts cut and defaults left out."""
+    if isinstance(value, str) and type(value) is str:
+        return repr(value) if len(value) <= _TEXT else f"{value[: _TEXT - 16]!r}... ({len(value)} characters)"
+    if isinstance(value, ToolSpec):
+        return value.name
+    if isinstance(value, type) or hasattr(value, "__origin__"):
+        return name_of(value)
+    form = form_of(type(value))
+    if form.kind in ("record", "model"):
+        parts = [f"{field.alias}={shown(part)}" for field, part in _telling_fields(value)]
+        return f"{type(value).__name__}({', '.join(parts)})"
+    if isinstance(value, Mapping):
+        return "{" + _few([f"{shown(key)}: {shown(part)}" for key, part in value.items()]) + "}"
+    if isinstance(value, tuple):
+        return f"({_few(list(map(shown, value)))}{',' * (len(value) == 1)})"
+    return f"[{_few(list(map(shown, value)))}]" if isinstance(value, list) else repr(value)
+
+
+def _telling_fields(value: Any) -> Iterator[tuple[Any, Any]]:
+    for field in fields_of(form_of(type(value))):
+        part = getattr(value, field.name)
+        if isinstance(value, Reply) and field.name == "text" and not value.tool_calls:
+            yield field, part
+        elif field.required or (field.metadata.get("recorded", True) and not _is_usual(part, field.default)):
+            yield field, part
+
+
+def _is_usual(part: Any, default: Any) -> bool:
+    return bool(part == default) or part in ((), [], {}) or isinstance(part, Usage)
+
+
+def _few(parts: list[str]) -> str:
+    return ", ".join(parts if len(parts) <= _ITEMS else [*parts[: _ITEMS - 1], f"... {len(parts) - _ITEMS + 1} more"])
+
+
+def _printable(line: str) -> str:
+    """Keeps both ends of a long line: a request begins it, and its reply ends it."""
+    line = line if len(line) <= _LINE else f"{line[: _LINE // 2]} ... {line[-_LINE // 2 :]}"
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)

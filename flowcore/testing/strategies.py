@@ -1,0 +1,112 @@
+"""The Hypothesis strategies: `states` and `worlds`."""
+
+from typing import Any, TypeVar
+
+from hypothesis import note
+from hypothesis import strategies as st
+from hypothesis.control import current_build_context
+
+from flowcore.core import FlowError, did_you_mean
+from flowcore.core.declared import form_of, name_of
+from flowcore.core.state import Slot, state_type
+from flowcore.runtime.opening import RecordingLike
+from flowcore.testing.dice import Dice, Drawn, Inventor
+from flowcore.testing.improviser import Replies, Setting
+from flowcore.testing.scalars import Unfit
+from flowcore.testing.story import Story
+from flowcore.testing.values import build, inventor, persistent
+from flowcore.testing.world import World
+
+S = TypeVar("S")
+
+
+def states(cls: type[S], /, **fields: Any) -> st.SearchStrategy[S]:
+    """States to start a run from. Fields with no default are invented from their types, and the others keep theirs.
+
+    `field=strategy` draws a field from that, `field=...` from its type, and any other value is used as it is.
+    If no field is required or named, nothing tells inputs from results, so any of them may be invented.
+    """
+    if not isinstance(cls, type):
+        raise FlowError(f"states takes the class of a state, not {cls!r}.")
+    slots = state_type(cls).slots
+    for key in fields.keys() - slots.keys():
+        raise FlowError(f"states was given {key!r}, which {cls.__name__} does not have. {did_you_mean(key, slots)}")
+    wanted = {key: ... for key, slot in slots.items() if slot.required} | fields
+    certain = {key: _field(cls, slots[key], given) for key, given in wanted.items()}
+    possible = {} if wanted else {key: make for key, slot in slots.items() if (make := _if_possible(cls, slot))}
+
+    def attempt(dice: Dice) -> Any:
+        makers = certain or {key: make for key, make in possible.items() if dice.maybe(50)}
+        return build(form_of(cls), {key: make(dice) for key, make in makers.items()})
+
+    invent = persistent(attempt, cls.__name__)
+
+    @st.composite
+    def states(draw: st.DrawFn) -> Any:
+        try:
+            return invent(Drawn(draw))
+        except Unfit as error:
+            raise _unfit(cls, "field", error) from None
+
+    return states()
+
+
+def _field(cls: type, slot: Slot, given: Any) -> Inventor:
+    if isinstance(given, st.SearchStrategy):
+        return lambda dice: dice.draw(given)
+    if given is not ...:
+        return lambda dice: given
+    try:
+        make = inventor(slot.type)
+    except Unfit as error:
+        raise _unfit(cls, slot.key, error.under(slot.name)) from None
+
+    def invent(dice: Dice) -> Any:
+        try:
+            return make(dice)
+        except Unfit as error:
+            raise _unfit(cls, slot.key, error.under(slot.name)) from None
+
+    return invent
+
+
+def _if_possible(cls: type, slot: Slot) -> Inventor | None:
+    try:
+        return _field(cls, slot, ...)
+    except FlowError:
+        return None
+
+
+def _unfit(cls: type, key: str, error: Unfit) -> FlowError:
+    return FlowError(
+        f"Nothing can be invented for {name_of(cls)}{error.path}: {error.problem}. "
+        f"Give a strategy: states({name_of(cls)}, {key}=strategy)."
+    )
+
+
+def worlds(
+    faults: bool = False,
+    replies: Replies | None = None,
+    like: RecordingLike | None = None,
+    *,
+    bad_calls: bool = False,
+) -> st.SearchStrategy[World]:
+    """Worlds that invent every reply from its request's types, pick who finishes first, and keep a virtual clock.
+
+    With `faults`, calls also fail, end in doubt and outlast timeouts. With `bad_calls`, models get tool calls wrong.
+    `replies` maps a class of request, or a tool, to a strategy, a function of the request, or a list to choose from.
+    `like` is a real run, whose replies are used with small changes.
+    """
+    setting = Setting.of(faults, bad_calls, replies, like)
+
+    @st.composite
+    def worlds(draw: st.DrawFn) -> World:
+        return World(setting, Drawn(draw), _note)
+
+    return worlds()
+
+
+def _note(story: Story) -> None:
+    """Hypothesis runs the smallest failing example once more at the end, and only that one is worth telling."""
+    if current_build_context().is_final:
+        note(story.tell())

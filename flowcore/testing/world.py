@@ -1,0 +1,87 @@
+"""A world: somewhere to run flows, in which every reply is made up."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from flowcore.core import EffectError, Limits, Node, Patch, Request
+from flowcore.core.flows import check_node
+from flowcore.core.request import Work
+from flowcore.runtime.entry import value_of
+from flowcore.runtime.result import Run
+from flowcore.testing.dice import Dice
+from flowcore.testing.hints import Hints, hints_in
+from flowcore.testing.improviser import Improviser, Setting
+from flowcore.testing.routes import labels_in
+from flowcore.testing.simulator import Simulator
+from flowcore.testing.story import Story
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+RUN_ID = "simulated"
+
+_hints: WeakKeyDictionary[Node[Any, Any], Hints] = WeakKeyDictionary()
+
+
+class World:
+    """What `worlds()` draws. `tell` is given each run's story, as it ends."""
+
+    def __init__(self, setting: Setting, dice: Dice, tell: Callable[[Story], None]) -> None:
+        self._setting, self._dice, self._tell = setting, dice, tell
+        self._simulators: list[Simulator] = []
+
+    def run(
+        self, flow: Node[S, Any], state: S | Patch[S], *, limits: Limits | None = None, raises: bool = True
+    ) -> Run[S]:
+        """Run `flow`. A fault of this world's making gives a failed `Run`. Any other failure raises."""
+        __tracebackhide__ = True
+        run_id = f"{RUN_ID}-{len(self._simulators) + 1}" if self._simulators else RUN_ID
+        story = self._drive(
+            Simulator(improviser(flow, self._setting, self._dice)).begin(flow, state, run_id, limits), state
+        )
+        if raises and (error := bug_in(story)):
+            raise error
+        return story.run
+
+    def perform(self, effect: Work[T, Any], *, limits: Limits | None = None) -> T:
+        """The result of one effect or request. A fault raises its `EffectError`, as it would in a node."""
+        __tracebackhide__ = True
+        simulator = Simulator(Improviser(self._setting, self._dice)).begin_effect(effect, limits)
+        return value_of(simulator.session, self._drive(simulator, None).run)  # type: ignore[no-any-return]
+
+    @property
+    def requests(self) -> list[Request[Any]]:
+        """Every request that handlers or people would have been sent, in that order, however it ended."""
+        return [job.request for simulator in self._simulators for job in simulator.calls]
+
+    @property
+    def performed(self) -> list[Request[Any]]:
+        """The `requests` that took effect: they succeeded, or they are in doubt, which here means that they did."""
+        jobs = (job for simulator in self._simulators for job in simulator.calls)
+        return [job.request for job in jobs if job.failure is None or job.failure.in_doubt]
+
+    def __repr__(self) -> str:
+        return f"World(faults={self._setting.faults})"
+
+    def _drive(self, simulator: Simulator, state: Any) -> Story:
+        self._simulators.append(simulator)
+        story = Story(state, simulator, simulator.drive())
+        self._tell(story)
+        return story
+
+
+def improviser(flow: Node[Any, Any], setting: Setting, dice: Dice) -> Improviser:
+    """The outside for one run of `flow`."""
+    if check_node(flow, "A simulation") not in _hints:
+        _hints[flow] = hints_in(flow, labels_in(flow.compiled.shape))
+    dice.hints = _hints[flow]
+    return Improviser(setting, dice)
+
+
+def bug_in(story: Story) -> BaseException | None:
+    """The run's error, unless it is an `EffectError` in a run that was given a fault."""
+    error, simulator = story.run.error, story.simulator
+    if not isinstance(error, EffectError):
+        return error
+    return None if simulator.late or any(isinstance(made, Exception) for made in simulator.outcomes.values()) else error
