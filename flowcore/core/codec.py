@@ -336,7 +336,8 @@ def _record_reader(form: Form) -> Hook:
 
     name = form.cls.__name__
     hooks: dict[str, Any] = {f.name: override(struct_hook=taking_type(_late(_reader, f.type))) for f in fields_of(form)}
-    structure = make_dict_structure_fn_from_attrs(_attributes(form), form.cls, _converter, **hooks)
+    variables = {variable.__name__: Any for variable in getattr(form.cls, "__parameters__", ())}  # the hooks know them
+    structure = make_dict_structure_fn_from_attrs(_attributes(form), form.cls, _converter, variables, **hooks)
 
     def read(data: Any) -> Any:
         if not isinstance(data, dict):

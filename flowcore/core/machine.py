@@ -171,6 +171,8 @@ class Machine:
                         return
                 except (FlowError, CodecError, Halt) as refused:
                     error = refused
+        else:  # it catches everything, and is left behind
+            fiber.error = Halt()
         fiber.ended = True
         if fiber.group is not None:
             fiber.group.finished(fiber)

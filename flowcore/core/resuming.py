@@ -113,7 +113,9 @@ class Resume(Past):
     def restore(self, timer: Job) -> bool:
         if not self.opened.get(timer.address):
             return False
-        timer.due = self.opened[timer.address][-1][1].time
+        position, deadline = self.opened[timer.address][-1]
+        timer.due = deadline.time
+        self.met.add(position)
         self.timers.append(timer)
         return True
 

@@ -4,6 +4,7 @@ import math
 import reprlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -91,7 +92,8 @@ def _read_int(data: Any) -> int:
     if type(data) is int:
         return data
     if isinstance(data, dict) and data.keys() == {"$int"} and type(data["$int"]) is str:
-        return int(data["$int"], 16)
+        with suppress(ValueError):
+            return int(data["$int"], 16)
     raise expected("int", data)
 
 

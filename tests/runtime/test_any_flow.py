@@ -79,7 +79,7 @@ def flow_of(rng, depth, timing, names):
         def visit(s, item=""):
             return Patch(log=(f"{item}{(yield from work())}@{len(s.log)}",))
 
-        return node(visit, name=name) if shape == "node" else each(lambda s: "a b".split(), visit, concurrency=2)
+        return node(visit, name=name) if shape == "node" else each(lambda s: ["a", "b"], visit, concurrency=2)
     a, b = flow_of(rng, depth - 1, timing, names), flow_of(rng, depth - 1, timing, names)
     match shape:
         case ">>":

@@ -1,0 +1,147 @@
+"""What takes real processes: signals, ownership, and many writers."""
+
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from flowcore import Journal, RunBusy, resume
+from tests.stories import Charge, Desk, Story, asks
+
+PRELUDE = """
+import sys, time, anyio
+from flowcore import *
+from flowcore.effects import Sleep
+from tests.stories import *
+path = sys.argv[1]
+def say(text):
+    print(text, flush=True)
+"""
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    children = []
+
+    def start(code):
+        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), tmp_path / "runs.db"]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  # a background shell ignores it
+        children.append(subprocess.Popen(command, text=True, preexec_fn=restore, **pipes))
+        return children[-1]
+
+    yield start
+    for child in children:
+        with child:
+            child.kill()
+
+
+def test_one_process_owns_a_run_and_its_death_frees_it_at_once(spawn, tmp_path):
+    owner = spawn("""
+        run(asks("pay", Charge), Story(), Handlers().on(Charge, lambda r: say("paying") or input()), journal=path, run_id="r")
+    """)
+    assert owner.stdout.readline() == "paying\n"
+    journal, flow, desk = Journal(tmp_path / "runs.db"), asks("pay", Charge), Desk()
+    before = journal.recording("r")
+    for attempt in (
+        lambda: resume(flow, journal, "r", desk.handlers),
+        lambda: journal.cancel("r"),
+        lambda: journal.delete("r"),
+    ):
+        with pytest.raises(RunBusy):
+            attempt()
+    assert (journal.recording("r"), journal.summary("r").status) == (before, "running")
+    owner.kill()
+    owner.wait()
+    assert journal.summary("r").status == "interrupted"
+    assert (resume(flow, journal, "r", desk.handlers, state_type=Story).pending[0].kind, desk.calls) == ("in_doubt", [])
+
+
+def test_of_two_processes_that_resume_one_run_one_gets_run_busy(spawn, tmp_path):
+    spawn('run(asks("a"), Story(), Desk(a=[flaky()]).handlers, journal=path, run_id="r")').wait()
+    code = """
+        try:
+            resume(asks("a"), path, "r", Handlers().on(Echo, lambda r: say("mine") or input()))
+        except RunBusy:
+            say("busy")
+    """
+    rivals = [spawn(code), spawn(code)]
+    assert sorted(rival.stdout.readline() for rival in rivals) == ["busy\n", "mine\n"]
+    assert [rival.communicate("reply\n")[1] for rival in rivals] == ["", ""]
+    kinds = [type(entry).__name__ for entry in Journal(tmp_path / "runs.db").recording("r").entries]
+    assert kinds == ["Started", "Outcome", "Ended", "Resumed", "Outcome", "Visit", "Ended"]
+
+
+def test_eight_processes_put_two_hundred_runs_each_in_one_file(spawn, tmp_path):
+    code = """
+        input()
+        for _ in range(200):
+            run(asks("a", text="shared " * 50) >> asks("b"), Story(), Desk().handlers, journal=path)
+    """
+    workers = [spawn(code) for _ in range(8)]
+    for worker in workers:
+        print(file=worker.stdin, flush=True)
+    assert [worker.communicate()[1] for worker in workers] == [""] * 8
+    assert len(Journal(tmp_path / "runs.db").runs(status="done")) == 1600
+
+
+def test_a_forked_child_can_use_its_parents_journal(spawn, tmp_path):
+    child = spawn("""
+        import os
+        journal = Journal(path)
+        run(says("a"), Story(), journal=journal)
+        pid = os.fork()
+        for _ in range(20):
+            run(says("a"), Story(), journal=journal)
+        if pid:
+            os.waitpid(pid, 0)
+    """)
+    assert child.communicate()[1] == ""
+    assert len(Journal(tmp_path / "runs.db").runs(status="done")) == 41
+
+
+CTRL_C = """
+    @node
+    def work(s):
+        try:
+            yield from {request}
+            yield from Echo("too far")
+        finally:
+            yield from Echo("tidy")
+
+    def plain(request):
+        say(request.text)
+        time.sleep({seconds} if request.text == "wait" else 0)
+        return "done"
+
+    async def awaited(request):
+        say(request.text)
+        await anyio.sleep({seconds} if request.text == "wait" else 0)
+        return "done"
+
+    handlers = Handlers().on(Echo, {handler}).on(Charge, {handler})
+    run(work, Story(), handlers, journal=path, run_id="r", limits=Limits(grace={grace}))
+"""
+
+
+@pytest.mark.parametrize("handler", ["plain", "awaited"])
+@pytest.mark.parametrize(
+    ("kind", "seconds", "grace", "outcome"),
+    [("Echo", 60, 30, "cancelled"), ("Charge", 1, 30, "done"), ("Charge", 60, 0.1, "in doubt")],
+)
+def test_ctrl_c_cancels_cleans_up_and_lets_an_unsafe_effect_finish(
+    spawn, tmp_path, handler, kind, seconds, grace, outcome
+):
+    child = spawn(CTRL_C.format(request=f'{kind}("wait")', handler=handler, seconds=seconds, grace=grace))
+    assert child.stdout.readline() == "wait\n"
+    child.send_signal(signal.SIGINT)
+    out, err = child.communicate(timeout=30)
+    assert (out, "KeyboardInterrupt" in err) == ("tidy\n", True)
+    recording = Journal(tmp_path / "runs.db").recording("r")
+    first = recording.effects[0]
+    assert (recording.status, first.reply or ("in doubt" if first.error.in_doubt else first.error.kind)) == (
+        "cancelled",
+        outcome,
+    )
