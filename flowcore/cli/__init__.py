@@ -28,6 +28,7 @@ COMMANDS = {
     "fork": "run a recorded run again with a change, reusing what still holds",
     "diff": "compare two runs",
     "check": "look for faults in a flow",
+    "schema": "print the JSON Schema of YAML flows",
 }
 
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from flowcore.cli import options
+from flowcore.cli import authored, options
 from flowcore.cli.exits import UsageError
 
 
@@ -19,4 +19,6 @@ def main(args: Namespace) -> int:
         from flowcore.cli.stranding import check_pending
 
         return check_pending(loaded, args)
+    if loaded.authored is not None:
+        return authored.check(loaded.authored, args)
     raise UsageError("Say what to check: --pending.")

@@ -41,10 +41,10 @@ class Loaded:
         return max(classes, key=lambda cls: len(cls.__mro__))
 
 
-def load_flow(spec: str, state: str | None = None) -> Loaded:
+def load_flow(spec: str, state: str | None = None, allow_import: bool = False) -> Loaded:
     """The flow that FLOW names. `state` names the class of its state, where its nodes do not."""
     if spec.lower().endswith((".yaml", ".yml")):
-        authored = importlib.import_module("flowcore.authoring").load(spec)
+        authored = importlib.import_module("flowcore.authoring").load(spec, allow_import=allow_import)
         return Loaded(authored.flow, authored.State, authored)
     found = _resolve(spec, "flow") if ":" in spec or spec.lower().endswith(".py") else _registered(spec)
     if isinstance(found, Graph):
@@ -57,14 +57,15 @@ def load_flow(spec: str, state: str | None = None) -> Loaded:
     return Loaded(found, state_type)
 
 
-def flow_of(recording: Recording, spec: str | None, state: str | None = None) -> Loaded:
+def flow_of(recording: Recording, spec: str | None, state: str | None = None, allow_import: bool = False) -> Loaded:
     """The flow that `spec` names, or else the registered one that made `recording`. Nothing else is imported for it."""
     from flowcore.nodes.registry import registered_flow
 
     if spec is not None:
-        return load_flow(spec, state)
+        return load_flow(spec, state, allow_import)
     shape = recording.started.flow
-    flow = registered_flow(str(shape.get("name"))) if shape.get("type") == "group" else None
+    authored = recording.started.state_type == "flowcore.authoring:State"  # its id may be a registered name too
+    flow = registered_flow(str(shape.get("name"))) if shape.get("type") == "group" and not authored else None
     if flow is None:
         was = recording.started.meta.get("flow")
         raise UsageError(

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flowcore.cli import terminal
+from flowcore.cli import authored, terminal
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import FLOW_FORMS, Loaded, flow_of, load_flow, load_handlers
 from flowcore.core import Handlers
@@ -105,11 +105,13 @@ def add_flow(parser: ArgumentParser, name: str = "--flow") -> None:
     usual = " (default: the run's, if it is a registered one)" if name.startswith("-") else ""
     parser.add_argument(name, metavar="FLOW", help=FLOW_FORMS + usual)
     parser.add_argument("--state", metavar="FILE.py:CLASS", help="the state's class, if no node is annotated with it")
+    authored.add_allow_import(parser)
 
 
 def flow(args: Namespace, of: Recording | None = None) -> Loaded:
     """The flow that was named, or else the registered one that a recording is `of`."""
-    return load_flow(args.flow, args.state) if of is None else flow_of(of, args.flow, args.state)
+    named = args.flow, args.state, args.allow_import
+    return load_flow(*named) if of is None else flow_of(of, *named)
 
 
 def add_model(parser: ArgumentParser) -> None:
@@ -139,6 +141,7 @@ def model(args: Namespace) -> Handlers[Any]:
 def add_handlers(parser: ArgumentParser) -> None:
     """--handlers, and the model's options."""
     add_model(parser)
+    authored.add_allow(parser)
     parser.add_argument(
         "--handlers", metavar="MODULE:NAME", help="Handlers, or a function that returns them; also as file.py:name"
     )
@@ -147,7 +150,14 @@ def add_handlers(parser: ArgumentParser) -> None:
 def handlers(args: Namespace, loaded: Loaded | None = None) -> Handlers[Any]:
     """The model, under --handlers. A model that is named with --model goes over them."""
     own = Handlers() if args.handlers is None else load_handlers(args.handlers)
-    return model(args) | own if args.model is None else own | model(args)
+    usual = model(args)
+    if loaded is not None and loaded.authored is not None:
+        usual = authored.handlers(loaded.authored, args, own, usual if model_name(args) else None)
+    elif args.allow:
+        from flowcore.handlers import toolbox
+
+        usual |= toolbox(allow=args.allow)
+    return usual | own if args.model is None else usual | own | model(args)
 
 
 def model_meta(args: Namespace) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from flowcore.cli import exits, options, terminal, values
+from flowcore.cli import authored, exits, options, terminal, values
 from flowcore.core import Usage
 from flowcore.core.codec import describe
 from flowcore.core.events import Pending, RunPaused
@@ -73,7 +73,7 @@ def resume_command(run_id: str, args: Namespace) -> str:
             words += [f"--{name.replace('_', '-')}", value]
     if args.journal != options.usual_journal():
         words += ["--journal", "URL" if is_url(args.journal) else args.journal]  # a URL may hold a password
-    return shlex.join(words)
+    return shlex.join(words + authored.consent(args))
 
 
 def usage_data(usage: Usage) -> dict[str, int]:

@@ -165,7 +165,7 @@ def _appending(state: Any, field: str, new: Sequence[Message]) -> Patch[Any]:
 
 @cache
 def _has_reducer(cls: type, field: str) -> bool:
-    declared = get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True).get(field)
+    declared: Any = get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True).get(field)
     while hasattr(declared, "__value__"):  # a `type` alias
         declared = declared.__value__
     return any(callable(note) and not isinstance(note, type) for note in getattr(declared, "__metadata__", ()))

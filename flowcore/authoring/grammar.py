@@ -1,0 +1,172 @@
+"""What a file may say. These classes are both what the loader checks and what the JSON Schema is made from."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeAlias
+
+import attrs
+from annotated_types import Interval, Len, MinLen
+
+MAX_NODES = 2000
+
+Id: TypeAlias = Annotated[str, re.compile(r"^[a-z0-9][a-z0-9_.-]*$")]
+Words: TypeAlias = Annotated[str, MinLen(1)]
+StateType: TypeAlias = Literal["str", "int", "float", "bool", "list", "dict"]
+
+
+@attrs.frozen(kw_only=True)
+class Lm:
+    """An OpenAI-style server, which must be running. flowcore starts none, so it ignores the last two keys."""
+
+    model: Words
+    provider: Literal["sglang"] = "sglang"
+    host: Annotated[str, re.compile(r"^([\w.-]+|\[?[0-9A-Fa-f:]+\]?)$")] = "127.0.0.1"
+    port: Annotated[int, Interval(ge=1, le=65535)] = 30000
+    args: tuple[str, ...] = ()
+    startup_timeout_s: Annotated[float, Interval(gt=0)] = 600
+
+
+@attrs.frozen(kw_only=True)
+class StateField:
+    type: StateType = "str"
+    default: Any = None
+    route: Annotated[bool, "Let routes test this field."] = False
+
+
+@attrs.frozen(kw_only=True)
+class AuthoringForm:
+    """A flow as named nodes, and routes between them."""
+
+    id: Id = ""
+    state: Mapping[str, Any] = attrs.field(factory=dict)
+    nodes: Annotated[Mapping[Id, Any], Len(1, MAX_NODES)]
+    routes: Mapping[str, Any] = attrs.field(factory=dict)
+    lm: Lm | None = None
+
+
+@attrs.frozen(kw_only=True)
+class IrNode:
+    id: Id
+    kind: str
+    config: Any = None
+
+
+@attrs.frozen(kw_only=True)
+class Action:
+    kind: Literal["goto", "halt"]
+    target: str | None = None
+    reason: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class IrRule:
+    id: Id
+    when: Any
+    then: tuple[Action, ...] = ()
+    node_id: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class IrForm:
+    """A flow as a list of nodes, and rules that are tried after each."""
+
+    ir_version: Annotated[str, re.compile(r"^1\.[0-9]+\.[0-9]+$")]
+    id: Words
+    state_schema: Mapping[str, Literal["str", "int", "bool", "bytes"]] = attrs.field(factory=dict)
+    state_class: Annotated[str, re.compile(r"^[\w.]+:[\w.]+$")] | None = None
+    nodes: Annotated[tuple[IrNode, ...], Len(1, MAX_NODES)]
+    rules: tuple[IrRule, ...] = ()
+    lm: Lm | None = None
+
+
+UNSUPPORTED_KEYS = ("tools", "skills", "stores", "parallel", "governance", "migrate", "checkpoints")
+UNSUPPORTED_ACTIONS = ("parallel", "retry", "assert", "retract", "interrupt")
+
+
+@attrs.frozen(kw_only=True)
+class Asking:
+    """What every kind that calls a model takes."""
+
+    input: Annotated[str | None, "The state field to read."] = None
+    instructions: Annotated[str | None, "Replaces the wording of the task."] = None
+    model: Annotated[Words | None, "This node's own model, such as openai/gpt-4o-mini."] = None
+    api_base: Annotated[Words | None, "The URL of this node's own OpenAI-style server."] = None
+    api_key_env: Annotated[Words | None, "The name of the variable that holds the key."] = None
+
+
+@attrs.frozen(kw_only=True)
+class Classify(Asking):
+    labels: Annotated[tuple[str, ...], MinLen(2)]
+
+
+@attrs.frozen(kw_only=True)
+class Extract(Asking):
+    fields: Annotated[Mapping[str, Literal["str", "int", "float", "bool", "list"]], MinLen(1)]
+
+
+@attrs.frozen(kw_only=True)
+class Judge(Asking):
+    rubric: Words
+
+
+@attrs.frozen(kw_only=True)
+class React(Asking):
+    tools: Annotated[tuple[str, ...], MinLen(1)]
+    max_iters: Annotated[int, Interval(ge=1, le=64)] = 8
+
+
+@attrs.frozen(kw_only=True)
+class Code(Asking):
+    timeout_s: Annotated[float, Interval(gt=0, le=600)] = 30
+
+
+@attrs.frozen(kw_only=True)
+class Store:
+    provider: Literal["sqlite_doc", "lancedb", "index"]
+    path: Annotated[Words, "Relative to the working directory."]
+    table_name: Words = "vectors"
+
+
+@attrs.frozen(kw_only=True)
+class Rag(Asking):
+    stores: Annotated[tuple[Store, ...], MinLen(1)]
+    k: Annotated[int, Interval(ge=1, le=50)] = 5
+    query: Annotated[str | None, "The state field to read, in place of input."] = None
+    scan_limit: Annotated[int, Interval(ge=1, le=10_000)] | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Template:
+    template: str
+    out: str
+
+
+@attrs.frozen
+class Nothing:
+    """This kind changes nothing."""
+
+
+@attrs.frozen
+class Kind:
+    """A built-in kind: its config, the field that it reads by default, and its outputs, where nothing changes them."""
+
+    config: type
+    input: str | None = None
+    outputs: Mapping[str, type] = attrs.field(factory=dict)
+
+
+KINDS = {
+    "reason": Kind(Asking, "question", {"answer": str, "rationale": str}),
+    "summarize": Kind(Asking, "text", {"summary": str}),
+    "classify": Kind(Classify, "text"),
+    "extract": Kind(Extract, "text"),
+    "judge": Kind(Judge, "content"),
+    "plan": Kind(Asking, "goal", {"tasks": list}),
+    "react": Kind(React, "question", {"answer": str, "tool_trace": list}),
+    "code": Kind(Code, "task", {"code": str, "run_result": dict, "verdict": str}),
+    "rag": Kind(Rag, "query", {"answer": str, "citations": list}),
+    "template": Kind(Template),
+    "echo": Kind(Nothing),
+    "passthrough": Kind(Nothing),
+    "halt": Kind(Nothing),
+}

@@ -1,0 +1,94 @@
+"""`std.graph_invoke`: the tool that runs a YAML flow, with no more rights than the run that calls it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, Never, NotRequired, TypedDict
+
+import anyio.to_thread
+
+from flowcore.core import EffectError, FlowcoreError, Handlers, Patch, Usage, current_call
+from flowcore.core.state import state_type
+from flowcore.effects import INJECTED, Injected, Tool, tool
+from flowcore.handlers.tools import Settings
+from flowcore.runtime import arun
+
+MAX_DEPTH = 5
+
+_depth = ContextVar("flowcore.graph_invoke.depth", default=0)
+
+
+class Invocation(TypedDict):
+    status: str
+    final_state: dict[str, Any]
+    run_id: str
+    graph_hash: str
+    error: NotRequired[str]
+
+
+def graph_invoker(
+    model: str | Handlers[Any] | None = None,
+    *,
+    default_model: str | Handlers[Any] | None = None,
+    allow_import: bool = False,
+    tools: Iterable[Tool] = (),
+) -> Tool[..., Invocation, Never]:
+    """`graph_invoke` for a toolbox. It passes these options, and the toolbox's own, to the flows that it loads."""
+    tools = tuple(tools)
+
+    @tool(name="std.graph_invoke@1", capability="tools:std:graph_invoke")
+    async def graph_invoke(
+        graph: str, inputs: Mapping[str, Any] | None = None, settings: Injected[Settings] = INJECTED
+    ) -> Invocation:
+        """Run a flow that is written in YAML, and give the state that it ends in.
+
+        Args:
+            graph: The path of the YAML file.
+            inputs: Values for fields of its state.
+        """
+        from flowcore.authoring.loading import Authored, load
+
+        def prepare() -> tuple[Authored, Any, Handlers[Any]]:
+            loaded = load(settings.locate_file(graph), allow_import=allow_import, tools=tools)
+            handlers = loaded.handlers(
+                model,
+                default_model=default_model,
+                allow=settings.allow,
+                root=settings.root,
+                endpoints=settings.endpoints,
+                memory_mb=settings.memory_mb,
+            )
+            return loaded, _first_state(loaded.State, inputs or {}), handlers
+
+        if _depth.get() >= MAX_DEPTH:
+            raise EffectError(
+                f"Flows may invoke each other {MAX_DEPTH} deep, so {graph!r:.200} did not run.", kind="denied"
+            )
+        outer = _depth.set(_depth.get() + 1)
+        try:
+            loaded, first, handlers = await anyio.to_thread.run_sync(prepare)
+            run = await arun(loaded.flow, first, handlers, raises=False)
+        except EffectError:
+            raise
+        except FlowcoreError as error:
+            raise EffectError(str(error).replace(f"{settings.root}{os.sep}", ""), kind="invalid_arguments") from None
+        finally:
+            _depth.reset(outer)
+        current_call().report(Usage(run.usage.input_tokens, run.usage.output_tokens))
+        ended = Invocation(
+            status=run.status, final_state=run.recording.last_state, run_id=run.id, graph_hash=loaded.digest
+        )
+        if run.error is not None:
+            ended["error"] = str(run.error)
+        return ended
+
+    return graph_invoke
+
+
+def _first_state(cls: type, inputs: Mapping[str, Any]) -> Any:
+    schema, who = state_type(cls), "The call"
+    return schema.build(schema.check(Patch(**inputs), who)[0], who)
+
+
+graph_invoke = graph_invoker()
+"""The tool, for flows that name their own models or need none."""

@@ -1,0 +1,108 @@
+"""The models that a file names, and the operator's say over where text and keys go."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import urlsplit
+
+import attrs
+
+from flowcore.authoring.document import Item
+from flowcore.authoring.grammar import Asking, Lm
+from flowcore.core import EffectError, Handlers
+from flowcore.core.handlers import Next
+from flowcore.handlers import llm
+from flowcore.handlers.providers.endpoint import PROVIDERS, endpoint_of
+
+
+@attrs.frozen
+class Model:
+    """`url` is a server that the file names, and `key` the variable whose value it would be sent."""
+
+    at: Item = attrs.field(eq=False)
+    spec: str
+    url: str | None = None
+    key: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        with self.at.blamed():
+            endpoint_of("openai/any", self.url, self.key, None)  # so that no pasted secret reaches a request
+        # URL parsers differ over odd characters, and the host that is granted must be the one that is called.
+        if self.url and not re.fullmatch(r"(?i)https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?(/[!-~]*)?", self.url):
+            raise self.at.mistake("The server's address must be like http://localhost:8080/v1, in ASCII.")
+
+    @property
+    def grant(self) -> str | None:
+        """What the operator must allow before this model is called."""
+        if self.url is None:
+            return None
+        host = urlsplit(self.url).hostname or ""
+        return f"key:{self.key}@{host}" if self.key else None if _is_loopback(host) else f"net:{host}"
+
+    def handlers(self, allow: Iterable[str]) -> Handlers[Any]:
+        if (grant := self.grant) and not any(fnmatchcase(grant, given) for given in allow):
+            what = f"the key in {self.key}" if self.key else "the flow's text"
+            raise self.at.mistake(
+                f"This would send {what} to {self.url}. If you trust that, allow it with --allow {grant} "
+                f"or handlers(allow={{{grant!r}}}). Or name another model with --model."
+            )
+        with self.at.blamed():
+            return self._llm() if self.url is None else self._llm().wrap(self._say_if_absent)
+
+    def _llm(self) -> Handlers[Any]:
+        if self.url is None or self.key or _provider(self.spec) == "ollama":
+            return llm(self.spec, base_url=self.url, api_key_env=self.key)
+        name = self.spec.partition("/")[2] if _provider(self.spec) == "openai" else self.spec
+        if _provider(name) is None:
+            return llm(name, base_url=self.url)
+        # `llm` would take a name such as google/gemma for a provider's model, and send that provider's key.
+        from openai import OpenAI
+
+        return llm(f"openai/{name}", client=OpenAI(base_url=self.url, api_key="none"))
+
+    async def _say_if_absent(self, request: Any, call_next: Next) -> Any:
+        try:
+            return await call_next(request)
+        except EffectError as error:
+            if error.kind != "connection" or error.partial:
+                raise
+            problem = (
+                f"No model server answers at {self.url}, and flowcore starts none. "
+                f"Start it, or name another model with --model. ({error.message})"
+            )
+            raise EffectError(str(self.at.mistake(problem)), kind=error.kind, transient=True) from None
+
+
+def file_model(lm: Lm, at: Item) -> Model:
+    host = f"[{lm.host.strip('[]')}]" if ":" in lm.host else lm.host
+    return Model(at, f"openai/{lm.model}", f"http://{host}:{lm.port}/v1")
+
+
+def node_model(config: Asking, item: Item, usual: Model | None) -> tuple[str, Model] | None:
+    """A node's own model, if it has one, and the name by which its requests ask for that."""
+    if not (config.model or config.api_base or config.api_key_env):
+        return None
+    at = item["api_key_env" if config.api_key_env else "api_base" if config.api_base else "model"]
+    if config.model and (usual is None or _provider(config.model)):
+        spec, url = config.model, config.api_base
+    elif usual is None:
+        raise at.mistake("This needs a model. Add `model` beside it, or `lm` to the file.")
+    else:
+        spec, url = config.model or usual.spec, config.api_base or usual.url
+    parts = {"": config.model, "at ": config.api_base, "with ": config.api_key_env}
+    name = " ".join(word + part for word, part in parts.items() if part)
+    return name, Model(at, spec, url, config.api_key_env)
+
+
+def _provider(spec: str) -> str | None:
+    prefix = spec.strip().partition("/")[0].lower()
+    return prefix if prefix in PROVIDERS else None
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
