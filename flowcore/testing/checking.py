@@ -12,7 +12,7 @@ from flowcore.core.flows import check_node
 from flowcore.runtime.opening import RecordingLike, as_recording
 from flowcore.runtime.states import read_state, recorded_schema
 from flowcore.testing import strategies
-from flowcore.testing.dice import Dice, Drawn
+from flowcore.testing.dice import Dice, Thrown
 from flowcore.testing.improviser import Replies, Setting
 from flowcore.testing.laws import Broken, Trial
 from flowcore.testing.report import Report, Tally
@@ -57,7 +57,7 @@ def check_flow(
         verbosity=Verbosity.quiet,
         suppress_health_check=list(HealthCheck),
     )
-    @given(_inputs(flow, states, like), _dice())
+    @given(_inputs(flow, states, like), Thrown("dice", lambda dice: dice))
     def search(state: Any, dice: Dice) -> None:
         trial = Trial(flow, state, improviser(flow, setting, dice), limits)
         try:
@@ -81,11 +81,6 @@ def check_flow(
     if broken:
         raise AssertionError(broken[0].tell()) from broken[0].cause
     return tally.report()
-
-
-@st.composite
-def _dice(draw: st.DrawFn) -> Dice:
-    return Drawn(draw)
 
 
 def _inputs(flow: Node[Any, Any], given: Any, like: RecordingLike | None) -> st.SearchStrategy[Any]:

@@ -6,9 +6,10 @@ a plain story, and one inventor serves both the random search and the exhaustive
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cache
+from itertools import count
 from random import Random
 from typing import Any, TypeAlias, TypeVar
+from zlib import crc32
 
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -27,8 +28,8 @@ class Dice(ABC):
     depth = 0  # how many values the one being invented lies within
 
     @abstractmethod
-    def choose(self, count: int) -> int:
-        """One of `count` cases, each of which `explore` tries."""
+    def choose(self, cases: int) -> int:
+        """One of so many cases, each of which `explore` tries."""
 
     @abstractmethod
     def draw(self, strategy: st.SearchStrategy[T]) -> T: ...
@@ -37,9 +38,9 @@ class Dice(ABC):
     def draw_with(self, strategy: st.SearchStrategy[T], random: Random) -> T:
         """A value that `random` picks, and that no shrinking will change."""
 
-    def vary(self, count: int) -> int:
-        """One of `count` flavours of a case, of which `explore` takes the first."""
-        return self.choose(count)
+    def vary(self, cases: int) -> int:
+        """One of so many flavours of a case, of which `explore` takes the first."""
+        return self.choose(cases)
 
     def maybe(self, percent: int) -> bool:
         """Two cases, where true is the less plain."""
@@ -60,39 +61,53 @@ Inventor: TypeAlias = Callable[[Dice], Any]
 
 
 class Drawn(Dice):
-    """Hypothesis chooses."""
+    """Hypothesis chooses.
 
-    def __init__(self, draw: st.DrawFn) -> None:
-        self._draw = draw
+    Choices are drawn bare, and no two spans share a label. Hypothesis spends most examples on copying a span over
+    its namesakes, which suits lists and trees, but here would make a hundred runs of a dozen stories.
+    """
 
-    def choose(self, count: int) -> int:
-        return self._draw(_below(count)) if count > 1 else 0
+    def __init__(self, data: ConjectureData) -> None:
+        self._data, self._spans = data, count(1)
+
+    def choose(self, cases: int) -> int:
+        return self._data.draw_integer(0, cases - 1) if cases > 1 else 0
+
+    def maybe(self, percent: int) -> bool:
+        return self._data.draw_boolean(percent / 100)
 
     def draw(self, strategy: st.SearchStrategy[T]) -> T:
-        return self._draw(strategy)
+        return self._data.draw(strategy)
 
     def draw_with(self, strategy: st.SearchStrategy[T], random: Random) -> T:
         try:
             return ConjectureData(random=random).draw(strategy)
         except (StopTest, UnsatisfiedAssumption):
-            return self._draw(strategy)
+            return self.draw(strategy)
 
     def together(self, make: Callable[[Dice], T]) -> T:
-        return self._draw(_Span(self, make))  # type: ignore[no-any-return]
+        self._data.start_span(next(self._spans))
+        try:
+            return make(self)
+        finally:
+            self._data.stop_span()
 
 
-class _Span(st.SearchStrategy[Any]):
-    def __init__(self, dice: Dice, make: Inventor) -> None:
+class Thrown(st.SearchStrategy[T]):
+    """The strategy of what `make` makes with Hypothesis's dice. It may keep them, and throw them later."""
+
+    def __init__(self, name: str, make: Callable[[Dice], T]) -> None:
         super().__init__()
-        self._dice, self._make = dice, make
+        self._name, self._make = name, make
 
-    def do_draw(self, data: object) -> Any:
-        return self._make(self._dice)
+    def do_draw(self, data: ConjectureData) -> T:
+        return self._make(Drawn(data))
 
+    def calc_label(self) -> int:
+        return crc32(ascii(self._name).encode())
 
-@cache
-def _below(count: int) -> st.SearchStrategy[int]:
-    return st.integers(0, count - 1)
+    def __repr__(self) -> str:
+        return self._name
 
 
 class Restless(Dice):
@@ -103,11 +118,11 @@ class Restless(Dice):
         self._decks: dict[tuple[int, int], list[int]] = {}
         self._place = 0
 
-    def choose(self, count: int) -> int:
+    def choose(self, cases: int) -> int:
         self._place += 1
-        deck = self._decks.setdefault((self._place, count), [])
+        deck = self._decks.setdefault((self._place, cases), [])
         if not deck:
-            deck += self._random.sample(range(count), min(count, 256))
+            deck += self._random.sample(range(cases), min(cases, 256))
         return deck.pop()
 
     def draw(self, strategy: st.SearchStrategy[T]) -> T:
@@ -128,14 +143,14 @@ class Listed(Dice):
         self.given, self._samples = given, samples
         self.counts: list[int] = []
 
-    def choose(self, count: int) -> int:
-        if count < 2:
+    def choose(self, cases: int) -> int:
+        if cases < 2:
             return 0
         place = len(self.counts)
-        self.counts.append(count)
+        self.counts.append(cases)
         return self.given[place] if place < len(self.given) else 0
 
-    def vary(self, count: int) -> int:
+    def vary(self, cases: int) -> int:
         return 0
 
     def maybe(self, percent: int) -> bool:

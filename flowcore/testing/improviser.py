@@ -30,7 +30,7 @@ Replies: TypeAlias = Mapping[Any, Any]
 _PATIENCE = 4  # the replies at one place in a flow that are chosen one by one, and so shrink
 _STUCK_FOR = 12  # how many more times a model that is stuck says the same
 _MOST_CHOSEN = 40  # in a whole run
-_FAULT_RATES = (20, 5, 50)  # in percent; each run has one of them
+_FAULT_RATES = (15, 2, 40)  # in percent; each run has one of them
 _CHANGE_RATE = 25
 _CHANCES = (0.5, 0.0, 0.999999, 0.25, 0.75, 0.1, 0.9, 0.01)
 

@@ -1,5 +1,6 @@
 """The `recorded` fixture: a test replays its own recording, which a pytest option makes with the real handlers."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable
@@ -27,6 +28,7 @@ class Recorded:
 
     def __init__(self, request: pytest.FixtureRequest) -> None:
         self._test, self._config = request.node, request.config
+        self._name = request.node.nodeid.partition("::")[2]
         self._mode = request.config.getoption("flowcore_record")
         self.paths: list[Path] = []  # one for each run so far
 
@@ -62,7 +64,7 @@ class Recorded:
 
     def _next_path(self) -> Path:
         """Where a test's name had to change to be a file's on any system, a checksum keeps it apart from others."""
-        name = self._test.nodeid.partition("::")[2].replace("::", ".")
+        name = self._name.replace("::", ".")
         plain = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("-")[:100]
         plain += "" if plain == name else f"-{crc32(ascii(name).encode()):08x}"
         number = f".{len(self.paths) + 1}" if self.paths else ""
@@ -70,7 +72,8 @@ class Recorded:
         return file.parent / "recordings" / file.stem / f"{plain}{number}.jsonl"
 
     def _command(self, mode: str) -> str:
-        return f"pytest {shlex.quote(self._config.cwd_relative_nodeid(self._test.nodeid))} --flowcore-record={mode}"
+        file = os.path.relpath(self._test.path, self._config.invocation_params.dir)
+        return f"pytest {shlex.quote(f'{file}::{self._name}')} --flowcore-record={mode}"
 
 
 def _replayed(flow: Node[S, Any], given: Any, recording: Recording, observers: Iterable[Observer]) -> Run[S]:

@@ -43,7 +43,7 @@ def routes_in(shape: dict[str, Any], prefix: str = "") -> Iterator[Route]:
 
 def labels_in(shape: dict[str, Any]) -> Iterator[str]:
     """What the flow's routers may say."""
-    return (route.target for route in routes_in(shape) if route.target not in (None, END))  # type: ignore[misc]
+    return (route.target for route in routes_in(shape) if route.target not in (None, END))
 
 
 def _first(shape: dict[str, Any]) -> str:

@@ -147,7 +147,8 @@ def number(cls: type, bounds: Bounds) -> Inventor:
 def _edge(bounds: Bounds, name: str, sign: int, step: float | None) -> float:
     """The least number that the bound allows, times `sign`."""
     edge: float = sign * bounds.get(name, -sign * math.inf)
-    if type(beyond := bounds.get(f"exclusive{name.title()}")) in (int, float):
+    beyond: Any = bounds.get(f"exclusive{name.title()}")
+    if type(beyond) in (int, float):
         beyond *= sign
         edge = max(edge, (beyond // step + 1) * step if step else beyond + max(1e-9, abs(beyond) * 1e-9))
     return -(-edge // step) * step if step and math.isfinite(edge) else edge

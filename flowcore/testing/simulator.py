@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any, Protocol
 
 from flowcore.core import AskHuman, Handlers, Limits, Node, Now, Random, Request
@@ -118,11 +117,10 @@ def _never_called(request: object) -> None:
 _EVERYTHING: Handlers[Any] = Handlers().on(Request, _never_called)
 
 
-@cache
 def _handler(kind: type) -> Any:
     """The time and chance are simulated too, so that a second run can be given what the first one was."""
     own = not NEED_NO_HANDLER.isdisjoint(kind.__mro__) and not issubclass(kind, (AskHuman, *_AT_ONCE))
-    return None if own else _EVERYTHING.find(kind)
+    return None if own else _EVERYTHING.table[Request]
 
 
 def _handler_unless_asking(kind: type) -> Any:

@@ -119,9 +119,12 @@ def shown(value: Any) -> str:
 def _telling_fields(value: Any) -> Iterator[tuple[Any, Any]]:
     for field in fields_of(form_of(type(value))):
         part = getattr(value, field.name)
-        if isinstance(value, Reply) and field.name == "text" and not value.tool_calls:
-            yield field, part
-        elif field.required or (field.metadata.get("recorded", True) and not _is_usual(part, field.default)):
+        is_the_answer = isinstance(value, Reply) and field.name == "text" and not value.tool_calls
+        if (
+            is_the_answer
+            or field.required
+            or (field.metadata.get("recorded", True) and not _is_usual(part, field.default))
+        ):
             yield field, part
 
 

@@ -10,7 +10,7 @@ from flowcore.core import FlowError, did_you_mean
 from flowcore.core.declared import form_of, name_of
 from flowcore.core.state import Slot, state_type
 from flowcore.runtime.opening import RecordingLike
-from flowcore.testing.dice import Dice, Drawn, Inventor
+from flowcore.testing.dice import Dice, Inventor, Thrown
 from flowcore.testing.improviser import Replies, Setting
 from flowcore.testing.scalars import Unfit
 from flowcore.testing.story import Story
@@ -41,14 +41,13 @@ def states(cls: type[S], /, **fields: Any) -> st.SearchStrategy[S]:
 
     invent = persistent(attempt, cls.__name__)
 
-    @st.composite
-    def states(draw: st.DrawFn) -> Any:
+    def state(dice: Dice) -> Any:
         try:
-            return invent(Drawn(draw))
+            return invent(dice)
         except Unfit as error:
             raise _unfit(cls, "field", error) from None
 
-    return states()
+    return Thrown(f"states({cls.__name__})", state)
 
 
 def _field(cls: type, slot: Slot, given: Any) -> Inventor:
@@ -98,12 +97,7 @@ def worlds(
     `like` is a real run, whose replies are used with small changes.
     """
     setting = Setting.of(faults, bad_calls, replies, like)
-
-    @st.composite
-    def worlds(draw: st.DrawFn) -> World:
-        return World(setting, Drawn(draw), _note)
-
-    return worlds()
+    return Thrown(f"worlds(faults={faults})", lambda dice: World(setting, dice, _note))
 
 
 def _note(story: Story) -> None:

@@ -191,7 +191,8 @@ _JSON: tuple[Inventor, ...] = (
 
 
 def _message(dice: Dice, role: Any = None) -> Message:
-    return Message(role or dice.flavour(("user", "assistant")), any_text(dice))
+    role = role or dice.flavour(("user", "assistant"))
+    return Message(role, any_text(dice))
 
 
 def _conversation(dice: Dice) -> list[Message]:

@@ -4,6 +4,7 @@ import re
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
 
 from flowcore import Recording
 
@@ -20,7 +21,7 @@ def search(test, *strategies, seed=0, examples=100):
 
     @hypothesis.seed(seed)
     @options
-    @given(hypothesis.strategies.tuples(*strategies))
+    @given(st.tuples(*strategies))
     def wrapped(drawn):
         test(*drawn)
 
