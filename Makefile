@@ -28,7 +28,7 @@ test-services: $(VENV)/dev.installed .services/installed  ## The tests that need
 	$(BIN)/pytest -q -m services $(ARGS)
 
 bench: $(VENV)/dev.installed .venv-peers/installed  ## flowcore beside its peers, in one run
-	$(BIN)/python -m benchmarks.overhead --peers .venv-peers/bin/python $(ARGS)
+	$(BIN)/python benchmarks/overhead.py --peers .venv-peers/bin/python $(ARGS)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -23,7 +23,8 @@ from flowcore import Journal, Recording, replay
 from tests.core.values import VALUES, seen, story
 for index in range(len(VALUES)):
     flow, state, _ = story(index)
-    for recording in (Journal(sys.argv[1] + "/runs.db").recording(str(index)), Recording.load(f"{sys.argv[1]}/{index}")):
+    stored = Journal(f"{sys.argv[1]}/runs.db").recording(str(index))
+    for recording in (stored, Recording.load(f"{sys.argv[1]}/{index}")):
         print(seen(replay(flow, recording, state_type=type(state)).state.value[0]))
 """
 

@@ -40,7 +40,8 @@ def spawn(tmp_path):
 
 def test_one_process_owns_a_run_and_its_death_frees_it_at_once(spawn, tmp_path):
     owner = spawn("""
-        run(asks("pay", Charge), Story(), Handlers().on(Charge, lambda r: say("paying") or input()), journal=path, run_id="r")
+        handlers = Handlers().on(Charge, lambda r: say("paying") or input())
+        run(asks("pay", Charge), Story(), handlers, journal=path, run_id="r")
     """)
     assert owner.stdout.readline() == "paying\n"
     journal, flow, desk = Journal(tmp_path / "runs.db"), asks("pay", Charge), Desk()
