@@ -41,7 +41,7 @@ def handlers(file: "Authored", args: Namespace, own: Handlers[Any], model: Handl
     return file.handlers(model, default_model="local", allow=args.allow)
 
 
-def check(file: "Authored", args: Namespace) -> int:
+def check(file: "Authored", args: Namespace, **simulated: Any) -> int:
     """Loading has found every mistake in the file. This says what a run of it will need, and touches no model."""
     notes = [str(at.mistake(f"Nothing leads to {name!r}, so it never runs.")) for name, at in file.unreached.items()]
     for source in file.sources:
@@ -50,7 +50,7 @@ def check(file: "Authored", args: Namespace) -> int:
         except FlowError as error:
             notes.append(str(error))
     if args.json:
-        terminal.say_json({"valid": True, "id": file.flow.name, "grants": file.grants, "warnings": notes})
+        terminal.say_json({"valid": True, "id": file.flow.name, "grants": file.grants, "warnings": notes} | simulated)
         return exits.DONE
     for note in notes:
         terminal.note(f"warning: {note}")

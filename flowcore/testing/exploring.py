@@ -12,7 +12,7 @@ from flowcore.testing.dice import Listed
 from flowcore.testing.improviser import Replies, Setting
 from flowcore.testing.report import Report, Tally
 from flowcore.testing.simulator import Simulator
-from flowcore.testing.story import Story
+from flowcore.testing.story import Story, raised
 from flowcore.testing.world import RUN_ID, improviser
 
 S = TypeVar("S")
@@ -69,7 +69,7 @@ def _judge(story: Story, invariant: Callable[[Run[Any]], object] | None) -> None
     __tracebackhide__ = True
     error = story.run.error
     if error is not None and not isinstance(error, EffectError):
-        raise AssertionError(f"The flow raised {type(error).__name__}: {error}\n\n{story.tell()}") from error
+        raise AssertionError(f"The flow raised {raised(error)}\n\n{story.tell()}") from error
     try:
         holds = invariant is None or invariant(story.run) is not False
     except Exception as failure:

@@ -18,7 +18,7 @@ from flowcore.runtime import Run, replay
 from flowcore.testing.improviser import Improviser
 from flowcore.testing.purity import Mutations, Sentry
 from flowcore.testing.simulator import LIMITS, Simulator, is_deadline
-from flowcore.testing.story import Story, shown
+from flowcore.testing.story import Story, raised, shown
 from flowcore.testing.world import RUN_ID
 
 _CRASHES = 4  # tried for each run
@@ -68,7 +68,7 @@ class Trial:
         error = story.run.error
         if error is None or isinstance(error, EffectError):
             return
-        verdict = f"The flow raised {type(error).__name__}: {error}"
+        verdict = f"The flow raised {raised(error)}"
         if isinstance(error, LimitExceeded):
             verdict = (
                 f"The flow does not end, whatever it is told. {str(error).partition(': the limit')[0]}. "
@@ -134,7 +134,7 @@ class Trial:
         except FlowcoreError as error:
             raise self._broken(f"{what} is refused. {error}", error) from None
         if not isinstance(run.error, EffectError | None):
-            raise self._broken(f"{what} raises {type(run.error).__name__}: {run.error}", run.error)
+            raise self._broken(f"{what} raises {raised(run.error)}", run.error)
         if difference := _difference(self.run, run):
             raise self._broken(f"{what} changes the result: does a node keep something outside the state?{difference}")
         return run

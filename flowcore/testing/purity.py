@@ -42,7 +42,9 @@ _BUILT_INS = {
 _NAMES = frozenset(name for _, name in _BUILT_INS)
 _SHARED_CHANCE = random.random.__self__  # type: ignore[attr-defined]
 _READ_VARIABLE = type(os.environ).__getitem__.__code__
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen"})
+LIBRARIES = tuple(
+    {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen", "<attrs", "<cattrs"}
+)
 
 # What these do changes no result: loading code, logging, and the set-up of libraries that flowcore itself leans on.
 _EXCUSED = frozenset(
@@ -76,7 +78,7 @@ class Sentry:
                 self._object(frame, deed, f"{module.lstrip('_')}{called.__name__}()")
         elif frame.f_code is _READ_VARIABLE and event == "call":
             reader = next(caller for caller in _callers(frame) if not caller.f_code.co_filename.startswith("<frozen"))
-            if not reader.f_code.co_filename.startswith(_LIBRARIES):
+            if not reader.f_code.co_filename.startswith(LIBRARIES):
                 self._object(frame, _ENVIRONMENT, "os.environ")
 
     def _object(self, frame: FrameType, deed: tuple[str, str], call: str) -> None:
@@ -84,7 +86,7 @@ class Sentry:
         modules = [caller.f_globals.get("__name__", "") for caller in callers]
         if not callers or not _EXCUSED.isdisjoint(module.partition(".")[0] for module in modules):
             return
-        own = next((caller for caller in callers if not caller.f_code.co_filename.startswith(_LIBRARIES)), callers[-1])
+        own = next((caller for caller in callers if not caller.f_code.co_filename.startswith(LIBRARIES)), callers[-1])
         where = f"{os.path.basename(own.f_code.co_filename)}:{own.f_lineno}"
         self.found = self.found or Impure(f"{own.f_code.co_name} {deed[0]}, by {call} at {where}. {deed[1]}")
         raise self.found

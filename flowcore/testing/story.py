@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,23 @@ from zlib import crc32
 
 import attrs
 
-from flowcore.core import JournalError, Usage
+from flowcore.core import JournalError, Request, Usage
 from flowcore.core.builtins import Breath, Emit, Timeout
-from flowcore.core.declared import fields_of, form_of, name_of
+from flowcore.core.declared import MISSING, Field, fields_of, form_of, name_of
 from flowcore.core.entries import Decided, Failure
 from flowcore.core.job import Job
 from flowcore.core.visit import Visited
-from flowcore.effects import Reply, ToolSpec
+from flowcore.effects import CallTool, Hit, Message, Reply, ToolCall, ToolSpec
 from flowcore.runtime.result import Run
+from flowcore.testing.purity import LIBRARIES
 from flowcore.testing.simulator import Simulator
 
 FOLDER = Path(".flowcore", "failures")
 
-_FIRST_LINES, _LAST_LINES, _TEXT, _ITEMS, _LINE = 14, 8, 48, 4, 240
+_NOT_USERS = (*LIBRARIES, str(Path(__file__).parents[1]) + os.sep)
+_FIRST_LINES, _LAST_LINES = 14, 8
+_ITEMS = 4
+_TEXT, _REASON, _LINE = 48, 80, 240  # in characters
 
 
 @attrs.frozen
@@ -68,7 +73,7 @@ class Story:
         if error is None:
             return "end", self.run.status
         _, where = self.simulator.session.machine.blamed.get(id(error), (None, ""))
-        return where or "end", f"raises {type(error).__name__}: {error}"
+        return where or "end", f"raises {type(error).__name__}" + f": {error}" * (len(str(error)) <= _REASON)
 
     def _saved(self) -> list[str]:
         if self.state is None:
@@ -97,17 +102,30 @@ def _failure(failure: Failure) -> str:
     return f"fails ({failure.kind}, {how})"
 
 
+def raised(error: BaseException) -> str:
+    """An error, and the last line of the user's code that it came through."""
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_NOT_USERS)]
+    where = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
 def shown(value: Any) -> str:
     """`value` as it would be written, with long parts cut and defaults left out."""
     if isinstance(value, str) and type(value) is str:
         return repr(value) if len(value) <= _TEXT else f"{value[: _TEXT - 16]!r}... ({len(value)} characters)"
     if isinstance(value, ToolSpec):
         return value.name
+    if isinstance(value, ToolCall | CallTool):
+        return f"{value.name}({_arguments(value.arguments)})"
+    if isinstance(value, Message):
+        said = [shown(value.content)] * bool(value.content or not value.tool_calls)
+        return f"<{value.role}: {', '.join([*said, *map(shown, value.tool_calls)])}>"
     if isinstance(value, type) or hasattr(value, "__origin__"):
         return name_of(value)
     form = form_of(type(value))
     if form.kind in ("record", "model"):
-        parts = [f"{field.alias}={shown(part)}" for field, part in _telling_fields(value)]
+        bare = isinstance(value, Request | Reply | Hit)  # whose leading fields everyone knows
+        parts = [f"{field.alias}=" * (not (bare and leads)) + shown(part) for field, part, leads in _telling(value)]
         return f"{type(value).__name__}({', '.join(parts)})"
     if isinstance(value, Mapping):
         return "{" + _few([f"{shown(key)}: {shown(part)}" for key, part in value.items()]) + "}"
@@ -116,20 +134,26 @@ def shown(value: Any) -> str:
     return f"[{_few(list(map(shown, value)))}]" if isinstance(value, list) else repr(value)
 
 
-def _telling_fields(value: Any) -> Iterator[tuple[Any, Any]]:
+def _arguments(arguments: Mapping[str, Any] | str) -> str:
+    if isinstance(arguments, str):
+        return shown(arguments)
+    return ", ".join(f"{name}={shown(value)}" for name, value in arguments.items())
+
+
+def _telling(value: Any) -> Iterator[tuple[Field, Any, bool]]:
+    """The fields that are worth showing, their values, and whether they lead."""
     for field in fields_of(form_of(type(value))):
         part = getattr(value, field.name)
-        is_the_answer = isinstance(value, Reply) and field.name == "text" and not value.tool_calls
-        if (
-            is_the_answer
-            or field.required
-            or (field.metadata.get("recorded", True) and not _is_usual(part, field.default))
-        ):
-            yield field, part
+        if field.required or (isinstance(value, Reply) and field.name == "text"):
+            yield field, part, True
+        elif field.metadata.get("recorded", True) and not _is_usual(field, part):
+            yield field, part, False
 
 
-def _is_usual(part: Any, default: Any) -> bool:
-    return bool(part == default) or part in ((), [], {}) or isinstance(part, Usage)
+def _is_usual(field: Field, part: Any) -> bool:
+    if field.default is MISSING:  # it has a factory
+        return part in ((), [], {}) or isinstance(part, Usage) or shown(part) == f"{type(part).__name__}()"
+    return bool(part == field.default) or (field.name, part) == ("finish_reason", "tool_calls")
 
 
 def _few(parts: list[str]) -> str:

@@ -9,7 +9,7 @@ from flowcore.core.flows import check_node
 from flowcore.core.request import Work
 from flowcore.runtime.entry import value_of
 from flowcore.runtime.result import Run
-from flowcore.testing.dice import Dice
+from flowcore.testing.dice import Dice, Thrown
 from flowcore.testing.hints import Hints, hints_in
 from flowcore.testing.improviser import Improviser, Setting
 from flowcore.testing.routes import labels_in
@@ -37,8 +37,8 @@ class World:
         """Run `flow`. A fault of this world's making gives a failed `Run`. Any other failure raises."""
         __tracebackhide__ = True
         run_id = f"{RUN_ID}-{len(self._simulators) + 1}" if self._simulators else RUN_ID
-        story = self._drive(
-            Simulator(improviser(flow, self._setting, self._dice)).begin(flow, state, run_id, limits), state
+        story = self._play(
+            state, lambda dice: Simulator(improviser(flow, self._setting, dice)).begin(flow, state, run_id, limits)
         )
         if raises and (error := bug_in(story)):
             raise error
@@ -47,8 +47,8 @@ class World:
     def perform(self, effect: Work[T, Any], *, limits: Limits | None = None) -> T:
         """The result of one effect or request. A fault raises its `EffectError`, as it would in a node."""
         __tracebackhide__ = True
-        simulator = Simulator(Improviser(self._setting, self._dice)).begin_effect(effect, limits)
-        return value_of(simulator.session, self._drive(simulator, None).run)  # type: ignore[no-any-return]
+        story = self._play(None, lambda dice: Simulator(Improviser(self._setting, dice)).begin_effect(effect, limits))
+        return value_of(story.simulator.session, story.run)  # type: ignore[no-any-return]
 
     @property
     def requests(self) -> list[Request[Any]]:
@@ -64,9 +64,14 @@ class World:
     def __repr__(self) -> str:
         return f"World(faults={self._setting.faults})"
 
-    def _drive(self, simulator: Simulator, state: Any) -> Story:
-        self._simulators.append(simulator)
-        story = Story(state, simulator, simulator.drive())
+    def _play(self, state: Any, begin: Callable[[Dice], Simulator]) -> Story:
+        """The run is one draw, so that Hypothesis's deadline does not count the imports and set-up of a first one."""
+
+        def play(_: Dice) -> Story:
+            self._simulators.append(simulator := begin(self._dice))
+            return Story(state, simulator, simulator.drive())
+
+        story = self._dice.draw(Thrown(f"run {len(self._simulators) + 1}", play))
         self._tell(story)
         return story
 
