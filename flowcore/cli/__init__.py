@@ -28,6 +28,9 @@ COMMANDS = {
     "fork": "run a recorded run again with a change, reusing what still holds",
     "diff": "compare two runs",
     "check": "look for faults in a flow",
+    "view": "open a run, or two side by side, as a web page",
+    "draw": "print a flow's graph as Mermaid",
+    "worker": "serve a flow's runs on Temporal",
     "schema": "print the JSON Schema of YAML flows",
 }
 
@@ -37,14 +40,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     terminal.prepare()
     try:
         code = _dispatch(list(sys.argv[1:] if argv is None else argv))
-        sys.stdout.flush()
+        terminal.say(end="")  # so that a closed pipe is met here
     except BrokenPipeError:  # the reader has all that it wants, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return exits.PIPE_CLOSED
     except KeyboardInterrupt as interrupt:
         terminal.note(" ".join(["Cancelled.", *getattr(interrupt, "__notes__", ())[-1:]]))
         return exits.INTERRUPTED
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a node that calls sys.exit(0) has not finished its run
         return exits.complain(error)
     finally:
         terminal.status("")

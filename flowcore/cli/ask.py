@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from flowcore.cli import folders, live, options, outcome, terminal
 from flowcore.cli.exits import UsageError
 from flowcore.handlers import sources
-from flowcore.nodes.ask import Question, ask
+from flowcore.nodes.ask import PASSAGES, Question, ask
 from flowcore.runtime import run
 
 MAX_PASSAGES = 1000
@@ -16,9 +16,7 @@ MAX_PASSAGES = 1000
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER")
     parser.add_argument("question", metavar="QUESTION", nargs="+")
-    parser.add_argument(
-        "-k", type=int, default=Question(question="").k, help="passages for the model (default: %(default)s)"
-    )
+    parser.add_argument("-k", type=int, default=PASSAGES, help=f"passages for the model (default: {PASSAGES})")
     options.add_model(parser)
     folders.add_index(parser)
     options.add_journal(parser)

@@ -6,13 +6,15 @@ from flowcore.core import Effect, Patch, node, required
 from flowcore.effects import Chat, Hit, Search
 from flowcore.steps.ask import answer_from, source_of
 
+PASSAGES = 3
+
 
 @attrs.frozen
 class Question:
     """The model reads the best `k` passages. `cut_short` says that it was stopped before the end of its answer."""
 
     question: str = required()
-    k: int = 3
+    k: int = PASSAGES
     hits: tuple[Hit, ...] = ()
     answer: str = ""
     sources: tuple[str, ...] = ()

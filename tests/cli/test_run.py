@@ -88,6 +88,11 @@ def test_a_bug_in_a_node_is_shown_with_its_line_and_a_traceback_only_on_request(
     assert "Traceback" in flowcore("run", count, "--set", "to=1").err
 
 
+def test_a_node_that_exits_does_not_pass_for_a_run_that_is_done(flowcore, count):
+    edit(count, "    return Patch", "    raise SystemExit(0)\n    return Patch")
+    flowcore("run", count, "--set", "to=1").refused("SystemExit", "count.py, line 15", code=1)
+
+
 def test_a_missing_handler_says_which_option_gives_one(flowcore):
     flowcore("run", "ask", "--set", "question=when").refused("Search", "--folder FOLDER")
 

@@ -2,7 +2,7 @@ from flowcore import EffectError, replay, run
 from flowcore.effects import Chat, Hit, Search
 from flowcore.nodes.ask import Question, ask
 from flowcore.nodes.registry import registered_flow
-from flowcore.testing import fake
+from flowcore.testing import check_flow, fake, states
 
 HOURS = [Hit(f"office.md#{n}", f"part {n}", url="office.md", metadata={"headings": ["Hours"]}) for n in (1, 2)]
 
@@ -23,3 +23,7 @@ def test_a_busy_model_is_asked_again_without_a_second_search():
     done = run(ask, Question(question="When?"), fake(Search, tuple(HOURS)) | fake(Chat, busy, "At eight."))
     assert [e.kind for e in done.recording.effects if e.source == "handler"] == ["Search", "Chat", "Chat"]
     assert done.state.answer == "At eight."
+
+
+def test_it_keeps_the_laws_of_every_flow():
+    check_flow(ask, states(Question))
