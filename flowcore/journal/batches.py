@@ -6,7 +6,7 @@ from typing import Any
 
 from flowcore.core import CodecError
 from flowcore.core.entries import Entry
-from flowcore.journal.database import Connection
+from flowcore.journal.database import Bulk, Connection
 from flowcore.journal.forms import from_data
 from flowcore.journal.sharing import Blob, Unpacker, names_in
 
@@ -24,6 +24,9 @@ def count(db: Connection, number: int) -> int:
 
 
 def write(db: Connection, number: int, index: int, text: str, uses: Sequence[Blob]) -> None:
+    if isinstance(db, Bulk):
+        db.append(number << 32 | index, text, uses)
+        return
     db.execute("INSERT INTO batches (key, text) VALUES (?, ?)", (number << 32 | index, text))
     todo = list(uses)
     while todo:
@@ -44,6 +47,8 @@ def read(db: Connection, number: int, start: int = 0) -> list[Entry]:
     if not rows or rows[-1][0] != low + start + len(rows) - 1:
         raise CodecError("entries are missing")
     blobs: dict[str, Any] = {}
+    if isinstance(db, Bulk):
+        blobs = {name: _parse(text) for name, text in db.content(text for _, text in rows).items()}
 
     def blob(name: str) -> Any:
         if name not in blobs:
@@ -60,9 +65,12 @@ def read(db: Connection, number: int, start: int = 0) -> list[Entry]:
     return [from_data(unpacker.unpack(data)) for batch in batches for data in batch]
 
 
-def delete(db: Connection, number: int) -> None:
-    """Remove a run's entries, and the content that nothing else uses."""
-    texts = db.execute(f"DELETE {_OF_RUN} RETURNING text", _keys(number)).fetchall()
+def delete(db: Connection, numbers: Sequence[int]) -> None:
+    """Remove these runs' entries, and the content that nothing else uses."""
+    texts = [row for run in numbers for row in db.execute(f"DELETE {_OF_RUN} RETURNING text", _keys(run)).fetchall()]
+    if isinstance(db, Bulk):
+        db.forget([text for (text,) in texts])
+        return
     while texts:
         try:
             names = list(map(str, names_in(_parse(texts.pop()[0]))))

@@ -5,9 +5,15 @@ batches  the entries that were written together, under the key `number << 32 | c
 blobs    shared content, by name. `uses` counts the batches and blobs that name it.
 """
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+from flowcore.core import JournalError
+from flowcore.journal.sharing import Blob
+
+T = TypeVar("T")
 
 
 class Rows(Protocol):
@@ -16,7 +22,23 @@ class Rows(Protocol):
 
 class Connection(Protocol):
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Rows:
-        """`sql` marks its parameters with `?`."""
+        """`sql` marks its parameters with `?`. Fetch its rows, if at all, before the next statement."""
+
+
+class Bulk:
+    """A connection to a server, where a round trip for each blob would be too slow."""
+
+    def append(self, key: int, text: str, uses: Sequence[Blob]) -> None:
+        """Add a batch and count what it uses. If an earlier try added it, the transaction changes nothing."""
+        raise NotImplementedError
+
+    def content(self, texts: Iterable[str]) -> dict[str, str]:
+        """The text of each blob that `texts` lead to."""
+        raise NotImplementedError
+
+    def forget(self, texts: Sequence[str]) -> None:
+        """Stop counting what these deleted batches used."""
+        raise NotImplementedError
 
 
 class Database(Protocol):
@@ -50,3 +72,26 @@ class Database(Protocol):
 
     def close(self) -> None:
         """Give up connections. A later use makes new ones."""
+
+
+class Setback(JournalError):
+    """A transaction clashed with another, or its connection was `lost`, in which case it may have been committed."""
+
+    def __init__(self, message: str, patience: float = 0.0, lost: bool = True) -> None:
+        super().__init__(message)
+        self.patience, self.lost = patience, lost
+
+
+def persist(transact: Callable[[], T], *, when_lost: bool = False) -> T:
+    """Try a transaction again after a clash, and `when_lost` too, for as long as its database has patience."""
+    since, nap = None, 0.001
+    while True:
+        try:
+            return transact()
+        except Setback as setback:
+            since = since or time.monotonic()
+            patience = setback.patience if setback.lost else max(60, setback.patience)
+            if (setback.lost and not when_lost) or time.monotonic() - since > patience:
+                raise
+        time.sleep(nap)
+        nap = min(2 * nap, 0.5)

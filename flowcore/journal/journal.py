@@ -4,18 +4,19 @@ import json
 import os
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import attrs
 
-from flowcore.core import CodecError, JournalError, RunBusy, ThreadBusy, did_you_mean
+from flowcore.core import CodecError, JournalError, MissingExtra, RunBusy, ThreadBusy, did_you_mean
 from flowcore.core.codec import encode
 from flowcore.core.entries import Closed, Ended, Entry, Started
 from flowcore.journal import batches
-from flowcore.journal.database import Connection, Database
+from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.forms import check_order, to_data
 from flowcore.journal.recording import Recording
-from flowcore.journal.sharing import Packer
+from flowcore.journal.sharing import Blob, Packer
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -107,15 +108,7 @@ class Journal:
         """Remove a run, or all of a thread's, and the content that nothing else uses."""
         if (run_id is None) == (thread is None):
             raise JournalError("Say what to delete: either a run's id, or thread=.")
-        with self.database.writing() as db:
-            self.database.exclude(db, f"run:{run_id}" if thread is None else f"thread:{thread}")
-            found = db.execute("SELECT number, id FROM runs WHERE thread = ?", (thread,)).fetchall()
-            for number, name in found if run_id is None else [(self._find(db, run_id)[0], run_id)]:
-                self.database.exclude(db, f"run:{name}")
-                if self.database.is_owned(db, number):
-                    raise RunBusy(f"Run {name!r} is running, so nothing was deleted. Wait for it to end.")
-                batches.delete(db, number)
-                db.execute("DELETE FROM runs WHERE number = ?", (number,))
+        persist(partial(self._delete, run_id, thread))
         self.database.scrub()
 
     def close(self) -> None:
@@ -145,7 +138,10 @@ class Journal:
 
     def create(self, started: Started, after: Head | None = None, packer: Packer | None = None) -> "Writer":
         """Add a run and own it. In a thread, `after` must still be its head, and can then no longer resume."""
-        writer, packer = None, packer or Packer()
+        return persist(partial(self._create, started, after, packer or Packer()))
+
+    def _create(self, started: Started, after: Head | None, packer: Packer) -> "Writer":
+        writer = None
         text, uses = packer.pack([to_data(started)])
         try:
             with self.database.writing() as db:
@@ -174,6 +170,19 @@ class Journal:
             raise
         return writer
 
+    def copy(self, recording: Recording) -> None:
+        """Keep a run that lives elsewhere, in place of an earlier copy. It can be read and forked, but not resumed."""
+        started, *entries = recording.entries
+        if self.summary(recording.run_id) is not None:
+            if self.recording(recording.run_id).started != started:
+                raise RunExists(f"The journal has another run {recording.run_id!r}, so this one was not copied to it.")
+            self.delete(recording.run_id)
+        with self.create(recording.started) as writer:
+            if entries:
+                writer.write(entries)
+            with self.database.writing() as db:
+                db.execute("UPDATE runs SET closed = 1 WHERE number = ?", (writer.number,))
+
     def claim(self, run_id: str) -> "Writer":
         """Become the owner of a stored run."""
         writer = None
@@ -189,6 +198,20 @@ class Journal:
         return writer
 
     # Inside.
+
+    def _delete(self, run_id: str | None, thread: str | None) -> None:
+        with self.database.writing() as db:
+            self.database.exclude(db, f"run:{run_id}" if thread is None else f"thread:{thread}")
+            if run_id is None:
+                found = db.execute("SELECT number, id FROM runs WHERE thread = ?", (_text(str(thread)),)).fetchall()
+            else:
+                found = [(self._find(db, run_id)[0], run_id)]
+            for number, name in found:
+                self.database.exclude(db, f"run:{name}")
+                if self.database.is_owned(db, number):
+                    raise RunBusy(f"Run {name!r} is running, so nothing was deleted. Wait for it to end.")
+                db.execute("DELETE FROM runs WHERE number = ?", (number,))
+            batches.delete(db, [number for number, _ in found])
 
     def _own(self, db: Connection, run_id: str, number: int, status: str, closed: bool, packer: Packer) -> "Writer":
         lease = self.database.own(db, number)
@@ -266,6 +289,10 @@ class Writer:
         last = entries[-1]
         status = last.status if isinstance(last, Ended) else "cancelled" if isinstance(last, Closed) else "running"
         text, uses = self.packer.pack([to_data(entry) for entry in entries])
+        persist(partial(self._add, text, uses, status, last, sync), when_lost=True)
+        self.size, self.status = self.size + 1, status
+
+    def _add(self, text: str, uses: list[Blob], status: str, last: Entry, sync: bool) -> None:
         with self.database.writing(sync=sync) as db:
             self.database.fence(db, self.number, self.lease)
             batches.write(db, self.number, self.size, text, uses)
@@ -279,7 +306,6 @@ class Writer:
                         self.number,
                     ),
                 )
-        self.size, self.status = self.size + 1, status
 
     def release(self) -> None:
         if self.lease is not None:
@@ -297,6 +323,12 @@ def _database(location: "str | PathLike[str] | None") -> Database:
     if location is not None and not isinstance(location, str | os.PathLike):
         raise JournalError(f"A journal is a path, a postgresql:// URL or a Journal, not a {type(location).__name__}.")
     path = None if location is None else os.fspath(location)
+    if path is not None and is_url(path):
+        try:
+            from flowcore.journal.postgres import Postgres
+        except ImportError:
+            raise MissingExtra("A journal in PostgreSQL", "postgres") from None
+        return Postgres(path)
     if path is not None and (not path or "://" in path):
         raise JournalError("A journal's location is a file's path, or a URL that begins with postgresql://.")
     from flowcore.journal.sqlite import Sqlite
