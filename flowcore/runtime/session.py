@@ -38,24 +38,23 @@ if TYPE_CHECKING:
 class Session:
     """`clock` and `chance` may be replaced before the first `pump`."""
 
-    clock: Callable[[], float] = staticmethod(time.time)
     chance: Callable[[], float] = staticmethod(random.SystemRandom().random)
     thread: str | None = None
-    scribe: "Scribe | None" = None
-    earlier: tuple[Entry, ...] = ()  # the entries from before a resume
-    recording: Recording | None = None  # of a run that is only gone through again
-    stored_in: Journal | None = None  # and the journal that has it
-    deadline: float | None = None
-    over = False
-    waiting = 0  # how many sleeps and breaths are under way
-    _ticket = 0
+    stored_in: Journal | None = None  # the journal of a run that is only gone through again
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
+        self.clock: Callable[[], float] = time.time
+        self.scribe: Scribe | None = None
+        self.earlier: tuple[Entry, ...] = ()  # the entries from before a resume
+        self.recording: Recording | None = None  # of a run that is only gone through again
+        self.deadline: float | None = None
+        self.over = False
         self.starting: dict[Job, None] = {}
         self.running: dict[Job, None] = {}
         self.stopping: list[Job] = []
         self.timers: list[tuple[float, int, Job]] = []  # sleeps, timeouts, and the grace of cancelled unsafe calls
+        self.waiting = self._ticket = 0  # how many sleeps and breaths are under way
 
     def pump(self) -> None:
         machine = self.machine
@@ -78,7 +77,7 @@ class Session:
         if self.starting:
             now = self.clock()
             for job in self.starting:
-                job.time = now
+                job.time = now if job.time is None else job.time  # a journal may have it already
 
     def take(self) -> list[Job]:
         """The calls to make now. Write the journal first."""
