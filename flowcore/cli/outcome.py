@@ -15,7 +15,7 @@ from flowcore.journal.journal import is_url
 from flowcore.nodes.ask import Question
 from flowcore.runtime import Run
 
-_REPEATED = ("flow", "state", "handlers", "model", "base_url", "api_key_env", "index")
+_REPEATED = ("flow", "state", "handlers", "model", "base_url", "api_key_env", "index", "temporal")
 
 
 def report(run: Run[Any], args: Namespace, *, streamed: bool = False) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from flowcore.cli import answering, live, options, outcome, terminal
+from flowcore.cli import answering, live, options, outcome, temporal, terminal
 from flowcore.cli.exits import UsageError
 from flowcore.cli.stranding import rehearse
 from flowcore.journal import Resumed
@@ -35,13 +35,17 @@ def arguments(parser: ArgumentParser) -> None:
     options.add_flow(parser)
     options.add_journal(parser)
     live.add_options(parser)
+    temporal.add_option(parser)
 
 
 def main(args: Namespace) -> int:
+    if args.temporal is not None:
+        return temporal.resume(args)
     with options.journal(args) as journal:
         if args.run is not None and os.path.isfile(args.run) and journal.summary(args.run) is None:
             raise UsageError(f"Only a run in a journal can be resumed, and {args.run} is a file. Use: flowcore fork")
         recording = journal.recording(options.find_run(journal, args.run))
+        temporal.refuse_copy(recording)
         loaded, started = options.flow(args, recording), recording.started
         handlers = live.handlers(args, loaded, started.meta)
         limits = live.limits(args, [started.limits, *(entry.limits for entry in recording.standing(Resumed))][-1])

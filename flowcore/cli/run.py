@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from flowcore.cli import live, options, outcome, values
+from flowcore.cli import live, options, outcome, temporal, values
 from flowcore.cli.exits import UsageError
 from flowcore.core import Limits
 from flowcore.core.state import state_type
@@ -16,11 +16,15 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--thread", metavar="NAME", help="a conversation: --set then patches its last state")
     options.add_journal(parser)
     live.add_options(parser)
+    temporal.add_option(parser)
 
 
 def main(args: Namespace) -> int:
     loaded = options.flow(args)
     patch, limits = values.patch_of(loaded.state_class, args.set), live.limits(args, Limits())
+    if args.temporal is not None:
+        _check_first_state(loaded.state_class, args.set)
+        return temporal.run(args, loaded, patch, limits)
     with options.journal(args) as journal:
         if args.thread is None or not journal.runs(thread=args.thread, last=1):
             _check_first_state(loaded.state_class, args.set)

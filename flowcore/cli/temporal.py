@@ -1,0 +1,93 @@
+"""--temporal: a run is made on Temporal's workers, and a copy of its recording is kept in the journal."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+from flowcore.cli import answering, live, options, outcome, terminal
+from flowcore.cli.exits import UsageError
+from flowcore.cli.loading import Loaded
+from flowcore.cli.stranding import rehearse
+from flowcore.core import Limits, Patch
+from flowcore.journal import Journal, Recording, Resumed
+from flowcore.runtime import Run
+
+if TYPE_CHECKING:
+    from flowcore.runtime.temporal import Temporal
+
+_OF_WORKERS = ("handlers", "model", "base_url", "api_key_env", "folder", "index")
+
+
+def add_option(parser: ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument("--temporal", metavar="ADDRESS", required=required, help="a Temporal server, as host:port")
+
+
+def connect(args: Namespace, **settings: Any) -> "Temporal":
+    from flowcore.runtime.temporal import Temporal
+
+    return Temporal(args.temporal, **settings)
+
+
+def run(args: Namespace, loaded: Loaded, patch: Patch[Any], limits: Limits) -> int:
+    if args.thread is not None:
+        raise UsageError("Threads are kept in a journal, not on Temporal. Leave out --thread, or --temporal.")
+    temporal, meta = _as_client(args), {"flow": args.flow, "temporal": args.temporal}
+    with options.journal(args) as journal:
+        if (known := args.run_id and journal.summary(args.run_id)) and "temporal" not in known.meta:
+            raise UsageError(f"The journal has a run {args.run_id!r} that is not Temporal's. Choose another --run-id.")
+        run_id = _wait(temporal.start(loaded.flow, patch, run_id=args.run_id, meta=meta, limits=limits))
+        terminal.note(f"Run {run_id} is on Temporal.")
+        waiting = temporal.wait(loaded.flow, run_id, raises=False, state_type=loaded.state_class)
+        return _report(waiting, run_id, journal, args)
+
+
+def resume(args: Namespace) -> int:
+    temporal = _as_client(args)
+    with options.journal(args) as journal:
+        copies = [run.id for run in journal.runs() if "temporal" in run.meta and run.id.startswith(args.run or "")]
+        if args.run is None and not copies:
+            raise UsageError("The journal has no run of Temporal's. Give the run's id.")
+        run_id = copies[-1] if args.run is None or len(copies) == 1 else args.run
+        recording = _wait(temporal.recording(run_id))
+        loaded = options.flow(args, recording)
+        limits = [recording.started.limits, *(entry.limits for entry in recording.standing(Resumed))][-1]
+        limits = live.limits(args, limits)
+        asked = (args.answer or args.again) and recording.status != "done"
+        answers = answering.from_options(args.answer, args.again, rehearse(loaded, recording, limits) if asked else [])
+        waiting = temporal.aresume(
+            loaded.flow,
+            run_id,
+            answers=answers,
+            limits=limits if args.limit else None,
+            state_type=loaded.state_type,
+            raises=False,
+        )
+        return _report(waiting, run_id, journal, args)
+
+
+def refuse_copy(recording: Recording) -> None:
+    if isinstance(address := recording.started.meta.get("temporal"), str) and not recording.started.forked_from:
+        raise UsageError(f"Run {recording.run_id} is Temporal's, and this is a copy. Add: --temporal {address}")
+
+
+def _as_client(args: Namespace) -> "Temporal":
+    for name in _OF_WORKERS:
+        if getattr(args, name) is not None:
+            raise UsageError(f"On Temporal, workers perform the effects. Give --{name.replace('_', '-')} to them.")
+    return connect(args)
+
+
+def _report(waiting: Coroutine[Any, Any, Run[Any]], run_id: str, journal: Journal, args: Namespace) -> int:
+    try:
+        done: Run[Any] = _wait(waiting)
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(f"That was only the wait: the run goes on. See: {outcome.resume_command(run_id, args)}")
+        raise
+    journal.copy(done.recording)
+    return outcome.report(done, args)
+
+
+def _wait(work: Coroutine[Any, Any, Any]) -> Any:
+    import asyncio
+
+    return asyncio.run(work)

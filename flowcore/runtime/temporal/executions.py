@@ -1,0 +1,230 @@
+"""A run as a client sees it: a chain of workflow executions under one id, of which only the latest counts."""
+
+import asyncio
+import math
+import re
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import (
+    Client,
+    WorkflowContinuedAsNewError,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHandle,
+    WorkflowQueryFailedError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from flowcore.core import AnswerError, Divergence, FlowError, JournalError, Node, RunBusy
+from flowcore.core.entries import Closed
+from flowcore.journal import Recording
+from flowcore.runtime.temporal import runs
+from flowcore.runtime.temporal.messages import Order, Transcript, digest, dumps
+from flowcore.runtime.temporal.parcels import with_parcels
+from flowcore.runtime.temporal.results import check_resume
+from flowcore.runtime.temporal.service import arguments_of, log, patiently
+
+_TO_ANSWER = timedelta(seconds=15)
+_SLOW = 5.0  # seconds, after which a caller is told if no worker is there
+
+
+class Executions:
+    def __init__(self, server: str | Client, lease: float) -> None:
+        self._client = with_parcels(server) if isinstance(server, Client) else None
+        self.address = server if isinstance(server, str) else server.service_client.config.target_host
+        self._lease = lease
+
+    async def connected(self) -> Client:
+        if self._client is None:
+            try:
+                config = ClientConfig.load_client_connect_config(disable_file=True)
+                config["target_host"] = self.address
+                self._client = with_parcels(await asyncio.wait_for(Client.connect(**config), _TO_ANSWER.seconds))
+            except (RuntimeError, TimeoutError, ValueError) as error:
+                cause = re.findall(r'(?:message: |Unauthenticated, )"([^"]*)"', str(error)) or [str(error)]
+                raise JournalError(
+                    f"Temporal at {self.address} cannot be reached: {cause[-1] or 'it does not answer'}. "
+                    "Check the address, or start a server: temporal server start-dev"
+                ) from None
+        return self._client
+
+    async def handle(self, run_id: str, execution: str | None = None) -> WorkflowHandle[Any, Any]:
+        return (await self.connected()).get_workflow_handle(run_id, run_id=execution)
+
+    async def latest(self, run_id: str) -> WorkflowExecutionDescription:
+        describe = partial((await self.handle(run_id)).describe, rpc_timeout=_TO_ANSWER)
+        while (latest := await describe()).status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
+            pass
+        if latest.workflow_type != runs.NAME:
+            raise JournalError(f"On Temporal, {run_id!r} is some other program's workflow. Choose another id.")
+        return latest
+
+    async def begin(
+        self, run_id: str, queue: str, order: Order, transcript: bytes, memo: Any, entries: int | None = None
+    ) -> None:
+        """Start a new run, or go on with one that has so many `entries`."""
+        await (await self.connected()).start_workflow(
+            runs.NAME,
+            args=[dumps(order), transcript],
+            id=run_id,
+            task_queue=queue,
+            memo=memo,
+            task_timeout=runs.task_timeout(self._lease, entries or 0),
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
+            if entries
+            else WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            rpc_timeout=_TO_ANSWER,
+        )
+
+    async def outcome(self, run_id: str) -> Recording | None:
+        """None if the run has not come to rest yet."""
+        latest = await self.latest(run_id)
+        if not await _is_paused(latest):
+            transcript = await self._result(latest)
+            return None if transcript is None else transcript.recording
+        recording = (await self.transcript(latest)).recording
+        assert recording.ended is not None
+        wake_at = recording.ended.wake_at
+        if not latest.raw_description.workflow_extended_info.cancel_requested and (wake_at or math.inf) > time.time():
+            return recording
+        await asyncio.sleep(0.2)
+        return None
+
+    async def _result(self, execution: WorkflowExecutionDescription) -> Transcript | None:
+        handle = await self.handle(execution.id, execution.run_id)
+        try:
+            data = await handle.result(follow_runs=False)
+        except WorkflowContinuedAsNewError:
+            return None
+        except WorkflowFailureError as error:
+            own = isinstance(error.cause, ApplicationError) and error.cause.details
+            data = own[0] if own else await handle.query("transcript")  # an operator terminated it
+        return await asyncio.to_thread(Transcript, data)
+
+    async def transcript(self, execution: WorkflowExecutionDescription) -> Transcript:
+        handle = await self.handle(execution.id, execution.run_id)
+        if await _is_paused(execution):
+            _, data = await arguments_of(await self.connected(), handle)
+        elif execution.status is WorkflowExecutionStatus.RUNNING:
+            data = await handle.query("transcript")
+        else:
+            return await self._result(execution) or await self.transcript(await self.latest(execution.id))
+        return await asyncio.to_thread(Transcript, data)
+
+    async def tell(self, run_id: str, order: Order) -> bool:
+        """Send `order` to the run exactly once, unless that has ended. Only one execution knows an update's id."""
+        update = str(uuid.uuid4())
+        while (latest := await self.latest(run_id)).status is WorkflowExecutionStatus.RUNNING:
+            if order == Order():
+                return True
+            handle = await self.handle(run_id, latest.run_id)
+            try:
+                await patiently(partial(_update, handle, dumps(order), update))
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+            else:
+                return True
+        return False
+
+    async def reopen(self, flow: Node[Any, Any], queue: str, run_id: str, order: Order, cls: type | None) -> None:
+        """Start a run that has ended again, from its recording."""
+        async with self._alone(run_id):
+            latest = await self.latest(run_id)
+            if latest.status is WorkflowExecutionStatus.RUNNING:
+                raise RunBusy(f"Run {run_id!r} has just been resumed by someone else. Wait for it to pause or end.")
+            transcript = await self.transcript(latest)
+            recording = transcript.recording
+            if isinstance(recording.entries[-1], Closed):
+                raise JournalError(f"Run {run_id!r} can no longer resume: it was cancelled for good. Fork it instead.")
+            if recording.status == "done" and order.all_answers:
+                raise AnswerError(f"Run {run_id!r} is done, and its questions have been answered already.")
+            if recording.status != "done":
+                await asyncio.to_thread(check_resume, flow, recording, order.all_answers, order.limits, cls)
+                memo = {**await latest.memo(), "paused": False}
+                await self.begin(run_id, queue, order, transcript.data, memo, len(recording.entries))
+
+    @asynccontextmanager
+    async def _alone(self, run_id: str) -> AsyncIterator[None]:
+        """Two callers must not both go on from one recording. The lock is a workflow that no worker runs."""
+        try:
+            lock = await (await self.connected()).start_workflow(
+                "flowcore.lock",
+                id=f"flowcore-lock-{digest(ascii(run_id))}",
+                task_queue="flowcore-locks",
+                execution_timeout=timedelta(minutes=5),
+            )
+        except WorkflowAlreadyStartedError:
+            raise RunBusy(f"Run {run_id!r} is being resumed by someone else. Wait for it to pause or end.") from None
+        try:
+            yield
+        finally:
+            with suppress(RPCError):
+                await lock.terminate()
+
+    async def has_worker(self, queue: str) -> bool:
+        client = await self.connected()
+        request = DescribeTaskQueueRequest(
+            namespace=client.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+        )
+        return bool((await client.workflow_service.describe_task_queue(request, timeout=_TO_ANSWER)).pollers)
+
+    @asynccontextmanager
+    async def telling_if_alone(self, queue: str) -> AsyncIterator[None]:
+        async def look() -> None:
+            await asyncio.sleep(_SLOW)
+            with suppress(RPCError, JournalError):
+                if not await self.has_worker(queue):
+                    log.warning("No worker serves the queue %s yet. Start one for this flow: flowcore worker", queue)
+
+        looking = asyncio.create_task(look())
+        try:
+            yield
+        finally:
+            looking.cancel()
+
+    @contextmanager
+    def explaining(self, run_id: str | None = None) -> Iterator[None]:
+        where = f"Temporal at {self.address}"
+        try:
+            yield
+        except WorkflowQueryFailedError as error:
+            raise JournalError(f"No worker can read run {run_id!r}: {error.message}. See their logs.") from None
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND and run_id and "amespace" not in error.message:
+                raise JournalError(f"There is no run {run_id!r} on {where}, or it is past its retention.") from None
+            again = f" Trying again with the id {run_id!r} repeats nothing." if run_id else ""
+            raise JournalError(
+                f"{where} failed: {error.message.rstrip('.')}. Check the server, the namespace and the workers.{again}"
+            ) from None
+
+
+async def _is_paused(execution: WorkflowExecutionDescription) -> bool:
+    return execution.status is WorkflowExecutionStatus.RUNNING and bool(await execution.memo_value("paused", False))
+
+
+async def _update(handle: WorkflowHandle[Any, Any], order: str, update: str) -> None:
+    try:
+        await handle.execute_update("answer", order, id=update)
+    except WorkflowUpdateRPCTimeoutOrCancelledError as error:
+        raise error.__cause__ or error from None
+    except WorkflowUpdateFailedError as error:
+        kind, message = getattr(error.cause, "type", None), getattr(error.cause, "message", str(error.cause))
+        raise {"AnswerError": AnswerError, "Divergence": Divergence}.get(kind or "", FlowError)(message) from None

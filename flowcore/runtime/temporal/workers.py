@@ -1,0 +1,58 @@
+"""The SDK's workers, set up for a flow."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.worker import Interceptor, UnsandboxedWorkflowRunner, Worker, WorkflowInterceptorClassInput
+
+from flowcore.runtime.opening import DEFAULT_LIMITS
+from flowcore.runtime.temporal import parcels, runs
+from flowcore.runtime.temporal.effects import Performer, Served
+
+
+@asynccontextmanager
+async def working(client: Client, queue: str, served: Served, options: dict[str, Any]) -> AsyncIterator[None]:
+    beat = timedelta(seconds=min(2.0, served.lease / 4))  # a cancellation reaches an activity with its heartbeat
+    settings: dict[str, Any] = {
+        "max_heartbeat_throttle_interval": beat,
+        "sticky_queue_schedule_to_start_timeout": timedelta(seconds=max(1.0, min(5.0, served.lease / 2))),
+        "graceful_shutdown_timeout": timedelta(seconds=DEFAULT_LIMITS.grace),
+        **options,
+        "interceptors": [_Lending(served), *options.get("interceptors", ())],
+    }
+    worker = Worker(
+        client,
+        task_queue=queue,
+        workflows=[runs.FlowRun],
+        activities=[Performer(served).perform],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        **settings,
+    )
+    # The SDK takes two seconds of computing for a deadlock, which catching up with a long run exceeds. Its one public
+    # switch for that, debug_mode, would run workflows on the event loop, and so stop the heartbeats.
+    worker._workflow_worker._deadlock_timeout_seconds = 120  # type: ignore[union-attr]
+    keeper = Worker(
+        client,
+        task_queue=parcels.QUEUE,
+        workflows=[parcels.Parcel],
+        activities=[parcels.is_open],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        max_cached_workflows=0,
+        build_id=os.urandom(8).hex(),  # a client may have only one worker of a queue and a build
+    )
+    async with keeper, worker:
+        yield
+
+
+class _Lending(Interceptor):
+    """The SDK's way of giving a workflow something of its worker's."""
+
+    def __init__(self, served: Served) -> None:
+        self._served = served
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
+        input.unsafe_extern_functions[runs.NAME] = lambda: self._served

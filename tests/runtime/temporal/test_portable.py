@@ -1,0 +1,53 @@
+import json
+import sys
+from typing import Annotated, Any, Literal
+
+import attrs
+import pytest
+
+from flowcore import JournalError, run
+from flowcore.effects import AskHuman, CallTool, Chat, Extract, Message, Search
+from flowcore.runtime.temporal import messages, portable
+from tests.runtime.temporal.flows import FLOWS, Verdict, Work, handlers, prices
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        Chat([Message("user", "hi \ud800")], system="be brief", tools=[prices]),
+        Extract(Verdict, "well?"),
+        Search("q", k=2),
+        AskHuman("Which?", Literal["a", 1]),
+        prices.request(["b", "a"]),
+        CallTool("t", {"z": 1, "a": None}, returns=tuple[Verdict, ...], safe=True, approve=True, approved=True),
+        CallTool("t", returns=Any),
+    ],
+)
+def test_a_request_arrives_with_its_classes_and_unrecorded_fields(sent):
+    arrived = portable.unpack(json.loads(json.dumps(portable.pack(sent))))
+    assert attrs.astuple(arrived, recurse=False) == attrs.astuple(sent, recurse=False)
+    assert repr(arrived) == repr(sent)
+
+
+def test_a_class_that_has_no_name_of_its_own_is_not_sent():
+    namesake = attrs.make_class("Verdict", {"other": attrs.field(type=int)})
+    namesake.__module__ = Verdict.__module__
+    for request in (Extract(namesake, "?"), CallTool("t", returns=Annotated[int, len])):
+        assert portable.pack(request) is None
+
+
+def test_nothing_is_imported_and_only_a_request_is_made():
+    assert "tabnanny" not in sys.modules
+    for name in ("tabnanny:NannyNag", "builtins:dict", "builtins:print"):
+        assert portable.unpack({"class": name, "fields": {}}) is None
+    assert "tabnanny" not in sys.modules
+
+
+def test_a_transcript_grows_at_its_end_and_has_a_version(monkeypatch):
+    entries = run(FLOWS["loop"], Work(text="long " * 1000), handlers).recording.entries
+    first = messages.Transcript().plus(entries[:3])
+    whole = messages.Transcript(first).plus(entries[3:])
+    assert whole.startswith(first) and messages.Transcript(whole).recording.entries == entries
+    monkeypatch.setattr(messages, "FORMAT", 0)
+    with pytest.raises(JournalError, match="Upgrade flowcore"):
+        messages.Transcript(whole)
