@@ -168,7 +168,7 @@ def _collection(form: Form, name: str, loose: bool) -> Admit:
     def admit(value: Any, depth: int) -> Any:
         if not isinstance(value, takes):
             raise expected(name, value)
-        if plain and plain.issuperset(map(type, value)):
+        if not value or (plain and plain.issuperset(map(type, value))):
             return value if type(value) is kept_as else kept_as(value)
         items = _each(item, value, depth)
         return value if type(value) is kept_as and all(map(is_, items, value)) else kept_as(items)
@@ -231,13 +231,15 @@ def _typeddict(form: Form, loose: bool) -> Admit:
 def _record(form: Form, loose: bool) -> Admit:
     cls, frozen = form.cls, is_frozen(form.cls)
 
-    @cache  # on first use, since a class may contain itself
-    def parts() -> list[tuple[str, Any, Admit]]:
-        return [
+    parts: list[tuple[str, Any, Admit]] = []  # found on first use, since a class may contain itself
+
+    def find_parts() -> list[tuple[str, Any, Admit]]:
+        parts[:] = [
             (f.name, f.type if f.type in PRIMITIVES else None, admitter(f.type, loose))
             for f in fields_of(form)
             if f.metadata.get("recorded", True)
         ]
+        return parts
 
     def admit(value: Any, depth: int) -> Any:
         if type(value) is not cls:
@@ -246,11 +248,11 @@ def _record(form: Form, loose: bool) -> Admit:
                 error.problem += f". It would come back as a {cls.__name__}: declare a union of the subclasses"
             raise error
         changed = {}
-        for name, plain, admit_part in parts():
+        for name, plain, admit_part in parts or find_parts():
             part = getattr(value, name)
             if type(part) is not plain:
                 try:
-                    kept = admit_part(part, _deeper(depth))
+                    kept = admit_part(part, depth + 1 if depth < MAX_DEPTH else _deeper(depth))
                 except Mismatch as error:
                     raise error.under(f".{name}") from None
                 if kept is not part:

@@ -23,7 +23,7 @@ from flowcore.core.patch import Patch
 from flowcore.core.plan import Plan, Scope, ask, check_decider, check_function, function_name
 from flowcore.core.request import Effect
 from flowcore.core.scalars import Mismatch, brief
-from flowcore.core.visit import Site, visit
+from flowcore.core.visit import Site
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -51,6 +51,9 @@ def parallel(*branches: Node[S, Any]) -> Node[S, Any]:
     def build(scope: Scope) -> Plan:
         plans = [part.build(scope) for part in parts]
         runners, first = [plan.run for plan in plans], plans[0].first
+        for plan in plans:
+            if plan.site is not None:
+                plan.site.last = True
         own = f"join:{first}{scope.namesake(f'join:{first}')}"
 
         def run(fiber: Fiber, prefix: str) -> Steps[None]:
@@ -113,7 +116,10 @@ def label_of(key: Any) -> str:
 def decide(fiber: Fiber, address: str, kind: str, fn: Callable[[Any], T]) -> tuple[T, bool]:
     """`fn(state)`, or what a resumed run had decided; and whether that is news."""
     machine = fiber.machine
-    recorded = None if machine.past is None else machine.past.decision(address)
+    if machine.past is None:
+        machine.log.append(Decided(address, kind, value := ask(fiber, fn, address)))
+        return value, True
+    recorded = machine.past.decision(address)
     value = ask(fiber, fn, address) if recorded is None else recorded
     return value, machine.record(Decided(address, kind, value))
 
@@ -134,7 +140,7 @@ def loop(body: Node[S, N], until: Callable[[S], object]) -> Node[S, N]:
         return bool(until(state))
 
     def build(scope: Scope) -> Plan:
-        run_body, shape, first = body.build(scope)
+        run_body, shape, first, _ = body.build(scope)
 
         def run(fiber: Fiber, prefix: str) -> Steps[None]:
             machine, outer = fiber.machine, fiber.round
@@ -198,15 +204,15 @@ def each(items_fn: Any, fn: Any, *, key: Any = None, concurrency: int | None = N
 
     def named(name: str) -> Node[Any, Any]:
         def build(scope: Scope) -> Plan:
-            site, own = scope.site(name, fn), scope.claim(name)
-            site.breathes = False
+            site = scope.site(name, fn)
+            own, site.own, site.last = site.own, "", True  # each visit is given its whole address
 
             def run(fiber: Fiber, prefix: str) -> Steps[None]:
                 address = prefix + own
                 items, keys = _items(fiber, site, address, items_fn, key)
 
                 def start(child: Fiber, i: int) -> Steps[None] | None:
-                    return visit(child, site, _item_address(address, keys, i), items[i])
+                    return site.visit(child, _item_address(address, keys, i), items[i])
 
                 return fan_out(fiber, address, name, len(items), start, at_once=concurrency, wide=True)
 

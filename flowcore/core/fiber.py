@@ -1,8 +1,6 @@
 """Fibers, the lines of work in a run, and the groups in which one starts others."""
 
-from collections import deque
 from collections.abc import Callable, Generator
-from enum import IntEnum
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from flowcore.core.errors import Halt
@@ -28,12 +26,10 @@ Causes: TypeAlias = tuple[Any, ...]
 """What led to a point in a fiber: `(its place in the order of outcomes, an outcome or None, *the Causes of that)`."""
 
 
-class Novelty(IntEnum):
+class Novelty:
     """In a fork, how far the work upstream of a fiber has left the original."""
 
-    NONE = 0
-    CHANGED = 1
-    LIVE = 2
+    NONE, CHANGED, LIVE = range(3)
 
 
 class Frame:
@@ -63,32 +59,31 @@ class Fiber:
     group: "Group | None" = None
     frame: Frame = None  # type: ignore[assignment]  # set wherever a request can be made
     job: "Job | None" = None  # what it waits for
-    timer: "Job | None" = None  # the nearest timeout around it
-    round = 0
-    novelty = Novelty.NONE
-    cancelling = False  # `Cancelled` is to be thrown in when it next runs
-    cancelled = False  # it has been, and never is again
     timed_out = False
-    ended = False
     value: Any = None
-    error: BaseException | None = None
 
     def __init__(self, machine: "Machine", schema: "StateType", state: Any, after: After, causes: Causes) -> None:
-        self.machine, self.schema, self.state, self.after, self.causes = machine, schema, state, after, causes
+        self.machine, self.schema, self.state = machine, schema, state
+        self.after, self.causes = after, causes
         self.visits: list[Visited] = []
+        self.timer: Job | None = None  # the nearest timeout around it
+        self.round, self.novelty = 0, Novelty.NONE
+        self.cancelling = False  # `Cancelled` is to be thrown in when it next runs
+        self.cancelled = False  # it has been, and never is again
+        self.ended = False
+        self.error: BaseException | None = None
 
 
 class Group:
     """The children of one fiber. None outlives `run`: if the script ends or fails, the rest are cancelled."""
 
-    error: BaseException | None = None  # the first that a child raised
-    _wake_at = -1  # the parent sleeps until no more than this many are running
-
     def __init__(self, parent: Fiber) -> None:
         self.parent = parent
         self.children: list[Fiber] = []
         self.running: dict[Fiber, None] = {}
-        self.ended: deque[Fiber] = deque()
+        self.ended: list[Fiber] = []
+        self.error: BaseException | None = None  # the first that a child raised
+        self._wake_at = -1  # the parent sleeps until no more than this many are running
 
     def child(self) -> Fiber:
         """A fiber that sees what the parent does. It runs when it is given to `start`."""
@@ -140,11 +135,14 @@ class Group:
                     keep()
             raise
         finally:
-            parent = self.parent
-            changed = [child for child in self.children if child.causes is not parent.causes or child.novelty]
-            if changed:
-                parent.causes = (0, None, *(child.causes for child in changed))
-                parent.novelty = max(parent.novelty, *(child.novelty for child in changed))
+            parent, causes = self.parent, []
+            for child in self.children:
+                if child.causes is not parent.causes:
+                    causes.append(child.causes)
+                if child.novelty > parent.novelty:
+                    parent.novelty = child.novelty
+            if causes:
+                parent.causes = (0, None, *causes)
         return result
 
     def outdone_by(self, error: BaseException, *more: BaseException) -> None:

@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 from flowcore.core import wrappers
 from flowcore.core.builtins import check_seconds
+from flowcore.core.display import Displayable
 from flowcore.core.errors import FlowError
 from flowcore.core.fiber import HERE, Fiber, Steps
 from flowcore.core.guards import Policy
@@ -19,7 +20,7 @@ from flowcore.core.plan import Plan, Scope, check_function, check_name, function
 from flowcore.core.request import Effect
 from flowcore.core.scalars import brief
 from flowcore.core.state import StateType, state_type
-from flowcore.core.visit import no_patch, patch_from, visit
+from flowcore.core.visit import no_patch, patch_from
 
 S = TypeVar("S", default=Any)
 N = TypeVar("N", default=Any)
@@ -36,7 +37,7 @@ class Compiled:
 
     def __init__(self, flow: "Node[Any, Any]") -> None:
         scope = Scope()
-        self.run, self.shape, _ = flow.build(scope)
+        self.run, self.shape, *_ = flow.build(scope)
         self.needs, self.states, self.modules = scope.needs, scope.states, scope.modules
         self.schemas: dict[type, StateType] = {}  # of the classes that it has run with
 
@@ -50,7 +51,7 @@ class Compiled:
         return self.schemas[cls]
 
 
-class Node(Generic[S, N_co]):
+class Node(Displayable, Generic[S, N_co]):
     """A step of a flow, or a whole flow, over the state `S`, which makes the requests `N_co`."""
 
     _fn: Callable[[Any], Any] | None = None
@@ -112,7 +113,7 @@ class Node(Generic[S, N_co]):
         """If this fails, drop its writes, and visit `fn(state, error)` in its place."""
         check_function(fn, "recover", "state", "error")
         own = function_name(fn, "recover")
-        return self._wrapped(lambda scope, body, _: wrappers.recovered(scope, body, scope.site(own, fn)))
+        return self._wrapped(lambda scope, body, _: wrappers.recovered(body, scope.site(own, fn)))
 
     def __call__(self, state: S) -> Effect[Patch[S], N_co]:
         """The effect that gives this node's patch, as in `perform(node(state), handlers)`."""
@@ -190,12 +191,8 @@ def node(fn: Any = None, *, name: str | None = None) -> Any:
     label = function_name(fn, "node") if name is None else check_name(name)
 
     def build(scope: Scope) -> Plan:
-        site, own = scope.site(label, fn), scope.claim(label)
-
-        def run(fiber: Fiber, prefix: str) -> Steps[None] | None:
-            return visit(fiber, site, prefix + own)
-
-        return Plan(run, {"type": "node", "name": label, "id": own}, own)
+        site = scope.site(label, fn)
+        return Plan(site.visit, {"type": "node", "name": label, "id": site.own}, site.own, site)
 
     made: Node[Any, Any] = Node(label, build, rename=lambda other: node(fn, name=other))
     made._fn, made.__doc__ = fn, fn.__doc__

@@ -1,7 +1,6 @@
 """A job: one request, from when a node makes it until it has an outcome, and then its record."""
 
 from collections.abc import Callable
-from enum import Enum, auto
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ import attrs
 from flowcore.core.admission import Admit, admitter, can_change
 from flowcore.core.builtins import NEED_NO_HANDLER, Breath, Emit, Sleep, Timeout
 from flowcore.core.codec import decode, identity_of, writer
-from flowcore.core.declared import form_of, name_of
+from flowcore.core.declared import PRIMITIVES, form_of, name_of
 from flowcore.core.entries import NO_USAGE, Failure, Opened, Outcome
 from flowcore.core.errors import AnswerError, Cancelled, CodecError, EffectError, FlowError
 from flowcore.core.request import Request
@@ -21,12 +20,14 @@ if TYPE_CHECKING:
     from flowcore.core.fiber import Fiber
 
 
-class Phase(Enum):
-    NEW = auto()  # waits its turn, or will never start
-    KNOWN = auto()  # its outcome is on the agenda
-    PARKED = auto()  # waits for a person
-    STARTED = auto()  # the driver has it
-    OVER = auto()
+class Phase:
+    """Not an enum, whose members are several times as slow to read."""
+
+    NEW = "new"  # waits its turn, or will never start
+    KNOWN = "known"  # its outcome is on the agenda
+    PARKED = "parked"  # waits for a person
+    STARTED = "started"  # the driver has it
+    OVER = "over"
 
 
 class Reply:
@@ -36,6 +37,7 @@ class Reply:
         self.type = tp
         self.admit: Admit = admitter(tp)
         self.write = writer(tp)
+        self.plain = tp if tp in PRIMITIVES else None
         # Such a reply is encoded at once, and its node gets a copy of its own to change.
         self.mutable = can_change(tp, containers=True)
 
@@ -63,17 +65,17 @@ class Kind:
         self.reply: Reply | None = None  # where it is the same for every request
 
 
-_kinds: dict[type, Kind] = {}
+KINDS: dict[type, Kind] = {}
 
 
 def kind_of(request: object, node: str) -> Kind:
-    kind = _kinds.get(type(request))
+    kind = KINDS.get(type(request))
     if kind is None:
         if not isinstance(request, Request):
             raise FlowError(
                 f"node {node!r} yielded {brief(request)}, which is no request. Use `yield from` on effects."
             )
-        kind = _kinds[type(request)] = Kind(type(request))
+        kind = KINDS[type(request)] = Kind(type(request))
         if type(request).reply_type is Request.reply_type:
             kind.reply = Reply(request.reply_type())
     return kind
@@ -83,24 +85,16 @@ class Job:
     """The driver reads `request`, `address`, `safe` and `handler`, and fills in the timing, usage and model."""
 
     # Few jobs change these, so they cost nothing until one does.
-    phase = Phase.NEW
-    handler: Any = None
-    timer: "Job | None" = None  # the nearest timeout around it
     due: float | None = None  # when a timer runs out
     noted = False  # whether the recording has this timer's deadline
     waits_as: Any = None  # its `Waiting`, while parked
-    order = 0  # its place among the outcomes
     log_size = -1  # when a breath began
-    time: float | None = None
-    seconds = 0.0
-    usage: Usage = NO_USAGE
     model: str | None = None
     streamed = ""  # the text that observers have had
     source: Any = "handler"
     failure: Failure | None = None
     cancelled = False
     _request_data: Any = None
-    _reply: Any = None
     _reply_data: Any = None
 
     def __init__(self, fiber: "Fiber", kind: Kind, request: Request[Any], address: str, node: str) -> None:
@@ -108,10 +102,15 @@ class Job:
             self.request: Request[Any] = kind.admit(request, 0)
         except Mismatch as error:
             raise CodecError(f"node {node!r} made a {kind.tag} that cannot be recorded: {error}.") from None
-        self.fiber, self.kind, self.address, self.node = fiber, kind, address, node
-        self.safe = request.is_safe()
-        if fiber.timer is not None:
-            self.timer = fiber.timer
+        self.fiber, self.kind, self.address = fiber, kind, address
+        self.node, self.phase, self.safe = node, Phase.NEW, request.is_safe()
+        self.timer = fiber.timer  # the nearest timeout around it
+        self.handler: Any = None
+        self.time: float | None = None
+        self.seconds = 0.0
+        self.usage: Usage = NO_USAGE
+        self.order = 0  # its place among the outcomes
+        self._reply: Any = None
         if kind.mutable:
             self._request_data = kind.write(self.request)
 
@@ -144,6 +143,11 @@ class Job:
     def keep(self, reply: Any) -> Any:
         """Check and record a reply, and give what the node is to see."""
         replies = self.kind.reply or self.replies
+        if type(reply) is replies.plain:
+            self._reply = reply
+            return reply
+        if self.usage is NO_USAGE and self.source == "handler" and type(usage := getattr(reply, "usage", 0)) is Usage:
+            self.usage = usage
         try:
             self._reply = reply = replies.admit(reply, 0)
         except Mismatch as error:

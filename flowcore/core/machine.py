@@ -5,6 +5,9 @@ Live runs, replay, simulation and Temporal all drive it, the same way:
     jobs = machine.advance()         # run all that can run; start `jobs`, and stop those in `machine.cancels`
     machine.settle(job, reply)       # one outcome, and then `advance` again
 
+A driver with nothing to do between effects may also set `offer`. When the root is the only fiber, a safe job is
+offered to it first, and it may `settle` that at once. The entries are the same either way.
+
 Its invariants:
 
 1. It is deterministic. The same outcomes in the same order give the same entries, so `log`, which has them in that
@@ -25,14 +28,13 @@ from typing import TYPE_CHECKING, Any
 from flowcore.core import events
 from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
-from flowcore.core.entries import Draft, Entry, Failure, Outcome, Stopped, Waiting
+from flowcore.core.entries import NO_USAGE, Draft, Entry, Failure, Outcome, Stopped, Waiting
 from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError, Halt, LimitExceeded, MissingHandler
 from flowcore.core.fiber import HERE, WAIT, Fiber, Group, Novelty, Steps
-from flowcore.core.job import Job, Opening, Phase, kind_of
+from flowcore.core.job import KINDS, Job, Opening, Phase, kind_of
 from flowcore.core.limits import Limits
 from flowcore.core.request import Request
 from flowcore.core.scalars import Mismatch
-from flowcore.core.usage import Usage
 
 if TYPE_CHECKING:
     from flowcore.core.past import Past
@@ -47,20 +49,19 @@ _HALTS_A_FIBER = 100
 class Machine:
     """One run. `find(cls)` gives the handler for a class of request, or None; the machine only hands it back."""
 
-    past: "Past | None" = None
-    watch: Callable[[events.Event], None] | None = None
     guarded = False  # unsafe effects wait for leave
-    tokens = 0
-    stopped: BaseException | None = None  # why the whole run was cancelled
-    halted = False
-    fatal: Exception | None = None  # why it was halted, if that is an error
-    credit = 0  # the visits left before the next breath
-    in_flight = 0
     root: Fiber
-    _ticket = 0
 
     def __init__(self, run_id: str, limits: Limits, find: Callable[[type], Any]) -> None:
         self.run_id, self.limits, self.find = run_id, limits, find
+        self.past: Past | None = None
+        self.watch: Callable[[events.Event], None] | None = None
+        self.offer: Callable[[Job], bool] | None = None
+        self.stopped: BaseException | None = None  # why the whole run was cancelled
+        self.halted = False
+        self.fatal: Exception | None = None  # why it was halted, if that is an error
+        self.credit = 0  # the visits left before the next breath
+        self.tokens = self.in_flight = self._ticket = 0
         self.log: list[Entry | Draft] = []
         self.ready: deque[tuple[Fiber, Any, BaseException | None]] = deque()
         self.agenda: list[tuple[int, int, int, Callable[[], None]]] = []
@@ -85,7 +86,8 @@ class Machine:
         self.credit = _VISITS_A_BREATH if self.limits.seconds is None else 1
         while not self.halted:
             if ready:
-                self.step(*ready.popleft())
+                fiber, value, error = ready.popleft()
+                self.step(fiber, value, error)
             elif self.agenda:
                 heappop(self.agenda)[3]()
             elif self.past is not None and self.past.catch_up():
@@ -93,7 +95,7 @@ class Machine:
             elif self.limits.tokens is not None and self.tokens > self.limits.tokens and not self._ending:
                 self.stop(exceeded("tokens", self.limits.tokens, f"The run has used {self.tokens} tokens"))
             else:
-                return self._release()
+                return self._release() if self.starts or self.queue else []
         self.halt()
         return []
 
@@ -111,11 +113,10 @@ class Machine:
                 error = bad
         if error is not None:
             reply, error = None, job.fail(error)
-        elif not job.usage.total_tokens and type(usage := getattr(reply, "usage", None)) is Usage:
-            job.usage = usage if job.source == "handler" else job.usage
         if self.past is not None and not (fiber.cancelling or job.kind.quiet):
             fiber.novelty = max(fiber.novelty, Novelty.CHANGED)
-        self.tokens += job.usage.input_tokens + job.usage.output_tokens
+        if job.usage is not NO_USAGE:
+            self.tokens += job.usage.total_tokens
         self.deliver(job, reply, error)
 
     def answer(self, job: Job, value: Any) -> None:
@@ -296,10 +297,11 @@ class Machine:
             if error and outcome.cancelled and not error.in_doubt and not job.fiber.cancelling:
                 return self.go_live(job)
             try:
-                reply = None if error else job.keep(job.replies.read(outcome.reply))
+                reply = None if error else job.replies.read(outcome.reply)
             except (CodecError, Mismatch):  # the reply's type has changed since
                 return self.go_live(job)
             job.source, job.failure, job.model = source, error, outcome.model
+            reply = None if error else job.keep(reply)
             self.deliver(job, reply, error.error(job.address) if error else None)
 
         job.phase = Phase.KNOWN
@@ -335,7 +337,7 @@ class Machine:
     def _request(self, fiber: Fiber, request: Any) -> bool:
         """Take a node's request, and say whether the node must wait."""
         frame = fiber.frame
-        kind = kind_of(request, frame.node)
+        kind = KINDS.get(type(request)) or kind_of(request, frame.node)
         if frame.allowed is not None and not kind.builtin and not isinstance(request, frame.allowed):
             declared = " | ".join(cls.__name__ for cls in frame.allowed) or "no requests"
             raise FlowError(
@@ -343,16 +345,16 @@ class Machine:
                 f"Add {kind.cls.__name__} to its Effect[...]."
             )
         job = Job(fiber, kind, request, f"{frame.prefix}{kind.tag}#{frame.count(kind.tag)}", frame.node)
-        frame.spent[0] += 1
-        over = frame.spent[0] > self.limits.effects
+        spent = frame.spent[0] = frame.spent[0] + 1
+        over = spent > self.limits.effects
         if kind.cls is Emit and not over and self._emitted(job):
             return False
         fiber.job = job
         if (self.past is not None or self.kept) and self._known(job):
             return True
-        if over and (not fiber.cancelled or frame.spent[0] > self.limits.effects + _HALTS_A_FIBER):
+        if over and (not fiber.cancelled or spent > self.limits.effects + _HALTS_A_FIBER):
             self._refuse(job, exceeded("effects", self.limits.effects, f"node {job.node!r} made too many requests"))
-        else:
+        elif not (self.offer and job.safe and fiber is self.root and self.stopped is None and self.offer(job)):
             self.go_live(job)
         return True
 

@@ -183,4 +183,4 @@ class Past:
 
 def given(name: str) -> Site:
     """The site of a patch that no node's function made."""
-    return Site(name, Patch, None, None)
+    return Site(name, "", Patch, None, None)

@@ -29,15 +29,14 @@ class Patch(Generic[S]):
 
     _given: tuple[Any, ...]
     _fields: dict[str, Any]
-    _parts: "tuple[Patch[Any] | Op, ...]" = ()
+    _parts: "tuple[Patch[Any] | Op, ...]"
 
     @overload
     def __init__(self, /, **fields: object) -> None: ...
     @overload
     def __init__(self, state: Callable[P, S], /, *args: P.args, **fields: P.kwargs) -> None: ...
     def __init__(self, /, *state: Any, **fields: Any) -> None:
-        self._given = state
-        self._fields = fields
+        self._given, self._fields, self._parts = state, fields, ()
 
     def __add__(self, other: "Patch[S]") -> "Patch[S]":
         return patch_of(self, other) if isinstance(other, Patch) else NotImplemented

@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     run: Runner
     shape: dict[str, Any]
     first: str
+    site: Site | None = None  # if it is one bare node
 
 
 @attrs.frozen
@@ -52,7 +53,7 @@ class Scope:
             self.states.setdefault(state, name)
         for kind in allowed or ():
             self.needs.setdefault(kind, name)
-        return Site(name, fn, allowed, self.exits)
+        return Site(name, self.claim(name), fn, allowed, self.exits)
 
 
 def declared_by(fn: Callable[..., Any]) -> tuple[type | None, tuple[type, ...] | None]:

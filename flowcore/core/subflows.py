@@ -13,7 +13,7 @@ from flowcore.core.nesting import nested
 from flowcore.core.patch import Op, Patch, patch_of
 from flowcore.core.plan import Plan, Scope, check_decider
 from flowcore.core.state import Change, StateType
-from flowcore.core.visit import Site, visit
+from flowcore.core.visit import Site
 
 C = TypeVar("C")
 N = TypeVar("N")
@@ -97,11 +97,7 @@ def _own_writes(fields: Mapping[str, str], parent: StateType, last: Any, changes
 
 
 def _plan(scope: Scope, work: _Subflow) -> Plan:
-    site, own = Site(work.name, work, None, scope.exits), scope.claim(work.name)
+    site = Site(work.name, scope.claim(work.name), work, None, scope.exits)
     for kind, name in work.child.needs.items():
         scope.needs.setdefault(kind, name)
-
-    def run(fiber: Fiber, prefix: str) -> Steps[None] | None:
-        return visit(fiber, site, prefix + own)
-
-    return Plan(run, {"type": "subflow", "name": work.name, "id": own, "body": work.child.shape}, own)
+    return Plan(site.visit, {"type": "subflow", "name": work.name, "id": site.own, "body": work.child.shape}, site.own)

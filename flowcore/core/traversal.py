@@ -108,7 +108,7 @@ class Traversal:
         return left
 
     def _visit(self, fiber: Fiber, prefix: str, vertex: Vertex, copies: list[list[Change]] | None) -> Steps[Choices]:
-        machine, (run, _, own), name, done = fiber.machine, vertex.plan, vertex.exits.name, len(fiber.visits)
+        machine, (run, _, own, _), name, done = fiber.machine, vertex.plan, vertex.exits.name, len(fiber.visits)
 
         def start(child: Fiber, index: int) -> Steps[None] | None:
             child.state = child.schema.apply(child.state, copies[index] if copies else ())
@@ -184,7 +184,7 @@ class _Stage:
         group = self.group
         while True:
             if group.ended:
-                self._finish(group.ended.popleft())
+                self._finish(group.ended.pop())
             elif self.ready:
                 self._start(heappop(self.ready))
             elif group.running:

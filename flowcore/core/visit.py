@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from flowcore.core import events
+from flowcore.core.declared import MISSING
 from flowcore.core.entries import Send, Visit, Write
 from flowcore.core.errors import Cancelled, FlowError, Halt, PatchError, did_you_mean
 from flowcore.core.fiber import After, Fiber, Frame, Steps
@@ -32,16 +33,6 @@ class Moves:
     sends: dict[str, list[list[Change]]]
 
 
-class Site:
-    """A node's function at one place in a flow. `allowed` is the requests that it declares, if it does."""
-
-    breathes = True
-
-    def __init__(self, name: str, fn: Callable[..., Any], allowed: tuple[type, ...] | None, exits: Exits | None):
-        self.name, self.fn, self.allowed, self.exits = name, fn, allowed, exits
-        self.who = f"node {name!r}"
-
-
 class Visited:
     """The draft of a `Visit`."""
 
@@ -51,7 +42,8 @@ class Visited:
     reducers: Any = None
 
     def __init__(self, address: str, node: str, after: After, changes: Sequence[Change]) -> None:
-        self.address, self.node, self.after, self.changes = address, node, after, changes
+        self.address, self.node = address, node
+        self.after, self.changes = after, changes
 
     def entry(self) -> Visit:
         after, moves = (self.after,) if isinstance(self.after, str) else self.after, self.moves
@@ -82,38 +74,46 @@ def recorded_patch(schema: StateType, entry: Visit) -> Patch[Any]:
     return patch_of(*ops(entry.writes), *(Op("goto", target) for target in entry.goto), *sends)
 
 
-def visit(fiber: Fiber, site: Site, address: str, *args: Any) -> Steps[None] | None:
-    """Visit a node. This gives what is left to do: None if the node was pure, which is the common case."""
-    machine = fiber.machine
-    if machine.past is not None and (recalled := machine.past.enter(fiber, site, address)) is not None:
-        return recalled
-    if machine.watch:
-        machine.watch(events.NodeStarted(machine.run_id, address, site.name))
-    try:
-        result = site.fn(fiber.state, *args)
-        if type(result) is GeneratorType:
-            return _stepped(fiber, site, address, result)
-        commit(fiber, site, address, result)
-    except BaseException as error:
-        _failed(fiber, site, address, error)
-        raise
-    if site.breathes and (machine.credit <= 0 or machine.past is not None):
-        return machine.breathe(fiber, address, site.name)
-    return None
+class Site:
+    """A node's function at one place in a flow, under the segment `own`. `allowed` is the requests that it declares."""
 
+    def __init__(
+        self, name: str, own: str, fn: Callable[..., Any], allowed: tuple[type, ...] | None, exits: Exits | None
+    ) -> None:
+        self.name, self.own, self.fn, self.allowed, self.exits = name, own, fn, allowed, exits
+        self.who = f"node {name!r}"
+        self.last = False  # whether its fiber ends with it, and so needs no next state and no breath
 
-def _stepped(fiber: Fiber, site: Site, address: str, effect: Steps[Any]) -> Steps[None]:
-    fiber.frame = Frame(address + "/", site.name, site.allowed, [0])
-    try:
-        commit(fiber, site, address, (yield from effect))
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        _failed(fiber, site, address, error)
-        raise
-    machine = fiber.machine
-    if site.breathes and (machine.credit <= 0 or machine.past is not None):
-        yield from machine.breathe(fiber, address, site.name) or ()
+    def visit(self, fiber: Fiber, prefix: str, extra: Any = MISSING) -> Steps[None] | None:
+        """This gives what is left to do: None if the node was pure, which is the common case."""
+        machine, address, fn = fiber.machine, prefix + self.own, self.fn
+        if machine.past is not None and (recalled := machine.past.enter(fiber, self, address)) is not None:
+            return recalled
+        if machine.watch is not None:
+            machine.watch(events.NodeStarted(machine.run_id, address, self.name))
+        try:
+            result = fn(fiber.state) if extra is MISSING else fn(fiber.state, extra)
+            if type(result) is GeneratorType:
+                return self._stepped(fiber, address, result)
+            commit(fiber, self, address, result)
+        except BaseException as error:
+            _failed(fiber, self, address, error)
+            raise
+        if (machine.credit > 0 and machine.past is None) or self.last:
+            return None
+        return machine.breathe(fiber, address, self.name)
+
+    def _stepped(self, fiber: Fiber, address: str, effect: Steps[Any]) -> Steps[None]:
+        fiber.frame, machine = Frame(address + "/", self.name, self.allowed, [0]), fiber.machine
+        try:
+            commit(fiber, self, address, (yield from effect))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            _failed(fiber, self, address, error)
+            raise
+        if not ((machine.credit > 0 and machine.past is None) or self.last):
+            yield from machine.breathe(fiber, address, self.name) or ()
 
 
 def commit(fiber: Fiber, site: Site, address: str, patch: Any, kind: str = "node") -> None:
@@ -127,7 +127,7 @@ def commit(fiber: Fiber, site: Site, address: str, patch: Any, kind: str = "node
     visited = Visited(address, site.name, fiber.after, changes)
     if moves:
         visited.moves = _moves(site, schema, moves)
-    state = schema.apply(fiber.state, changes)
+    state = fiber.state if site.last and not schema.custom else schema.apply(fiber.state, changes)
     if schema.custom:
         visited.note_values(state, changes)
     if kind != "node":

@@ -7,7 +7,7 @@ from flowcore.core.errors import Divergence, EffectError, JournalError, LimitExc
 from flowcore.core.fiber import Fiber, Frame, Steps
 from flowcore.core.guards import Policy, Savepoint, limited
 from flowcore.core.plan import Plan, Scope, steps
-from flowcore.core.visit import Site, visit
+from flowcore.core.visit import Site
 
 
 def sequence(parts: Sequence[Plan]) -> Plan:
@@ -87,8 +87,8 @@ def timed(scope: Scope, body: Plan, name: str, seconds: float) -> Plan:
     return Plan(run, {"type": "timeout", "seconds": str(seconds), "body": body.shape}, body.first)
 
 
-def recovered(scope: Scope, body: Plan, site: Site) -> Plan:
-    own = scope.claim(site.name)
+def recovered(body: Plan, site: Site) -> Plan:
+    own = site.own
 
     def run(fiber: Fiber, prefix: str) -> Steps[None]:
         past, undo = fiber.machine.past, f"{prefix}undo:{own}"
@@ -106,6 +106,6 @@ def recovered(scope: Scope, body: Plan, site: Site) -> Plan:
                 failure = error
             start.roll_back()
             start.record(undo, [])
-        yield from visit(fiber, site, prefix + own, failure) or ()
+        yield from site.visit(fiber, prefix, failure) or ()
 
     return Plan(run, {"type": "recover", "name": site.name, "id": own, "body": body.shape}, body.first)

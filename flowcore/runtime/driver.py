@@ -11,10 +11,11 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from functools import partial
+from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from flowcore.core import Cancelled, JournalError
-from flowcore.core.job import Job
+from flowcore.core.job import Job, Phase
 from flowcore.runtime.calls import LiveCall, in_thread, interrupt_held
 from flowcore.runtime.result import Run
 from flowcore.runtime.session import Session
@@ -26,21 +27,25 @@ if TYPE_CHECKING:
 _TURNS_A_YIELD = 64
 _WORTH_A_WRITE = 0.001  # an outcome that took this long is written before its node goes on
 _LONGEST_NAP = 3600.0
+_NEVER_AWAITED = frozenset({str, int, float, bool, tuple, list, dict, type(None)})
 
 
 class Driver:
-    blocking = False  # there is no event loop
     tasks: "TaskGroup | None" = None
     arrival: "anyio.Event | None" = None
     hold_back: Callable[[], Awaitable[None]] | None = None  # awaited before more work starts
-    interruption: BaseException | None = None  # the caller's cancellation, to raise when the run has wound down
-    run: Run[Any] | None = None
 
     def __init__(self, session: Session) -> None:
-        self.session = session
+        self.session, machine = session, session.machine
+        self.blocking = False  # there is no event loop
+        self.interruption: BaseException | None = None  # the caller's cancellation, raised when the run has wound down
+        self.run: Run[Any] | None = None
         self.outcomes: deque[tuple[Job, Any, BaseException | None]] = deque()
         self.scopes: dict[Job, anyio.CancelScope] = {}
         self.begun: dict[Job, Any] = {}  # what plain handlers gave that must be awaited
+        limits = machine.limits
+        if not (session.scribe or machine.watch or machine.past) and limits.seconds is None is limits.tokens:
+            machine.offer = self._at_once
 
     def block(self) -> Run[Any]:
         """Drive the run to its end from plain code."""
@@ -170,24 +175,50 @@ class Driver:
                 self.outcomes.append((job, None, error))
         return True
 
+    def _at_once(self, job: Job) -> bool:
+        """Make an inline call with no turn of the loop, since nothing is to be written, told or timed meanwhile."""
+        session, machine = self.session, self.session.machine
+        handler = job.handler = machine.find(job.kind.cls)
+        if handler is None or not handler.inline or handler.middleware or not job.kind.counted:
+            return False
+        machine.in_flight += 1
+        job.phase, job.time = Phase.STARTED, (began := session.clock())
+        try:
+            reply = LiveCall(session, job).call()
+        except BaseException as error:
+            session.running[job] = None
+            self._failed(job, error)
+            return True
+        if type(reply) not in _NEVER_AWAITED and isawaitable(reply):
+            session.running[job], self.begun[job] = None, reply
+        else:
+            job.seconds = session.clock() - began
+            machine.settle(job, reply)
+        return True
+
+    def _failed(self, job: Job, error: BaseException) -> None:
+        if self.blocking and isinstance(error, KeyboardInterrupt):
+            self._interrupt(error)
+            error = Cancelled()
+        self.outcomes.append((job, None, error))
+
     def _call(self, job: Job) -> None:
         held: list[BaseException] = []
         careful = self.blocking and not job.safe and not job.handler.inline
         try:
             with interrupt_held(held, self.session.machine.limits.grace) if careful else _AS_IT_IS:
                 reply = LiveCall(self.session, job).call()
-            if hasattr(type(reply), "__await__"):
+        except BaseException as error:
+            self._failed(job, error)
+        else:
+            if type(reply) not in _NEVER_AWAITED and isawaitable(reply):
                 self.begun[job] = reply
             else:
                 self.outcomes.append((job, reply, None))
-        except (Exception, Cancelled) as error:
-            self.outcomes.append((job, None, error))
-        except KeyboardInterrupt as interrupt:
-            self.outcomes.append((job, None, Cancelled()))
-            held = [interrupt]
-        if held:
-            self._interrupt(held[0])
-            self.session.pump()
+            if held:
+                self._interrupt(held[0])
+        if self.interruption is not None:
+            self.session.pump()  # so that the node is cancelled before it gets the outcome
 
     async def _task(self, job: Job, begun: Any) -> None:
         with self.scopes[job] as scope:
@@ -246,6 +277,7 @@ class Driver:
         self.session.cancel()
 
     def _finish(self) -> None:
+        self.session.machine.offer = None  # a cycle, which would keep the run in memory until a collection
         self.run = finish(self.session)
 
     def _result(self) -> Run[Any]:
