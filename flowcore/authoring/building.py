@@ -104,7 +104,8 @@ class Builder:
             self._check_template(config.template, item["template"])
             return attrs.asdict(config)
         if not isinstance(config, grammar.Asking):
-            self.models[""] = self.usual  # it may well ask the run's model
+            if self.usual:  # a kind from another package may ask it too
+                self.models[""] = self.usual
             return dict(config)
         name, model = node_model(config, item, self.usual) or ("", self.usual)
         self.models.setdefault(name, model)

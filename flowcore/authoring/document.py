@@ -21,6 +21,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 50_000
 MAX_CHARACTERS = 4_000_000
 
+_TOO_DEEP = f"This is nested over {MAX_DEPTH} deep. Flatten it."
 _LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map"))}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
@@ -124,6 +125,8 @@ def parse(text: str, path: str) -> Item:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: str) -> YamlError:
     lines = text.removesuffix("\n").split("\n")
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    if "nesting depth" in str(error.problem):  # the scanner reads ahead, and may meet its own limit first
+        return YamlError(path, line, _TOO_DEEP)
     start = error.context_mark.line + 1 if error.context_mark else line
     within = f", {error.context} from line {start}" if start < line else ""
     tabbed = "\t" in lines[line - 1].removesuffix(lines[line - 1].lstrip())
@@ -213,7 +216,7 @@ class _Composer:
         self.values, self.characters = self.values + values, self.characters + characters
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise here.mistake(f"This is nested over {MAX_DEPTH} deep. Flatten it.")
+            raise here.mistake(_TOO_DEEP)
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
             raise here.mistake(
                 f"With its aliases written out, the file is over {MAX_VALUES:,} values or {MAX_CHARACTERS:,} "

@@ -79,12 +79,12 @@ class Authored:
 
     def _models(self, default: Handlers[Any] | None, allow: frozenset[str]) -> dict[str, Handlers[Any]]:
         """By the name that requests give. The run's own comes first, which makes it the default."""
-        named = {
-            name: model.handlers(allow) if model else default for name, model in sorted(self._needs.models.items())
-        }
-        if None in named.values() and len(named) > 1:
+        named = {name: model.handlers(allow) for name, model in sorted(self._needs.models.items()) if model}
+        if default is not None:
+            return {"": default} | named
+        if named and self.lacks_model:
             raise FlowError(f"{self.path} names no model for some of its nodes. Add `lm`, or give default_model=.")
-        return {name: handlers for name, handlers in named.items() if handlers}
+        return named
 
     def __repr__(self) -> str:
         return f"<flow {self.flow.name} from {self.path}>"
