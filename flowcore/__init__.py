@@ -1,5 +1,6 @@
 """LLM pipelines and agents as pure functions: test them with no model, resume them safely, replay them exactly."""
 
+from flowcore import notebook  # noqa: F401
 from flowcore.core import (
     END,
     START,

@@ -7,6 +7,7 @@ from flowcore.handlers.index import Index, SyncReport
 from flowcore.handlers.llm import llm, models
 from flowcore.handlers.mcp import mcp_tools
 from flowcore.handlers.middleware import fallback, rate_limit
+from flowcore.handlers.otel import Tracing
 from flowcore.handlers.search import Store, StoreError, sources
 from flowcore.handlers.stores.facts import graph_facts
 from flowcore.handlers.stores.feed import Feed
@@ -28,6 +29,7 @@ __all__ = [
     "Store",
     "StoreError",
     "SyncReport",
+    "Tracing",
     "VertexRanker",
     "VertexSearch",
     "a2a_agents",

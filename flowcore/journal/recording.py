@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from flowcore.core import JournalError, did_you_mean
 from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import Breath
+from flowcore.core.display import Displayable
 from flowcore.core.entries import Closed, Decision, Ended, Entry, Outcome, Started, Visit
 from flowcore.core.past import standing
 from flowcore.journal import files
@@ -17,7 +18,7 @@ from flowcore.journal.spending import RunUsage
 E = TypeVar("E")
 
 
-class Recording:
+class Recording(Displayable):
     """`entries` has everything in order. The other views leave out what a resume made void. Values are JSON data."""
 
     def __init__(self, entries: Iterable[Entry], state_class: type | None = None) -> None:

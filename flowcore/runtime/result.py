@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from flowcore.core import NotDone
+from flowcore.core.display import Displayable
 from flowcore.core.entries import Draft, Entry, Outcome, entry_of
 from flowcore.core.events import Pending
 from flowcore.core.job import Job
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 S = TypeVar("S", default=Any)
 
 
-class Run(Generic[S]):
+class Run(Displayable, Generic[S]):
     """A run that has ended or paused. Only the replay of a recording that stops short is "interrupted"."""
 
     error: BaseException | None = None

@@ -5,13 +5,14 @@ out here, once, for the text and for the page.
 """
 
 import re
+from collections.abc import Mapping
 from typing import Literal, TypeAlias
 from urllib.parse import unquote
 
 import attrs
 
 from flowcore.core.addresses import enclosing
-from flowcore.core.entries import Decision, Entry, Failure, Opened, Outcome, Resumed, Visit
+from flowcore.core.entries import Decision, Entry, Failure, Opened, Outcome, Resumed, Started, Visit
 from flowcore.core.past import standing
 from flowcore.journal import Recording
 
@@ -25,7 +26,10 @@ _ATTEMPT = re.compile(r"(?:^|/)attempt:(\d+)")
 
 @attrs.define
 class Call:
-    """An effect. One that `waits` has the id and the kind of the answer that it needs."""
+    """An effect. One that `waits` has the id and the kind of the answer that it needs.
+
+    Times, here and in a step, are seconds since the run began, less the time that it spent paused.
+    """
 
     entry: Outcome | Opened
     start: float
@@ -64,12 +68,14 @@ class Step:
     status: Status = "done"
     calls: list[Call] = attrs.field(factory=list)
     visit: Visit | None = None
+    reducers: Mapping[str, str] = attrs.field(factory=dict)  # of the state that it writes to
     error: Failure | None = None
-    targets: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()  # of a route
+    idle: float = 0.0  # how long a resume was in coming
 
 
 def story_of(recording: Recording) -> list[Step]:
-    reader = _Reader(recording.started.time)
+    reader = _Reader(recording.started)
     stands = dict(standing(recording.entries))
     settled = {entry.address for entry in stands.values() if isinstance(entry, Outcome)}
     opened = {entry.address: entry for entry in stands.values() if isinstance(entry, Opened)}
@@ -103,10 +109,13 @@ def _name_in(address: str) -> str:
 
 
 class _Reader:
-    def __init__(self, time: float) -> None:
+    def __init__(self, started: Started) -> None:
         self.steps: dict[str, Step] = {}
-        self.undone: set[str] = set()
-        self.latest = self.now = time  # the last start and the last end so far
+        self.reducers = {"": started.reducers}  # of each state, by the address of the flow that has it
+        self.undone: set[str] = set()  # visits that finished, and were taken back
+        self.given_up: set[str] = set()  # visits that made effects in work that was taken back
+        self.zero = started.time
+        self.latest = self.now = 0.0  # the last start and the last end so far
 
     def step(self, address: str, kind: Kind = "node", name: str = "") -> Step:
         if address not in self.steps:
@@ -117,15 +126,17 @@ class _Reader:
         address = entry.address
         if entry.kind == "Breath" or (entry.kind == "Random" and "/backoff:" in address):
             return
-        start = self.now if entry.time is None else entry.time
+        time = None if entry.kind == "Timeout" else entry.time  # a timer belongs where it ran out
+        start = self.now if time is None else max(0.0, time - self.zero)
         call = Call(entry, start, start + (entry.seconds if isinstance(entry, Outcome) else 0), void)
         kind: Kind = "retry" if _FLOW_BACKOFF.search(address) else "node"
-        owner = address.rpartition("/")[0] if kind == "retry" else owner_of(address)
+        # A flow's backoff is addressed under its next attempt's first node, but is no part of that visit.
+        owner = _FLOW_BACKOFF.sub(r"#backoff\1", address) if kind == "retry" else owner_of(address)
         if owner.rpartition("/")[2].startswith("timeout:"):
             kind = "timeout"
         first = owner not in self.steps
         step = self.step(owner, kind, entry.node)
-        if entry.time is not None:
+        if time is not None:
             step.rank = start if first else min(step.rank, start)
             self.latest = max(self.latest, start)
         step.start, step.end = start if first else min(step.start, start), max(call.end, start if first else step.end)
@@ -136,26 +147,32 @@ class _Reader:
         match entry:
             case Visit(kind="input"):
                 self.step(owner_of(entry.address))
+                self.reducers[entry.address.rpartition("/")[0]] = entry.reducers or {}
             case Visit(kind="node" | "patch"):
                 step = self.step(entry.address, "node" if entry.kind == "node" else "patch")
                 step.name, step.visit, step.end = entry.node, entry, max(step.end, self.now)
+                home = [at for at in ("", *enclosing(entry.address)) if at in self.reducers][-1]
+                step.reducers = self.reducers[home]
             case Decision(kind="route"):
                 self.step(entry.address, "route").targets = tuple(entry.value)
             case Decision(kind="undo"):
-                self.undone.update(entry.value["visits"], map(owner_of, entry.value["effects"]))
+                self.undone.update(entry.value["visits"])
+                self.given_up.update(owner_of(at) for at in entry.value["effects"] if "/backoff:" not in at)
             case Resumed():
-                self.latest = self.now = max(self.now, entry.time)
-                self.step(f"resume:{position}", "resume", "resumed")
+                idle = max(0.0, entry.time - self.zero - self.now)
+                self.zero += idle
+                self.step(f"resume:{position}", "resume", "resumed").idle = idle
 
     def conclude(self, recording: Recording) -> None:
         """Say what became of each step."""
         ended = recording.ended
         pending = {waiting.address: (waiting.id, waiting.kind) for waiting in ended.pending} if ended else {}
         if ended and ended.error and ended.error.node and ended.status == "failed":
-            self.step(ended.error.node).error = ended.error
+            routing = ended.error.node.rpartition("/")[2].startswith("route:")
+            self.step(ended.error.node, "route" if routing else "node").error = ended.error
         otherwise: Status = "cancelled" if ended and ended.status != "paused" else "unfinished"
         inside: dict[str, Status] = {}
-        for step in reversed(self.steps.values()):  # a subflow's nodes come before the subflow
+        for step in reversed(self.steps.values()):  # so that a subflow's nodes are judged before it is
             for call in step.calls:
                 call.waits = pending.get(call.entry.address) if isinstance(call.entry, Opened) else None
             step.status = self._status(step) or inside.get(step.address, otherwise)
@@ -178,4 +195,4 @@ class _Reader:
             return "failed"
         if "cancelled" in statuses:
             return "cancelled"
-        return "failed" if step.address in self.undone else None
+        return "failed" if step.address in self.given_up else None

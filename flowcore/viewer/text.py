@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator
 
-from rich.cells import cell_len, set_cell_size
-
 from flowcore.core import Usage
+from flowcore.core.addresses import enclosing
 from flowcore.journal import Outcome, Recording
 from flowcore.viewer import wording
 from flowcore.viewer.story import Call, Step, story_of
+from flowcore.viewer.subjects import Past, recording_of
 
 
-def as_text(recording: Recording, *, width: int | None = 120) -> str:
+def as_text(recording: Past, *, width: int | None = 120) -> str:
     """Each node with its requests, replies and patch. Control characters are shown as text.
 
     Lines that hold data are cut to `width` columns; errors and the ids of questions never are.
     """
     lines = []
-    for line, whole in _lines(recording):
+    for line, whole in _lines(recording_of(recording)):
         shown = wording.visible(line.rstrip(" "))
-        cut = not whole and width is not None and cell_len(shown) > width
-        lines.append(f"{set_cell_size(shown, max(width - 3, 0))}..." if cut and width is not None else shown)
+        lines.append(shown if whole or width is None else wording.cut(shown, width))
     return "\n".join(lines)
 
 
@@ -39,8 +38,7 @@ def _lines(recording: Recording) -> Iterator[tuple[str, bool]]:
         if value not in ("", None, [], {}):
             yield f"  {name} = {wording.brief(value)}", False
     yield "", False
-    for step in story_of(recording):
-        yield from _step(step, dict(started.reducers))
+    yield from _steps(story_of(recording))
     if ended and ended.error:
         where = f" at {ended.error.node}" if ended.error.node else ""
         first, *rest = ended.error.message.split("\n")
@@ -49,15 +47,29 @@ def _lines(recording: Recording) -> Iterator[tuple[str, bool]]:
         yield from ((f"  {line}", True) for line in rest)
 
 
-def _step(step: Step, reducers: dict[str, str]) -> Iterator[tuple[str, bool]]:
-    if step.kind == "node":
-        yield step.address + ("" if step.status == "done" else f"  [{step.status}]"), True
-        for call in step.calls:
-            yield from _call(call)
-    else:
-        yield f"({step.kind} {wording.happening(step)}".rstrip() + ")", False
+def _steps(story: list[Step]) -> Iterator[tuple[str, bool]]:
+    """A subflow's patch comes after the last of its nodes."""
+    last_inside = {outer: step for step in story for outer in enclosing(step.address)}
+    visited = {step.address: step for step in story if step.visit}
+    for step in story:
+        if step.kind == "node":
+            yield step.address + ("" if step.status == "done" else f"  [{step.status}]"), True
+            for call in step.calls:
+                yield from _call(call)
+        else:
+            yield f"({step.kind} {wording.happening(step)})", False
+        if step.address not in last_inside:
+            yield from _patch(step)
+        for outer in reversed(list(enclosing(step.address))):
+            if last_inside[outer] is step and outer in visited:
+                yield f"(end of {outer})", True
+                yield from _patch(visited[outer])
+
+
+def _patch(step: Step) -> Iterator[tuple[str, bool]]:
     if visit := step.visit:
-        yield from ((f"  {write}", False) for write in wording.written(visit.writes, reducers))
+        for write in visit.writes:
+            yield f"  {write.field} {'+=' if wording.adds(step, write) else '='} {wording.brief(write.value)}", False
         yield from ((f"  goto {target}", False) for target in visit.goto)
         yield from ((f"  send {len(send.copies)} to {send.to}", False) for send in visit.sends)
 

@@ -2,11 +2,13 @@
 
 import json
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
+
 from flowcore.core.entries import Opened, Write
-from flowcore.viewer.story import Call, Step, attempt_of
+from flowcore.viewer.story import Call, Step
 
 LONGEST = 400
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian, Hindi and emoji
@@ -31,6 +33,10 @@ def _harmless(char: str) -> bool:
     return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
 
 
+def cut(text: str, columns: int) -> str:
+    return text if cell_len(text) <= columns else f"{set_cell_size(text, max(columns - 3, 0))}..."
+
+
 def brief(data: Any) -> str:
     """The start of `data` as JSON. What lies past that is not looked at."""
     text = ""
@@ -41,7 +47,13 @@ def brief(data: Any) -> str:
     return text
 
 
+def untagged(data: Any) -> Any:
+    """`data` without the tag that tells the codec which member of a union it is."""
+    return data["value"] if isinstance(data, dict) and data.keys() == {"$as", "value"} else data
+
+
 def _pieces(data: Any) -> Iterator[str]:
+    data = untagged(data)
     if isinstance(data, dict):
         yield "{"
         for index, (key, value) in enumerate(data.items()):
@@ -133,19 +145,22 @@ def provenance(call: Call) -> str:
     return "" if isinstance(call.entry, Opened) else _SOURCES.get(call.entry.source, "")
 
 
-def written(writes: Iterable[Write], reducers: dict[str, str]) -> Iterator[str]:
-    for write in writes:
-        adds = not write.replace and reducers.get(write.field, "overwrite") != "overwrite"
-        yield f"{write.field} {'+=' if adds else '='} {brief(write.value)}"
+def adds(step: Step, write: Write) -> bool:
+    """Whether `write` went through a reducer."""
+    return not write.replace and step.reducers.get(write.field, "overwrite") != "overwrite"
 
 
 def happening(step: Step) -> str:
     """What a step that is no node's visit comes to."""
     match step.kind:
+        case "route" if step.error:
+            return "failed"
+        case "resume":
+            return f"after {duration(step.idle)}"
         case "route":
             return "to " + (", ".join("the end" if to == "__end__" else to for to in step.targets) or "nothing")
         case "retry":
-            return f"{step.name}: {asked(step.calls[0]) if step.calls else f'attempt {attempt_of(step.address)}'}"
+            return f"{step.name}: {asked(step.calls[0])}"
         case "timeout":
             return f"{step.name} ran out of time ({asked(step.calls[0])})"
         case "patch":

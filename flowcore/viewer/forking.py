@@ -1,0 +1,47 @@
+"""The `flowcore fork` command that the page offers."""
+
+import shlex
+from collections.abc import Mapping
+
+import attrs
+
+from flowcore.core.addresses import without_attempts
+from flowcore.journal import Recording
+
+PLACEHOLDER = "FLOW"
+
+
+@attrs.frozen
+class ForkCommand:
+    """`run` is the run's id, or its file. `options` are by name, as in `{"journal": "runs.db"}`."""
+
+    run: str
+    options: Mapping[str, str] = attrs.field(factory=dict)
+    hint: str = ""
+
+    @classmethod
+    def of(cls, recording: Recording) -> "ForkCommand":
+        """As much as the recording knows: one that the command line made says where its code was."""
+        meta = recording.started.meta
+        known = {name: meta.get(name) for name in ("flow", "state", "handlers")}
+        usable = {name: text for name, text in known.items() if isinstance(text, str) and text.isprintable()}
+        return cls(recording.run_id, {"flow": PLACEHOLDER} | usable)
+
+    def parts(self) -> dict[str, str]:
+        """What goes before and after a step's `at_option`, quoted for a POSIX shell, and what is left to the user."""
+        dashed, run = self.run.startswith("-"), shlex.quote(self.run)
+        words = ["flowcore fork", *[run] * (not dashed), *(_option(*pair) for pair in self.options.items())]
+        hints = [
+            f"For {PLACEHOLDER}, put file.py:name." * (self.options.get("flow") == PLACEHOLDER),
+            self.hint,
+            "Add --set, --model or --handlers.",
+        ]
+        return {"before": " ".join(words), "after": f" -- {run}" * dashed, "hint": " ".join(filter(None, hints))}
+
+
+def at_option(address: str) -> str:
+    return _option("at", without_attempts(address))
+
+
+def _option(name: str, value: str) -> str:
+    return f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"

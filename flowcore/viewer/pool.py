@@ -1,0 +1,50 @@
+"""A page's values, each stored once.
+
+A conversation's prompts each hold all the turns before them, so written out they would grow with the square of its
+length. Here a list is the list before its last item, and that item. assets/values.js reads the entries:
+
+    "text", 1.5, true, null          themselves
+    ["object", key, value, ...]      the numbers of earlier entries
+    ["list"], ["list", rest, last]   likewise
+    ["numbers", 1.5, 2, ...]         a vector
+    ["integer", "123..."]            one that JavaScript's numbers cannot hold
+"""
+
+from typing import Any
+
+from flowcore.viewer.wording import untagged
+
+_EXACT = 2**53
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.entries: list[Any] = []
+        self._numbers: dict[Any, int] = {}
+        self._known: dict[int, tuple[Any, int]] = {}  # by identity; holding the value keeps its id from being reused
+
+    def add(self, value: Any) -> int:
+        """The number of the entry for `value`, which is JSON data."""
+        if not isinstance(value, dict | list | tuple):
+            return self._entry(("integer", str(value)) if type(value) is int and abs(value) > _EXACT else value)
+        if id(value) not in self._known:
+            self._known[id(value)] = (value, self._container(value))
+        return self._known[id(value)][1]
+
+    def _container(self, value: Any) -> int:
+        if isinstance(value, dict):
+            if (inner := untagged(value)) is not value:
+                return self.add(inner)
+            return self._entry(("object", *(self.add(part) for pair in value.items() for part in pair)))
+        if value and all(type(item) is float for item in value):
+            return self._entry(("numbers", *value))
+        number = self._entry(("list",))
+        for item in value:
+            number = self._entry(("list", number, self.add(item)))
+        return number
+
+    def _entry(self, entry: Any) -> int:
+        number = self._numbers.setdefault((type(entry), entry), len(self.entries))  # or True would be 1
+        if number == len(self.entries):
+            self.entries.append(entry)
+        return number

@@ -1,0 +1,175 @@
+"""A run as the page's script gets it: a row for its input, each step, each effect, and its result."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from flowcore.core import Usage
+from flowcore.core.addresses import enclosing, without_attempts
+from flowcore.core.entries import Failure, Outcome, Visit, Write
+from flowcore.journal import Recording, diff
+from flowcore.viewer import wording
+from flowcore.viewer.forking import at_option
+from flowcore.viewer.pool import Pool
+from flowcore.viewer.story import Call, Step, attempt_of
+from flowcore.viewer.trail import place_of
+
+Row: TypeAlias = dict[str, Any]
+
+_SUMMARY = 90
+_FAMILIES = {"Chat": "model", "Extract": "model", "CallTool": "tool", "CallAgent": "tool", "AskHuman": "person"}
+_FAMILIES |= dict.fromkeys(("Search", "Embed", "Rerank", "Neighbours"), "search")
+
+
+def rows_of(recording: Recording, story: Sequence[Step], pool: Pool) -> list[Row]:
+    """Fields that are empty are left out. `state`, `request`, `reply` and the like are numbers in the pool."""
+    started, ended = recording.started, recording.ended
+    rows: list[Row] = [{"type": "input", "title": "input", "address": ":input", "state": pool.add(started.input)}]
+    rows[0] |= {"meta": pool.add(started.meta) if started.meta else None, "status": "done"}
+    nodes = {step.address for step in story if step.kind == "node"}
+    for step in story:
+        depth, parent = sum(outer in nodes for outer in enclosing(step.address)), len(rows)
+        rows.append(_step(step, pool) | {"depth": depth or None})
+        if step.kind == "node":
+            rows += [_call(call, pool) | {"depth": depth + 1, "parent": parent} for call in step.calls]
+            if step.calls:  # the node's own address does the same as its first effect's, and takes a patch too
+                rows[parent + 1]["at"] = rows[parent]["at"]
+    end = max((step.end for step in story), default=0.0)
+    result: Row = {"type": "result", "title": "result", "address": ":result", "status": recording.status}
+    result |= {"summary": recording.status, "state": pool.add(recording.last_state), "start": end, "end": end}
+    result |= {"error": _error(ended.error if ended else None, pool), "models": list(_models(recording))}
+    return [{key: value for key, value in row.items() if value not in (None, "", [])} for row in (*rows, result)]
+
+
+def visits_of(recording: Recording, pool: Pool) -> dict[str, Any]:
+    """What assets/state.js needs to work out the state after any visit, when it is asked for."""
+
+    def folded(visit: Visit) -> dict[str, Any]:
+        writes = [[write.field, pool.add(write.value), write.replace] for write in visit.writes]
+        found = {"after": visit.after, "writes": writes, "values": visit.values and pool.add(visit.values)}
+        return found | ({"reducers": visit.reducers or {}} if visit.kind == "input" else {})
+
+    visits = [[visit.address, folded(visit)] for visit in recording.standing(Visit)]
+    return {"reducers": dict(recording.started.reducers), "visits": visits}
+
+
+def _step(step: Step, pool: Pool) -> Row:
+    visit, node = step.visit, step.kind == "node"
+    usage = sum((call.entry.usage for call in step.calls if isinstance(call.entry, Outcome)), Usage())
+    row: Row = {
+        "type": step.kind,
+        "title": step.name if node else step.kind,
+        "summary": wording.cut(_whereabouts(step.address) if node else wording.happening(step), _SUMMARY),
+        "address": step.address,
+        "place": wording.visible(place_of(step.address)),
+        "status": step.status,
+        "start": round(step.start, 6),
+        "end": round(step.end, 6),
+        "tokens": _tokens(usage),
+        "error": _error(step.error, pool),
+        "at": _fork_option(step),
+    }
+    if visit:
+        row["patch"] = [[w.field, "+=" if wording.adds(step, w) else "=", pool.add(w.value)] for w in visit.writes]
+        row["patch"] += [[target, "goto", None] for target in visit.goto]
+        row["patch"] += [[send.to, "send", pool.add(list(map(_private, send.copies)))] for send in visit.sends]
+        row["finished"] = True
+    return row
+
+
+def _fork_option(step: Step) -> str | None:
+    """A loop's `until` that raised has an address, but is nowhere to go live from."""
+    visits = step.kind == "node" and not step.address.rpartition("/")[2].startswith("until:")
+    return at_option(step.address) if visits else None
+
+
+def _private(writes: Sequence[Write]) -> dict[str, Any]:
+    return {write.field: write.value for write in writes}
+
+
+def _call(call: Call, pool: Pool) -> Row:
+    entry = call.entry
+    by_request = call.status == "done" and _FAMILIES.get(entry.kind) != "model"  # a prompt starts like the last one
+    summary = wording.asked(call) if by_request else wording.answered(call)
+    row: Row = {
+        "type": "retry" if call.retry else "effect",
+        "kind": entry.kind,
+        "family": _FAMILIES.get(entry.kind),
+        "title": wording.title(call),
+        "summary": wording.cut(summary, _SUMMARY),
+        "address": entry.address,
+        "status": call.status,
+        "start": round(call.start, 6),
+        "end": round(call.end, 6),
+        "request": pool.add(entry.request),
+        "error": _error(call.error, pool),
+        "source": wording.provenance(call),
+        "pending": call.waits and call.waits[0],
+        "at": None if call.retry or entry.kind in ("Emit", "Timeout") else at_option(entry.address),
+    }
+    if isinstance(entry, Outcome):
+        row |= {"tokens": _tokens(entry.usage), "model": entry.model, "unsafe": not entry.safe or None}
+        row["reply"] = None if entry.reply is None else pool.add(entry.reply)
+    return row
+
+
+def _whereabouts(address: str) -> str:
+    """What tells a visit from the others of its node."""
+    found = []
+    for part in address.split("/"):
+        kind, _, value = part.replace("item=", "item:", 1).partition(":")
+        if kind in ("round", "item", "send") and value:
+            found.append(f"{kind} {value.partition('~')[0]}")
+    return ", ".join([*found, *[f"attempt {attempt_of(address)}"] * (attempt_of(address) > 1)])
+
+
+def _tokens(usage: Usage) -> list[int]:
+    return [usage.input_tokens, usage.output_tokens] if usage.total_tokens else []
+
+
+def _error(failure: Failure | None, pool: Pool) -> int | None:
+    return None if failure is None else pool.add(attrs.asdict(failure))
+
+
+def _models(recording: Recording) -> Iterator[list[Any]]:
+    return ([model, *_tokens(usage)] for model, usage in recording.usage.by("model").items())
+
+
+def pairs_of(recordings: Sequence[Recording], rows: Sequence[Sequence[Row]]) -> list[dict[str, Any]]:
+    """Two runs' rows side by side, by address. Each pair has its rows' numbers, and how they differ if they do."""
+    changes: dict[str, list[list[str]]] = {}
+    for found in diff(*recordings):
+        address = found.address or (":input" if found.what == "input" else ":result")
+        changes.setdefault(address, []).append([f"{found.what} {found.path}".strip(), found.a, found.b])
+    first, second = map(_by_key, rows)
+    following: dict[str, list[str]] = {}  # what only the second run has, by the shared row before it
+    shared = ":input"
+    for key in second:
+        if key in first:
+            shared = key
+        else:
+            following.setdefault(shared, []).append(key)
+    order: list[str] = []
+    held: list[str] = []
+    for key in first:
+        if key in second:
+            order += held
+            held = following.get(key, [])
+        order.append(key)
+    return [_pair(rows, first.get(key), second.get(key), changes.get(key, [])) for key in order]
+
+
+def _by_key(rows: Sequence[Row]) -> dict[str, int]:
+    """Of retried work, the last attempt is compared; the earlier ones stand alone."""
+    last = {without_attempts(row["address"]): number for number, row in enumerate(rows)}
+    keys = {number: key for key, number in last.items()}
+    return {keys.get(number, f"{row['address']} earlier"): number for number, row in enumerate(rows)}
+
+
+def _pair(rows: Sequence[Sequence[Row]], a: int | None, b: int | None, changes: list[list[str]]) -> dict[str, Any]:
+    if a is None or b is None:
+        return {"rows": [a, b], "differs": True}
+    old, new = rows[0][a], rows[1][b]
+    rerouted = old["type"] == "route" and old["summary"] != new["summary"]
+    return {"rows": [a, b], "differs": bool(changes) or rerouted or old["status"] != new["status"], "changes": changes}

@@ -1,0 +1,115 @@
+"""The path that a run took through its flow's diagram."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
+
+from flowcore.core.addresses import enclosing, without_attempts
+from flowcore.journal import Decision, Recording, Visit
+from flowcore.viewer.diagram import Arrow, Box, Diagram
+from flowcore.viewer.story import Status, Step
+
+Reached: TypeAlias = Status | Literal["skipped"]
+
+_GRAVEST_FIRST: tuple[Reached, ...] = ("failed", "waiting", "unfinished", "cancelled", "undone", "done", "skipped")
+_NAMESAKE = re.compile(r"~(\d+)$")
+
+
+class Mark(NamedTuple):
+    """What became of a box. `times` counts rounds, items and sends, and `retried` the attempts after the first."""
+
+    status: Reached
+    times: int = 0
+    retried: int = 0
+
+
+def place_of(address: str) -> str:
+    """The `Box.place` of an entry's address."""
+    *outer, last = address.split("/")
+    kept = [part for part in outer if ":" not in part and "=" not in part]
+    own = last.startswith(("route:", "until:")) or (":" not in last and "=" not in last)
+    return "/".join([*kept, last] if own else kept)
+
+
+class Trail:
+    def __init__(self, diagram: Diagram, recording: Recording, story: Iterable[Step]) -> None:
+        self.marks: dict[Box, Mark] = {}
+        self.taken: set[Arrow] = set()
+        self._statuses: dict[str, dict[str, Status]] = defaultdict(dict)  # of each visit's last attempt, by place
+        self._retries: dict[str, int] = defaultdict(int)
+        self._choices: dict[str, set[str]] = defaultdict(set)
+        for step in story:
+            if step.kind in ("node", "route"):
+                self._note(step)
+        self._note_loops(recording.standing(Decision))
+        for visit in recording.standing(Visit):
+            if visit.kind == "join" and ":" not in visit.address.rpartition("/")[2]:  # an `each`, perhaps of nothing
+                self._statuses.setdefault(place_of(visit.address), {visit.address: "done"})
+        self._follow(diagram, entered=True, ends=recording.status == "done")
+
+    def _note(self, step: Step) -> None:
+        place, visit = place_of(step.address), without_attempts(step.address)
+        self._retries[place] += (visit in self._statuses[place]) + sum(bool(call.retry) for call in step.calls)
+        self._statuses[place][visit] = step.status
+        if step.kind == "route":
+            self._choices[place].update(step.targets)
+            self._choices[_NAMESAKE.sub("", place)].update(step.targets)  # a graph's node may have several routers
+        elif step.visit:
+            targets = [*(step.visit.goto or [""]), *(send.to for send in step.visit.sends)]
+            for at in (place, *enclosing(place)):
+                self._choices[at].update(targets)
+
+    def _note_loops(self, decisions: Iterable[Decision]) -> None:
+        loops: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for decision in decisions:
+            if decision.kind == "until":
+                namesake = _NAMESAKE.search(decision.address.rpartition("/")[0])
+                loops[place_of(decision.address)][int(namesake[1]) if namesake else 1].add(str(decision.value))
+        for shared, nested in loops.items():
+            for depth, number in enumerate(sorted(nested)):
+                self._choices[f"{shared}@{depth}"] = nested[number]
+                self._statuses[f"{shared}@{depth}"] = {"": "done"}
+
+    def _follow(self, diagram: Diagram, entered: bool, ends: bool) -> None:
+        for box in diagram.boxes:
+            self.marks[box] = Mark("done") if box.kind == "start" and entered else self._mark(box)
+        out_of = defaultdict(list)
+        for arrow in diagram.arrows:
+            out_of[arrow.source].append(arrow)
+        todo = [box for box in diagram.boxes if self.marks[box].status != "skipped"]
+        for box in todo:
+            for arrow in filter(self._chosen, out_of[box]):
+                target = arrow.target
+                if self.marks[target].status == "skipped" and target.kind in ("junction", "end" if ends else ""):
+                    self.marks[target] = Mark("done")
+                    todo.append(target)
+                if self.marks[target].status != "skipped":
+                    self.taken.add(arrow)
+
+    def _mark(self, box: Box) -> Mark:
+        own = self._statuses.get(box.place or "", {})
+        status = _gravest(own.values())
+        if box.inside:
+            inner = [self._statuses.get(inner.place or "", {}) for inner in box.inside.all_boxes()]
+            within = _gravest(status for statuses in inner for status in statuses.values())
+            status = status if own else within
+            self._follow(box.inside, entered=status != "skipped", ends=status == "done")
+        return Mark(status, len(own), self._retries.get(box.place or "", 0))
+
+    def _chosen(self, arrow: Arrow) -> bool:
+        source = arrow.source
+        if arrow.kind == "error":
+            return True  # if its target was reached, this is how
+        statuses = {self.marks[source].status, *self._statuses.get(source.place or "", {}).values()}
+        if statuses.isdisjoint(("done", "undone")):
+            return False
+        if arrow.when is None:
+            return True
+        place, value, others = arrow.when
+        return value in self._choices[place] if value is not None else not self._choices[place] <= set(others)
+
+
+def _gravest(statuses: Iterable[Status]) -> Reached:
+    found = set(statuses)
+    return next((status for status in _GRAVEST_FIRST if status in found), "skipped")
