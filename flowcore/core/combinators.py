@@ -1,5 +1,7 @@
 """Flows of flows: side by side, one of several, round after round, and once for each item."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from enum import Enum

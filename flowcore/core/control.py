@@ -1,5 +1,7 @@
 """Control inside a node: effects side by side, against the clock, again, and as values."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, TypeVar, overload

@@ -94,15 +94,11 @@ class Group:
         self.children.append(child)
         return child
 
-    def start(self, child: Fiber, work: Steps[Any] | None) -> None:
-        """Run `child` as far as it goes. `work` is what is left of it: None, if it was all pure."""
-        if work is None:
-            child.ended = True
-            self.ended.append(child)
-        else:
-            child.work, child.group = work, self
-            self.running[child] = None
-            child.machine.step(child)
+    def start(self, child: Fiber, work: Steps[Any]) -> None:
+        """Run `child` as far as it goes."""
+        child.work, child.group = work, self
+        self.running[child] = None
+        child.machine.step(child)
         if self.error is not None:
             raise self.error
 

@@ -1,5 +1,6 @@
 """Nodes. A flow is a node too: a value that holds no run's data, and compiles to a plan when it is first needed."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from types import GeneratorType
@@ -16,7 +17,7 @@ from flowcore.core.fiber import HERE, Fiber, Steps
 from flowcore.core.guards import Policy
 from flowcore.core.nesting import nested
 from flowcore.core.patch import Patch
-from flowcore.core.plan import Plan, Scope, check_function, check_name, function_name
+from flowcore.core.plan import Plan, Scope, check_function, check_name, function_name, steps
 from flowcore.core.request import Effect
 from flowcore.core.scalars import brief
 from flowcore.core.state import StateType, state_type
@@ -38,6 +39,9 @@ class Compiled:
     def __init__(self, flow: "Node[Any, Any]") -> None:
         scope = Scope()
         self.run, self.shape, *_ = flow.build(scope)
+        self.start: Callable[[Fiber, str], Steps[None]] = (
+            self.run if inspect.isgeneratorfunction(self.run) else partial(steps, self.run)
+        )
         self.needs, self.states, self.modules = scope.needs, scope.states, scope.modules
         self.schemas: dict[type, StateType] = {}  # of the classes that it has run with
 

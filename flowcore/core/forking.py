@@ -55,7 +55,7 @@ class Fork(Past):
             return
         fiber.novelty = Novelty.LIVE
         if not self.reached and self.patch is not None:
-            commit(fiber, given(name), f"{address}#patch", self.patch, "patch")
+            commit(fiber, given(name), f"{address}#patch", self.patch)
         self.reached = True
 
     def _is_start(self, address: str, name: str = "") -> bool:

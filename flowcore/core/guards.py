@@ -1,5 +1,7 @@
 """Retries and timeouts. One implementation of each serves both effects and whole flows."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 

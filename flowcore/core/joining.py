@@ -1,9 +1,11 @@
 """Running work side by side, and merging its writes in an order that timing has no say in."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 
 from flowcore.core.errors import WriteConflict
-from flowcore.core.fiber import After, Fiber, Group, Steps
+from flowcore.core.fiber import Fiber, Group, Steps
 from flowcore.core.state import Change, Slot
 from flowcore.core.visit import Visited
 
@@ -32,7 +34,8 @@ def fan_out(
             if group.running or group.error:
                 yield from group.wait(at_once - 1 if at_once else count)
             child = group.child()
-            group.start(child, start(child, index))
+            if (rest := start(child, index)) is not None:
+                group.start(child, rest)
         if group.running:
             yield from group.wait()
 
@@ -44,9 +47,14 @@ def fan_out(
 def join(fiber: Fiber, children: Sequence[Fiber], changes: Sequence[Change], address: str | None, node: str) -> None:
     """Give `fiber` the work of `children`, which made `changes`. With an `address`, log the join."""
     fiber.state = fiber.schema.apply(fiber.state, changes)
-    fiber.after = predecessors(child.after for child in children if child.visits) or fiber.after
+    visits = fiber.visits
+    after: list[str] = []
     for child in children:
-        fiber.visits += child.visits
+        if child.visits:
+            visits += child.visits
+            after += (child.after,) if type(child.after) is str else child.after
+    if after:
+        fiber.after = tuple(after)
     if address is not None:
         log_join(fiber, address, node, changes)
 
@@ -67,16 +75,6 @@ def keep(fiber: Fiber, children: Sequence[Fiber]) -> None:
 
 def changes_of(fibers: Iterable[Fiber]) -> list[Change]:
     return [change for fiber in fibers for visited in fiber.visits for change in visited.changes]
-
-
-def predecessors(afters: Iterable[After]) -> tuple[str, ...]:
-    found: list[str] = []
-    for after in afters:
-        if isinstance(after, str):
-            found.append(after)
-        else:
-            found += after
-    return tuple(found)
 
 
 def _without_conflict(fiber: Fiber, children: Sequence[Fiber]) -> list[Change]:

@@ -6,7 +6,7 @@ Live runs, replay, simulation and Temporal all drive it, the same way:
     machine.settle(job, reply)       # one outcome, and then `advance` again
 
 A driver with nothing to do between effects may also set `offer`. When the root is the only fiber, a safe job is
-offered to it first, and it may `settle` that at once. The entries are the same either way.
+offered to it first, and it may give the reply at once. The entries are the same either way.
 
 Its invariants:
 
@@ -30,7 +30,7 @@ from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
 from flowcore.core.entries import NO_USAGE, Draft, Entry, Failure, Outcome, Stopped, Waiting
 from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError, Halt, LimitExceeded, MissingHandler
-from flowcore.core.fiber import HERE, WAIT, Fiber, Group, Novelty, Steps
+from flowcore.core.fiber import HERE, WAIT, Fiber, Frame, Group, Novelty, Steps
 from flowcore.core.job import KINDS, Job, Opening, Phase, kind_of
 from flowcore.core.limits import Limits
 from flowcore.core.request import Request
@@ -56,7 +56,7 @@ class Machine:
         self.run_id, self.limits, self.find = run_id, limits, find
         self.past: Past | None = None
         self.watch: Callable[[events.Event], None] | None = None
-        self.offer: Callable[[Job], bool] | None = None
+        self.offer: Callable[[Job], Any] | None = None  # gives the reply, or `WAIT`
         self.stopped: BaseException | None = None  # why the whole run was cancelled
         self.halted = False
         self.fatal: Exception | None = None  # why it was halted, if that is an error
@@ -160,18 +160,17 @@ class Machine:
                 fiber.error = raised
                 break
             value = error = None
-            if self.halted:
-                continue
+            if item is WAIT and not self.halted:
+                return
             if item is HERE:
                 value = fiber
-            elif item is WAIT:
-                return
-            else:
+            elif not self.halted:
                 try:
-                    if self._request(fiber, item):
-                        return
+                    value = self._request(fiber, item)
                 except (FlowError, CodecError, Halt) as refused:
                     error = refused
+                if value is WAIT:
+                    return
         else:  # it catches everything, and is left behind
             fiber.error = Halt()
         fiber.ended = True
@@ -334,29 +333,32 @@ class Machine:
     def _ending(self) -> bool:
         return self.stopped is not None or self.root.ended
 
-    def _request(self, fiber: Fiber, request: Any) -> bool:
-        """Take a node's request, and say whether the node must wait."""
+    def _request(self, fiber: Fiber, request: Any) -> Any:
+        """Take a node's request, and give its reply or `WAIT`."""
         frame = fiber.frame
         kind = KINDS.get(type(request)) or kind_of(request, frame.node)
         if frame.allowed is not None and not kind.builtin and not isinstance(request, frame.allowed):
-            declared = " | ".join(cls.__name__ for cls in frame.allowed) or "no requests"
-            raise FlowError(
-                f"node {frame.node!r} made a {kind.cls.__name__} request, but its annotation declares {declared}. "
-                f"Add {kind.cls.__name__} to its Effect[...]."
-            )
-        job = Job(fiber, kind, request, f"{frame.prefix}{kind.tag}#{frame.count(kind.tag)}", frame.node)
+            raise undeclared(kind.cls, frame)
+        job = fiber.job = Job(fiber, kind, request, f"{frame.prefix}{kind.tag}#{frame.count(kind.tag)}", frame.node)
         spent = frame.spent[0] = frame.spent[0] + 1
         over = spent > self.limits.effects
         if kind.cls is Emit and not over and self._emitted(job):
-            return False
-        fiber.job = job
+            fiber.job = None
+            return None
         if (self.past is not None or self.kept) and self._known(job):
-            return True
+            return WAIT
         if over and (not fiber.cancelled or spent > self.limits.effects + _HALTS_A_FIBER):
             self._refuse(job, exceeded("effects", self.limits.effects, f"node {job.node!r} made too many requests"))
-        elif not (self.offer and job.safe and fiber is self.root and self.stopped is None and self.offer(job)):
+        elif self.offer is None or fiber is not self.root or self.stopped is not None or not job.safe:
             self.go_live(job)
-        return True
+        elif (reply := self.offer(job)) is not WAIT:
+            fiber.job = job.fiber = None  # type: ignore[assignment]
+            job.phase = Phase.OVER
+            job.order = self._ticket = self._ticket + 1
+            fiber.causes = (job.order, job, fiber.causes)
+            self.log.append(job)
+            return reply
+        return WAIT
 
     def _known(self, job: Job) -> bool:
         if self.past is not None and self.past.knows(job):
@@ -437,6 +439,14 @@ def wait() -> Steps[None]:
 
 def exceeded(limit: str, value: float, what: str) -> LimitExceeded:
     return LimitExceeded(f"{what}: the limit is Limits({limit}={value}). Resume the run under a higher one to go on.")
+
+
+def undeclared(cls: type, frame: Frame) -> FlowError:
+    declared = " | ".join(allowed.__name__ for allowed in frame.allowed or ()) or "no requests"
+    return FlowError(
+        f"node {frame.node!r} made a {cls.__name__} request, but its annotation declares {declared}. "
+        f"Add {cls.__name__} to its Effect[...]."
+    )
 
 
 def missing_handler(cls: type, node: str) -> MissingHandler:

@@ -129,7 +129,7 @@ class Past:
             patch = recorded_patch(fiber.schema, entry)
         except CodecError as error:
             raise self.diverge(entry.address, f"its recorded patch cannot be read: {error}.") from None
-        commit(fiber, site, entry.address, patch, entry.kind)
+        commit(fiber, site, entry.address, patch)
 
     def diverge(self, address: str, how: str) -> Halt:
         """Halt the run. Inside a fiber, raise what this gives."""
@@ -182,5 +182,7 @@ class Past:
 
 
 def given(name: str) -> Site:
-    """The site of a patch that no node's function made."""
-    return Site(name, "", Patch, None, None)
+    """The site of a patch that a fork wrote."""
+    site = Site(name, "", Patch, None, None)
+    site.kind = "patch"
+    return site

@@ -4,6 +4,8 @@ A node starts once all that is upstream has finished or been skipped, if any of 
 what is upstream, and no others. Writes and choices merge in the order of the blocks, never in finishing order.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from heapq import heappop, heappush
 from itertools import count
@@ -15,7 +17,7 @@ from flowcore.core import events
 from flowcore.core.combinators import check_rounds, route
 from flowcore.core.errors import FlowError
 from flowcore.core.fiber import Fiber, Group, Steps
-from flowcore.core.joining import changes_of, conflict, fan_out, join, keep, log_join, predecessors
+from flowcore.core.joining import changes_of, conflict, fan_out, join, keep, log_join
 from flowcore.core.plan import Plan
 from flowcore.core.regions import Block, Region
 from flowcore.core.state import Change, Slot
@@ -220,7 +222,8 @@ class _Stage:
         child.causes, child.novelty = base.causes, max(fiber.novelty for fiber in (base, *rest))
         if rest:
             child.causes = (0, None, *(fiber.causes for fiber in (base, *rest)))
-            child.after = tuple(dict.fromkeys(predecessors(fiber.after for fiber in (base, *rest))))
+            afters = [(f.after,) if isinstance(f.after, str) else f.after for f in (base, *rest)]
+            child.after = tuple(dict.fromkeys(address for after in afters for address in after))
             if child.schema.custom:
                 own = self.graph.vertices[block.nodes[0]].plan.first
                 log_join(child, f"{self.prefix}joins:{own}", "join", changes_of([base, *rest]))

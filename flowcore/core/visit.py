@@ -77,6 +77,8 @@ def recorded_patch(schema: StateType, entry: Visit) -> Patch[Any]:
 class Site:
     """A node's function at one place in a flow, under the segment `own`. `allowed` is the requests that it declares."""
 
+    kind = "node"
+
     def __init__(
         self, name: str, own: str, fn: Callable[..., Any], allowed: tuple[type, ...] | None, exits: Exits | None
     ) -> None:
@@ -116,7 +118,7 @@ class Site:
             yield from machine.breathe(fiber, address, self.name) or ()
 
 
-def commit(fiber: Fiber, site: Site, address: str, patch: Any, kind: str = "node") -> None:
+def commit(fiber: Fiber, site: Site, address: str, patch: Any) -> None:
     """Write a node's patch to the state and to the log."""
     machine, schema = fiber.machine, fiber.schema
     if fiber.cancelled:  # it caught the exception, but its work is not wanted all the same
@@ -125,20 +127,27 @@ def commit(fiber: Fiber, site: Site, address: str, patch: Any, kind: str = "node
         raise no_patch(site.who, patch, schema)
     changes, moves = schema.check(patch, site.who)
     visited = Visited(address, site.name, fiber.after, changes)
-    if moves:
-        visited.moves = _moves(site, schema, moves)
-    state = fiber.state if site.last and not schema.custom else schema.apply(fiber.state, changes)
-    if schema.custom:
-        visited.note_values(state, changes)
-    if kind != "node":
-        visited.kind = kind
-    if machine.past is None and machine.watch is None:
+    if moves or schema.custom or machine.past or machine.watch:
+        fiber.state = _with_details(fiber, site, visited, patch, moves)
+    else:
+        if not site.last:
+            fiber.state = schema.apply(fiber.state, changes)
         machine.log.append(visited)
-    elif machine.record(visited) and machine.watch and kind == "node":
-        machine.watch(events.NodeFinished(machine.run_id, address, site.name, patch))
-    fiber.state, fiber.after = state, address
+    fiber.after = address
     fiber.visits.append(visited)
     machine.credit -= 1
+
+
+def _with_details(fiber: Fiber, site: Site, visited: Visited, patch: Patch[Any], moves: Sequence[Op]) -> Any:
+    """Log a visit that has more to it than writes, or that someone must be told of. Give the next state."""
+    machine, schema = fiber.machine, fiber.schema
+    state = fiber.state if site.last and not schema.custom else schema.apply(fiber.state, visited.changes)
+    visited.kind, visited.moves = site.kind, _moves(site, schema, moves) if moves else None
+    if schema.custom:
+        visited.note_values(state, visited.changes)
+    if machine.record(visited) and machine.watch and site.kind == "node":
+        machine.watch(events.NodeFinished(machine.run_id, visited.address, site.name, patch))
+    return state
 
 
 def no_patch(who: str, value: Any, schema: StateType) -> PatchError:

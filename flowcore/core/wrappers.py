@@ -1,5 +1,7 @@
 """What `>>`, `.retry`, `.timeout`, `.recover` and `.named` make of a plan."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from itertools import count
 

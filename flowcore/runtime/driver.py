@@ -15,6 +15,7 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from flowcore.core import Cancelled, JournalError
+from flowcore.core.fiber import WAIT
 from flowcore.core.job import Job, Phase
 from flowcore.runtime.calls import LiveCall, in_thread, interrupt_held
 from flowcore.runtime.result import Run
@@ -175,26 +176,26 @@ class Driver:
                 self.outcomes.append((job, None, error))
         return True
 
-    def _at_once(self, job: Job) -> bool:
+    def _at_once(self, job: Job) -> Any:
         """Make an inline call with no turn of the loop, since nothing is to be written, told or timed meanwhile."""
-        session, machine = self.session, self.session.machine
-        handler = job.handler = machine.find(job.kind.cls)
-        if handler is None or not handler.inline or handler.middleware or not job.kind.counted:
-            return False
-        machine.in_flight += 1
-        job.phase, job.time = Phase.STARTED, (began := session.clock())
+        session, kind = self.session, job.kind
+        handler = job.handler = session.machine.find(kind.cls)
+        if handler is None or not handler.inline or handler.middleware or not kind.counted:
+            session.machine.go_live(job)
+            return WAIT
+        job.phase = Phase.STARTED
+        job.time = began = time.time()
         try:
             reply = LiveCall(session, job).call()
+            if type(reply) in _NEVER_AWAITED or not isawaitable(reply):
+                job.seconds = time.time() - began
+                return job.keep(reply)
+            self.begun[job] = reply
         except BaseException as error:
-            session.running[job] = None
             self._failed(job, error)
-            return True
-        if type(reply) not in _NEVER_AWAITED and isawaitable(reply):
-            session.running[job], self.begun[job] = None, reply
-        else:
-            job.seconds = session.clock() - began
-            machine.settle(job, reply)
-        return True
+        session.running[job] = None
+        session.machine.in_flight += 1
+        return WAIT
 
     def _failed(self, job: Job, error: BaseException) -> None:
         if self.blocking and isinstance(error, KeyboardInterrupt):
@@ -277,7 +278,7 @@ class Driver:
         self.session.cancel()
 
     def _finish(self) -> None:
-        self.session.machine.offer = None  # a cycle, which would keep the run in memory until a collection
+        self.session.machine.offer = None  # it refers back to this driver
         self.run = finish(self.session)
 
     def _result(self) -> Run[Any]:

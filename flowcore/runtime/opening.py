@@ -376,7 +376,7 @@ def _machine(run_id: str, handlers: Handlers[Any], limits: Limits | None, observ
 
 def _session(machine: Machine, flow: Compiled, schema: StateType, state: Any) -> Session:
     root = Fiber(machine, schema, state, (), ())
-    machine.begin(root, steps(flow.run, root, ""))
+    machine.begin(root, flow.start(root, ""))
     return Session(machine)
 
 

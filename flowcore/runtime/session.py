@@ -131,6 +131,7 @@ class Session:
         if root.schema is not None and root.schema.mutable:
             ending.data = root.schema.encode(root.state)
         machine.log.append(ending)
+        del root.machine  # a cycle, which would keep the run in memory until a collection
         if machine.past is not None or self.recording is not None:
             self._with_past(run, ending)
         return run
