@@ -1,7 +1,8 @@
 """Put XQuAD's questions to `flowcore ask`, and replay each run with the model and the index gone.
 
 Each question is a new process, as it is for a user, so its time includes loading the model. An answer is right if it
-holds the data set's answer, once both are normalised as SQuAD does. Exits 1 if a run fails or a replay differs.
+holds the words of the data set's answer in a row, case, punctuation and articles aside; so a paraphrase counts as
+wrong. Exits 1 if a run fails or a replay differs.
 """
 
 import argparse
@@ -9,7 +10,6 @@ import json
 import os
 import re
 import shutil
-import string
 import subprocess
 import sys
 import time
@@ -37,8 +37,8 @@ def write_out(data: Path, folder: Path) -> None:
 
 def holds(text: str, answer: str) -> bool:
     def normal(words: str) -> str:
-        bare = words.lower().translate(str.maketrans("", "", string.punctuation))
-        return f" {' '.join(word for word in bare.split() if word not in ('a', 'an', 'the'))} "
+        kept = (word for word in re.findall(r"\w+", words.casefold()) if word not in ("a", "an", "the"))
+        return f" {' '.join(kept)} "
 
     return normal(answer) in normal(text)
 
