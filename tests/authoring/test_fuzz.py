@@ -1,4 +1,4 @@
-"""Whatever a file holds, it loads as a flow that runs, or is refused with a line. FUZZ_ROUNDS makes the search longer."""
+"""Any file loads as a flow that runs, or is refused with a line. FUZZ_ROUNDS makes the search longer."""
 
 import copy
 import os

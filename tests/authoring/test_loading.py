@@ -32,7 +32,16 @@ def test_a_field_starts_at_its_default_or_its_zero_and_outputs_are_added(loaded)
           self: dict
         nodes: {a: {kind: plan}}
     """)
-    assert vars(file.State()) == dict(goal="", n=0, share=1.0, flag=True, code="007", tags=["no", 2], self={}, tasks=[])
+    assert vars(file.State()) == {
+        "goal": "",
+        "n": 0,
+        "share": 1.0,
+        "flag": True,
+        "code": "007",
+        "tags": ["no", 2],
+        "self": {},
+        "tasks": [],
+    }
     assert run(file.flow, file.State(), extracts({"tasks": ["Mix."]})).state.tasks == ["Mix."]
 
 

@@ -1,5 +1,5 @@
 import json
-from itertools import islice
+from itertools import islice, pairwise
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -45,7 +45,7 @@ def by_the_book(nodes, rules):
         facts = {"node": at, "x": nodes[at]}
         held = [then for when, then in rules if (first if when == "(initial-fact)" else when.items() <= facts.items())]
         actions, first = [action for then in held for action in then], False
-        following = dict(zip(names, names[1:], strict=False)).get(at)
+        following = dict(pairwise(names)).get(at)
         at = None if HALT in actions else actions[0]["target"] if actions else following
 
 
