@@ -1,5 +1,6 @@
 """`check_flow`: a search for a run that breaks one of the laws."""
 
+from collections.abc import Collection
 from typing import Any
 
 import hypothesis
@@ -15,6 +16,7 @@ from flowcore.testing import strategies
 from flowcore.testing.dice import Dice, Thrown
 from flowcore.testing.improviser import Replies, Setting
 from flowcore.testing.laws import Broken, Trial
+from flowcore.testing.purity import Sentry
 from flowcore.testing.report import Report, Tally
 from flowcore.testing.world import improviser
 
@@ -27,6 +29,7 @@ def check_flow(
     like: RecordingLike | None = None,
     faults: bool = True,
     bad_calls: bool = False,
+    trusted: Collection[str] = (),
     limits: Limits | None = None,
     examples: int | None = None,
     seed: int | None = 0,
@@ -38,6 +41,7 @@ def check_flow(
 
     `states` is a strategy, a state or its class. Left out, it is the input of `like`, or the class that the nodes are
     annotated with. `examples` defaults to Hypothesis's setting, and `seed=None` makes each search a new one.
+    `trusted` names packages and functions that may be impure, such as a tokenizer that loads its file once.
     The other options are those of `worlds`.
     """
     __tracebackhide__ = True
@@ -59,7 +63,7 @@ def check_flow(
     )
     @given(_inputs(flow, states, like), Thrown("dice", lambda dice: dice))
     def search(state: Any, dice: Dice) -> None:
-        trial = Trial(flow, state, improviser(flow, setting, dice), limits)
+        trial = Trial(flow, state, improviser(flow, setting, dice), limits, Sentry(trusted))
         try:
             trial.judge()
         except Broken as error:

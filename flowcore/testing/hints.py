@@ -3,19 +3,21 @@
 import dis
 import math
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from itertools import groupby
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import attrs
 
 from flowcore.core import Node
 
-_LONGEST_WORD, _MOST_OBJECTS = 40, 20_000
+_LONGEST_WORD, _MOST_WORDS, _MOST_OBJECTS = 40, 24, 20_000
 _TESTS = {"COMPARE_OP", "CONTAINS_OP"}
+_LOADS_A_NAME = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"}
 _TEXT_TESTS = {"startswith", "endswith", "find", "split", "partition", "removeprefix", "search", "match", "fullmatch"}
 _NOT_THE_FLOWS = sys.stdlib_module_names | {"attr", "attrs", "cattrs", "hypothesis", "pydantic", "returns"}
 
@@ -27,24 +29,27 @@ class Hints:
 
 
 def hints_in(flow: Node[Any, Any], labels: Iterable[str]) -> Hints:
-    """The constants on those lines of `flow`'s functions, and of all that they call, which test something."""
+    """The constants on those lines of `flow`'s functions, and of all that they call, which test something.
+
+    Of many words, those are kept that are in the user's own code, and nearest to the top of the flow.
+    """
     found: list[Any] = list(labels)
-    for fn in _functions(flow):
+    for fn in sorted(_functions(flow), key=lambda fn: fn.__module__.startswith("flowcore.")):
         if not fn.__module__.startswith("flowcore.core"):
             known = _named_by(fn)
             for constant, name in _tested(fn.__code__):
                 found += _flattened(known.get(name, constant))
     words = (word for word in found if isinstance(word, str) and word.strip() and len(word) <= _LONGEST_WORD)
     numbers = (number for number in found if type(number) in (int, float) and abs(number) < math.inf)
-    return Hints(tuple(dict.fromkeys(map(str.__str__, words))), tuple(dict.fromkeys(numbers)))
+    return Hints(tuple(dict.fromkeys(map(str.__str__, words)))[:_MOST_WORDS], tuple(dict.fromkeys(numbers)))
 
 
 def _functions(flow: Node[Any, Any]) -> Iterator[FunctionType]:
     """A flow keeps its functions in closures, so those are what there is to walk."""
     seen: dict[int, object] = {}
-    todo: list[Any] = [flow]
+    todo: deque[Any] = deque([flow, *(part for cls in flow.compiled.states for part in vars(cls).values())])
     while todo and len(seen) < _MOST_OBJECTS:
-        thing = todo.pop()
+        thing = todo.popleft()
         if id(thing) in seen:
             continue
         seen[id(thing)] = thing
@@ -52,8 +57,8 @@ def _functions(flow: Node[Any, Any]) -> Iterator[FunctionType]:
             todo.append(thing.build)
         elif isinstance(thing, partial):
             todo += (thing.func, *thing.args, *thing.keywords.values())
-        elif isinstance(thing, MethodType):
-            todo.append(thing.__func__)
+        elif isinstance(thing, MethodType | property):
+            todo.append(thing.fget if isinstance(thing, property) else thing.__func__)
         elif type(thing) in (list, tuple, dict):
             todo += thing.values() if isinstance(thing, dict) else thing
         elif isinstance(thing, FunctionType):
@@ -74,8 +79,11 @@ def _enclosed(fn: FunctionType) -> dict[str, Any]:
 
 
 def _named_by(fn: FunctionType) -> dict[str, Any]:
-    names = (name for code in _codes(fn.__code__) for name in code.co_names)
-    return {name: fn.__globals__[name] for name in names if name in fn.__globals__} | _enclosed(fn)
+    """What the names in `fn` stand for, those that follow a module's too."""
+    names = [name for code in _codes(fn.__code__) for name in code.co_names]
+    modules = [vars(found) for name in names if type(found := fn.__globals__.get(name)) is ModuleType]
+    spaces = [space for space in modules if space["__name__"].partition(".")[0] not in _NOT_THE_FLOWS]
+    return {name: space[name] for space in (*spaces, fn.__globals__) for name in names if name in space} | _enclosed(fn)
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -94,7 +102,7 @@ def _tested(function: CodeType) -> list[tuple[Any, str]]:
             line = list(group)
             if any(step.opname in _TESTS or _tests_text(step) for step in line):
                 found += [(step.argval, "") for step in line if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT")]
-                found += [(None, step.argval) for step in line if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")]
+                found += [(None, step.argval) for step in line if step.opname in _LOADS_A_NAME]
     return found
 
 

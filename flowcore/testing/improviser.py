@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from inspect import iscoroutinefunction
 from typing import Any, TypeAlias
 
@@ -30,8 +30,8 @@ Replies: TypeAlias = Mapping[Any, Any]
 _PATIENCE = 4  # the replies at one place in a flow that are chosen one by one, and so shrink
 _STUCK_FOR = 12  # how many more times a model that is stuck says the same
 _MOST_CHOSEN = 40  # in a whole run
-_FAULT_RATES = (15, 2, 40)  # in percent; each run has one of them
-_CHANGE_RATE = 25
+_FAULT_RATES = (10, 1, 40)  # in percent; each run has one of them
+_SLOW_RATE = _CHANGE_RATE = 25
 _CHANCES = (0.5, 0.0, 0.999999, 0.25, 0.75, 0.1, 0.9, 0.01)
 
 
@@ -81,7 +81,6 @@ class Improviser:
     def __init__(self, setting: Setting, dice: Dice) -> None:
         self.setting, self.dice = setting, dice
         self.said: dict[str, tuple[Request[Any], Any]] = {}
-        self._fault_rate = dice.flavour(_FAULT_RATES) if setting.faults else 0
         self._times: Counter[str] = Counter()
         self._restless: dict[str, Dice] = {}
         self._mood: int | None = None
@@ -91,6 +90,10 @@ class Improviser:
         """Whether the run went on for so long that its dice were put aside."""
         return self._mood is not None
 
+    @cached_property
+    def _fault_rate(self) -> int:
+        return self.dice.flavour(_FAULT_RATES)
+
     def outcome(self, job: Job, now: float) -> Any:
         said = self.said.get(job.address)
         if said is None or said[0] != job.request:
@@ -99,17 +102,20 @@ class Improviser:
             self.said.setdefault(job.address, said)
         return said[1]
 
-    def next_to_end(self, calls: Sequence[Job], timer: Job | None) -> Job:
+    def next_to_end(self, calls: Sequence[Job], timer: Job | None) -> Job | None:
         dice = self._dice_at("", _MOST_CHOSEN)
-        if timer is not None and not is_deadline(timer):
-            calls = [*calls, timer]
-        elif timer is not None and self._fault_rate and dice is self.dice and dice.maybe(max(20, self._fault_rate)):
-            return timer
+        if timer is None or is_deadline(timer):
+            slow = timer is not None and self.setting.faults and dice is self.dice and dice.maybe(_SLOW_RATE)
+            return None if slow else self._first(calls, dice)
+        first = self._first([*calls, timer], dice)
+        return None if first is timer else first
+
+    def _first(self, jobs: Sequence[Job], dice: Dice) -> Job:
         if like := self.setting.like:
-            calls = sorted(calls, key=lambda job: like.get(job.address, (len(like),))[0])
-            if len(calls) == 1 or not dice.maybe(_CHANGE_RATE):
-                return calls[0]
-        return dice.among(calls)
+            jobs = sorted(jobs, key=lambda job: like.get(job.address, (len(like),))[0])
+            if len(jobs) == 1 or not dice.maybe(_CHANGE_RATE):
+                return jobs[0]
+        return dice.among(jobs)
 
     def _dice_at(self, place: str, patience: int = _PATIENCE) -> Dice:
         """The plainest choice, made for ever, would keep many a sound loop going. So in the end, anything may come."""
@@ -126,7 +132,7 @@ class Improviser:
 
     def _invent(self, job: Job, now: float, dice: Dice) -> Any:
         request, setting = job.request, self.setting
-        if self._fault_rate and dice is self.dice and not job.kind.builtin and dice.maybe(self._fault_rate):
+        if setting.faults and dice is self.dice and not job.kind.builtin and dice.maybe(self._fault_rate):
             return fault_of(request, dice)
         if setting.replies and (source := setting.source_for(request)) is not MISSING:
             return _given(job, source, dice)

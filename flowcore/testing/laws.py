@@ -2,8 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
 
 from flowcore.core import AskHuman, EffectError, FlowcoreError, LimitExceeded, Limits, Node, RunAgain, RunInfo
 from flowcore.core.builtins import Breath, Timeout
@@ -20,6 +20,8 @@ from flowcore.testing.purity import Mutations, Sentry
 from flowcore.testing.simulator import LIMITS, Simulator, is_deadline
 from flowcore.testing.story import Story, raised, shown
 from flowcore.testing.world import RUN_ID
+
+Order: TypeAlias = Literal["same", "reverse", "any"]
 
 _CRASHES = 4  # tried for each run
 _MOST_PAUSES = 12  # after these, questions are answered at once
@@ -39,10 +41,12 @@ class Broken(Exception):
 class Trial:
     """One run, watched closely, and the laws that it must keep."""
 
-    def __init__(self, flow: Node[Any, Any], state: Any, outside: Improviser, limits: Limits | None) -> None:
+    def __init__(
+        self, flow: Node[Any, Any], state: Any, outside: Improviser, limits: Limits | None, sentry: Sentry
+    ) -> None:
         self.flow, self.state, self.outside, self.limits = flow, state, outside, limits or LIMITS
         simulator = Simulator(outside).begin(flow, state, RUN_ID, limits)
-        simulator.around = self._sentry = Sentry()
+        simulator.around = self._sentry = sentry
         self._mutations = Mutations(simulator.session.machine)
         self.story = Story(state, simulator, simulator.drive())
         self.run = self.story.run
@@ -56,6 +60,9 @@ class Trial:
         self._takes_any_order()
         self._survives_pauses()
         self._survives_crashes()
+
+    def _again(self, order: Order) -> "_Again":
+        return _Again(self.outside, self.run.recording, order)
 
     def _broken(self, verdict: str, cause: BaseException | None = None) -> Broken:
         return Broken(verdict, {"The story": self.story}, cause)
@@ -93,10 +100,8 @@ class Trial:
     def _takes_any_order(self) -> None:
         if not self.story.simulator.overlapped:
             return
-        places = self._places()
-        for sign in (-1, 0):  # the reverse order, and then any
-            order = (lambda job: -places.get(job.address, math.inf)) if sign else None
-            simulator = Simulator(_Again(self.outside, places, order)).begin(self.flow, self.state, RUN_ID, self.limits)
+        for order in ("reverse", "any"):
+            simulator = Simulator(self._again(order)).begin(self.flow, self.state, RUN_ID, self.limits)
             other = Story(self.state, simulator, simulator.drive())
             self._raises_only_effect_errors(other)
             if difference := _difference(self.run, other.run):
@@ -107,7 +112,7 @@ class Trial:
 
     def _survives_pauses(self) -> None:
         if any(isinstance(job.request, AskHuman) for job in self.story.simulator.calls):
-            simulator = Simulator(self._as_before(), pauses=True).begin(self.flow, self.state, RUN_ID, self.limits)
+            simulator = Simulator(self._again("same"), pauses=True).begin(self.flow, self.state, RUN_ID, self.limits)
             self._ends_the_same(simulator, "Pausing at each question")
 
     def _survives_crashes(self) -> None:
@@ -117,12 +122,18 @@ class Trial:
         for size in sizes[self.outside.dice.vary(stride) :: stride]:
             left = Recording(recording.entries[:size], recording.state_class)
             what = f"A crash {_moment(left)}, and a resume,"
-            simulator = Simulator(self._as_before()).resume(self.flow, left, {})
+            simulator = Simulator(self._again("same")).resume(self.flow, left, {})
             resumed = self._ends_the_same(simulator, what)
-            finished = {outcome.address for outcome in left.effects if not outcome.cancelled}
-            if repeated := [job for job in simulator.calls if job.address in finished]:
+            made = self._made(left)
+            if repeated := [job for job in simulator.calls if job.address in made]:
                 raise self._broken(f"{what} repeats {shown(repeated[0].request)} at {repeated[0].address!r}.")
         self._replays(resumed, f"{what} gives a recording whose replay")
+
+    def _made(self, left: Recording) -> set[str]:
+        """The effects that a resume may not make: those that ended, and unsafe ones that began and went well."""
+        begun = {entry.address for entry in left.standing(Opened) if entry.why == "started"}
+        went_well = {outcome.address for outcome in self.run.recording.effects if outcome.error is None}
+        return {outcome.address for outcome in left.effects if not outcome.cancelled} | (begun & went_well)
 
     def _ends_the_same(self, simulator: Simulator, what: str) -> Run[Any]:
         """Drive a run to its end, answering what it pauses for as the first run was."""
@@ -141,38 +152,39 @@ class Trial:
 
     def _answers(self, simulator: Simulator, run: Run[Any]) -> dict[str, Any]:
         """For the first thing that is pending. No answer can stand for a failure, so such a call is made again."""
-        places = self._places()
         jobs = [simulator.session.machine.parked[pending.id] for pending in run.pending]
-        job = min(jobs, key=lambda job: places.get(job.address, math.inf))
+        job = min(jobs, key=self._again("same").place)
         outcome = self.outside.outcome(job, simulator.now)
         if not isinstance(outcome, Exception):
             return {job.waits_as.id: outcome}
         simulator.pauses = False
         return {} if job.waits_as.kind == "question" else {job.waits_as.id: RunAgain()}
 
-    def _places(self) -> dict[str, int]:
-        return {outcome.address: place for place, outcome in enumerate(self.run.recording.effects)}
-
-    def _as_before(self) -> "_Again":
-        places = self._places()
-        return _Again(self.outside, places, lambda job: places.get(job.address, math.inf))
-
 
 class _Again:
-    """The outside of an earlier run, whose effects ended at `places`. Calls now end by `order`, or by chance."""
+    """The outside of an earlier run once more: the same replies, and the same deadlines missed."""
 
-    def __init__(self, outside: Improviser, places: dict[str, int], order: Callable[[Job], float] | None) -> None:
-        self.outcome, self._outside, self._places, self._order = outside.outcome, outside, places, order
+    def __init__(self, outside: Improviser, earlier: Recording, order: Order) -> None:
+        self.outcome, self._outside, self._order = outside.outcome, outside, order
+        self._places = {outcome.address: place for place, outcome in enumerate(earlier.effects)}
+        self._missed = {
+            outcome.address
+            for outcome in earlier.effects
+            if outcome.kind == Timeout.request_tag or (outcome.error and outcome.error.kind == "cancelled")
+        }
 
-    def next_to_end(self, calls: Sequence[Job], timer: Job | None) -> Job:
+    def place(self, job: Job) -> float:
+        return self._places.get(job.address, math.inf)
+
+    def next_to_end(self, calls: Sequence[Job], timer: Job | None) -> Job | None:
         if timer is not None and is_deadline(timer):
-            ran_out = self._places.get(timer.address, math.inf)
-            if all(ran_out < self._places.get(job.address, math.inf) for job in calls):
-                return timer
+            if timer.address in self._missed and self.place(timer) <= min(map(self.place, calls)):
+                return None
             timer = None
-        if self._order is None:
+        if self._order == "any":
             return self._outside.next_to_end(calls, timer)
-        return min([*calls, timer] if timer else calls, key=self._order)
+        first = (min if self._order == "same" else max)([*calls, timer] if timer else calls, key=self.place)
+        return None if first is timer else first
 
 
 def _difference(a: Run[Any], b: Run[Any]) -> str:

@@ -4,7 +4,7 @@ import os
 import random
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import FrameType
 from typing import Any
 
@@ -46,10 +46,11 @@ LIBRARIES = tuple(
     {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen", "<attrs", "<cattrs"}
 )
 
-# What these do changes no result: loading code, logging, and the set-up of libraries that flowcore itself leans on.
+# Packages and functions that change no result: they load code, log, tidy up, or are libraries that flowcore leans on.
 _EXCUSED = frozenset(
     "importlib _frozen_importlib _frozen_importlib_external zipimport linecache inspect traceback warnings logging "  # noqa: SIM905
-    "structlog loguru opentelemetry zoneinfo pdb bdb coverage _pytest hypothesis attr cattrs pydantic".split()
+    "structlog loguru opentelemetry zoneinfo pdb bdb coverage _pytest hypothesis attr cattrs pydantic "
+    "weakref __del__".split()
 )
 
 
@@ -58,9 +59,15 @@ class Impure(BaseException):
 
 
 class Sentry:
-    """While it is entered, no call that a pure function would not make gets through. `found` is the first."""
+    """While it is entered, no call that a pure function would not make gets through. `found` is the first.
+
+    Whatever the packages and functions named in `trusted` do is let through.
+    """
 
     found: Impure | None = None
+
+    def __init__(self, trusted: Collection[str]) -> None:
+        self._excused = _EXCUSED.union([trusted] if isinstance(trusted, str) else trusted)
 
     def __enter__(self) -> None:
         self._outer: Any = sys.getprofile()
@@ -83,8 +90,8 @@ class Sentry:
 
     def _object(self, frame: FrameType, deed: tuple[str, str], call: str) -> None:
         callers = list(_callers(frame))
-        modules = [caller.f_globals.get("__name__", "") for caller in callers]
-        if not callers or not _EXCUSED.isdisjoint(module.partition(".")[0] for module in modules):
+        packages = [str(caller.f_globals.get("__name__")).partition(".")[0] for caller in callers]
+        if not callers or not self._excused.isdisjoint([*packages, *(caller.f_code.co_name for caller in callers)]):
             return
         own = next((caller for caller in callers if not caller.f_code.co_filename.startswith(LIBRARIES)), callers[-1])
         where = f"{os.path.basename(own.f_code.co_filename)}:{own.f_lineno}"

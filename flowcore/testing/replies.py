@@ -15,6 +15,7 @@ from flowcore.testing.scalars import LONG_TEXT, Unfit, any_text
 from flowcore.testing.values import inventor
 
 _ASKED_FOR = re.compile(r"""\b[A-Z][A-Z_]{1,19}\b:?|(?<=["'`])\w[\w -]{0,19}(?=["'`])""")
+_LISTED = re.compile(r"(?<=: )[\w-]{1,30}(?:(?:,| or|, or) [\w-]{1,30})+|\b\w{1,30} or \w{1,30}\b")
 _MOST_CALLS, _MOST_HITS = 3, 8
 _USAGE = Usage(10, 5)
 _SCORES = (1.0, 0.5, 0.0, -2.5, 17.0)
@@ -47,15 +48,13 @@ def reply_to(request: Request[Any], address: str, dice: Dice) -> Any:
 
 def fault_of(request: Request[Any], dice: Dice) -> EffectError:
     """One of the ways in which `request` can fail."""
-    safe = request.is_safe()
-    match dice.choose(2 if safe else 3):
-        case 0:
-            kind, wait = dice.flavour((("server", None), ("rate_limit", 2.0), ("connection", None)))
-            return EffectError("The service is down.", kind=kind, transient=True, in_doubt=False, retry_after=wait)
-        case 1:
-            kinds = ("truncated", "invalid_reply") if isinstance(request, Extract) else ()
-            return EffectError("The service refused.", kind=dice.flavour(("bad_request", "auth", *kinds)))
-    return EffectError("The line dropped after the request was sent.", kind="connection", transient=True, in_doubt=True)
+    if not request.is_safe() and dice.maybe(50):
+        return EffectError("The line dropped after it was sent.", kind="connection", transient=True, in_doubt=True)
+    if dice.maybe(35):
+        kinds = ("truncated", "invalid_reply") if isinstance(request, Extract) else ()
+        return EffectError("The service refused.", kind=dice.flavour(("bad_request", "auth", *kinds)))
+    kind, wait = dice.flavour((("server", None), ("rate_limit", 2.0), ("connection", None)))
+    return EffectError("The service is down.", kind=kind, transient=True, in_doubt=False, retry_after=wait)
 
 
 def spoiled(reply: Reply, dice: Dice) -> Reply:
@@ -72,7 +71,7 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
             calls.append(_call(request, f"{address}{len(calls)}", dice))
         return Reply(dice.flavour(("", "Let me see.")), tuple(calls), _USAGE, "tool_calls")
     match dice.vary(8):
-        case 6 if words := _asked_for(request):
+        case 5 | 6 if words := _asked_for(request):
             word = dice.flavour(words)
             return Reply(f"{word} text" if word.endswith(":") else word, usage=_USAGE)
         case 7:
@@ -82,10 +81,11 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
 
 
 def _asked_for(request: Chat) -> list[str]:
-    """The words in capitals or quotes at either end of the prompt: the likes of `Say DONE when you are`."""
+    """The words that the prompt has in capitals, in quotes or in a list, as in `Say DONE` and `One of: a, b or c`."""
     messages = request.messages
     ends = " ".join(f"{message.text[:1000]} {message.text[-1000:]}" for message in (*messages[:1], *messages[-1:]))
-    return list(dict.fromkeys(_ASKED_FOR.findall(ends)))[:12]
+    listed = (word for words in _LISTED.findall(ends) for word in re.split(",? or |, ", words))
+    return list(dict.fromkeys([*listed, *_ASKED_FOR.findall(ends)]))[:16]
 
 
 def _call(request: Chat, place: str, dice: Dice) -> ToolCall:

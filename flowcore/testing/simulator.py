@@ -27,8 +27,8 @@ class Outside(Protocol):
     def outcome(self, job: Job, now: float) -> Any:
         """The reply to `job`, or its exception."""
 
-    def next_to_end(self, calls: Sequence[Job], timer: Job | None) -> Job:
-        """One of the `calls` in flight, or else `timer`, the first that is due."""
+    def next_to_end(self, calls: Sequence[Job], timer: Job | None) -> Job | None:
+        """One of the `calls` in flight, or None for `timer`, the first that is due. A grace's timer is its call."""
 
 
 class Simulator:
@@ -71,7 +71,7 @@ class Simulator:
                 session.stopping.clear()
                 self.writes.append(len(log))
                 if session.over:
-                    return finish(session)
+                    break
                 self.calls += [job for job in session.take() if job.kind.cls not in _AT_ONCE]
                 if job := self._wait():
                     outcome = self.outcomes[job.address] = self.outside.outcome(job, self.now)
@@ -80,6 +80,10 @@ class Simulator:
         except BaseException:  # Hypothesis may give up on an example at any choice
             session.machine.halt()
             raise
+        run = finish(session)
+        if isinstance(run.error, KeyboardInterrupt):
+            raise run.error
+        return run
 
     def _wait(self) -> Job | None:
         """Move the clock on to what happens next. That is the end of a call, or else the session's own business."""
@@ -90,16 +94,16 @@ class Simulator:
                 return job
         self.overlapped |= len(calls) > 1 or bool(calls and session.waiting)
         if due is None:
-            job = calls[0] if len(calls) == 1 else self.outside.next_to_end(calls, None)
-            self.now = max(self.now, (job.time or 0) + 1)
-            return job
+            first = (len(calls) > 1 and self.outside.next_to_end(calls, None)) or calls[0]
+            self.now = max(self.now, (first.time or 0) + 1)
+            return first
         timer = session.timers[0][2] if session.timers and session.timers[0][0] == due else None
-        if calls and due > self.now and (job := self.outside.next_to_end(calls, timer)) is not timer:
+        if calls and due > self.now and (call := self.outside.next_to_end(calls, timer)):
             if timer is None or timer.kind.cls is Timeout:
                 span = session.machine.limits.seconds if timer is None else timer.request.seconds  # type: ignore[attr-defined]
-                self.now = max(self.now, min(due, (job.time or 0) + min(1, (span or 0) / _CALLS_A_TIMEOUT)))
+                self.now = max(self.now, min(due, (call.time or 0) + min(1, (span or 0) / _CALLS_A_TIMEOUT)))
                 self.late |= self.now == due
-            return job
+            return call
         self.late |= bool(calls) and timer is not None and is_deadline(timer)
         self.now = max(self.now, due)
         return None

@@ -36,7 +36,7 @@ def states(cls: type[S], /, **fields: Any) -> st.SearchStrategy[S]:
     possible = {} if wanted else {key: make for key, slot in slots.items() if (make := _if_possible(cls, slot))}
 
     def attempt(dice: Dice) -> Any:
-        makers = certain or {key: make for key, make in possible.items() if dice.maybe(50)}
+        makers = certain or {key: make for key, make in possible.items() if dice.maybe(75)}
         return build(form_of(cls), {key: make(dice) for key, make in makers.items()})
 
     invent = persistent(attempt, cls.__name__)
