@@ -32,6 +32,7 @@ def graph_invoker(
     default_model: str | Handlers[Any] | None = None,
     allow_import: bool = False,
     tools: Iterable[Tool] = (),
+    deps: object = None,
 ) -> Tool[..., Invocation, Never]:
     """`graph_invoke` for a toolbox. It passes these options, and the toolbox's own, to the flows that it loads."""
     tools = tuple(tools)
@@ -54,6 +55,7 @@ def graph_invoker(
                 model,
                 default_model=default_model,
                 allow=settings.allow,
+                deps=deps,
                 root=settings.root,
                 endpoints=settings.endpoints,
                 memory_mb=settings.memory_mb,

@@ -19,6 +19,7 @@ from flowcore.core import FlowError, Handlers, Node
 from flowcore.effects import Tool
 from flowcore.effects.std import STANDARD_TOOLS, versioned
 from flowcore.handlers import llm, models, sources, toolbox
+from flowcore.nodes.wiring import offered
 
 ModelLike: TypeAlias = str | Handlers[Any] | None
 
@@ -69,7 +70,11 @@ class Authored:
         override = _llm(model)
         named = {} if override else self._models(_llm(default_model), allow)
         invoker = graph_invoker(
-            override, default_model=named.get("") or default_model, allow_import=self._allow_import, tools=self._tools
+            override,
+            default_model=named.get("") or default_model,
+            allow_import=self._allow_import,
+            tools=self._tools,
+            deps=toolbox_options.get("deps"),
         )
         tools = [invoker if tool is graph_invoke else tool for tool in self._needs.tools.values()]
         handlers: Handlers[Any] = toolbox(dict.fromkeys([*tools, *self._tools]), allow=allow, **toolbox_options)
@@ -95,7 +100,7 @@ def load(path: str | os.PathLike[str], *, allow_import: bool = False, tools: Ite
 
     `allow_import` lets `state_class` import code. `tools` are your own, which the file may list by name.
     """
-    path, tools = os.fspath(path), tuple(tools)
+    path, tools = os.fspath(path), offered("load", tools, least=0)
     text = text_of(path)
     root = parse(text, path)
     file = outline(root, allow_import)

@@ -5,7 +5,7 @@ import pytest
 
 from flowcore import EffectError, perform, replay, run
 from flowcore.authoring import graph_invoke, graph_invoker, load
-from flowcore.effects import Chat, Reply, Usage
+from flowcore.effects import Chat, Injected, Reply, Usage, tool
 from flowcore.handlers import toolbox
 from flowcore.testing import fake
 from tests.nodes.scripts import calls
@@ -66,3 +66,15 @@ def test_a_flow_that_invokes_itself_ends(loaded):
 
     file = loaded(CALLER)
     assert "5 deep" in run(file.flow, file.State(), file.handlers(fake(Chat, model), allow=GRANT)).state.answer
+
+
+def test_a_child_can_use_its_callers_tools_and_their_dependencies(loaded):
+    @tool
+    def note(ledger: Injected[list[str]]) -> None:
+        ledger.append("noted")
+
+    Path("child.yaml").write_text(CALLER.replace("std.graph_invoke", "note"))
+    file, ledger = loaded(CALLER, tools=[note]), []
+    model = fake(Chat, calls("std_graph_invoke", graph="child.yaml"), calls("note"), "Noted.", "Done.")
+    run(file.flow, file.State(), file.handlers(model, allow=GRANT, deps={"ledger": ledger}))
+    assert ledger == ["noted"]

@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -13,6 +14,8 @@ from flowcore.handlers.tools.settings import Settings
 
 _MOST_EXPONENT = 1000
 _MOST_BITS = 4095  # about 1,230 digits: the most that is recorded as a JSON number
+_NO_ARITHMETIC = re.compile(r"\\|\b\d[\w.]{0,30}?(and|else|for|i[fns]|not|or)")
+_ONLY_ARITHMETIC = "only numbers, arithmetic and math functions are allowed"
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -68,6 +71,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 def calculator(settings: Settings, expression: str) -> Calculation:
     try:
+        # On these, Python's parser would print a warning of its own to the terminal.
+        if _NO_ARITHMETIC.search(expression):
+            raise ValueError(_ONLY_ARITHMETIC)
         return {"result": _evaluate(ast.parse(expression.strip(), mode="eval").body)}
     except SyntaxError as error:
         fault = error.msg
@@ -104,12 +110,12 @@ def _operand(tree: ast.expr) -> Any:
             return _named(name, _FUNCTIONS)(*map(_evaluate, arguments))
         case ast.BinOp(op=ast.BitXor()):
             raise ValueError("write a power with **, not ^")
-    raise ValueError("only numbers, arithmetic and math functions are allowed")
+    raise ValueError(_ONLY_ARITHMETIC)
 
 
 def _named(name: str, known: dict[str, Any]) -> Any:
     if name not in known:
-        raise ValueError(f"{name!r} is unknown. {did_you_mean(name, known)}")
+        raise ValueError(f"{name!r:.80} is unknown. {did_you_mean(name[:80], known)}")
     return known[name]
 
 

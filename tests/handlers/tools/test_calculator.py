@@ -67,7 +67,6 @@ formulas = st.recursive(
 @seed(1)
 @settings(max_examples=400, deadline=None, database=None)
 @given(formulas | st.text("0123456789+-*/%().,e_jx \n\0\\'#[]:ifor\ud800") | st.text())
-@pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 def test_any_text_gives_a_finite_number_or_a_clear_error(expression):
     try:
         result = result_of(std.calculator(expression))["result"]
@@ -75,3 +74,11 @@ def test_any_text_gives_a_finite_number_or_a_clear_error(expression):
         assert (error.kind, error.message[:15]) == ("invalid_arguments", "Cannot work out")
     else:
         assert type(result) is int or math.isfinite(result)
+
+
+@pytest.mark.parametrize("expression", ["a" * 4096, "1if 1else 2", "0xfor 1", r"'\d'"], ids=range(4))
+def test_an_error_is_short_and_the_parser_prints_no_warning(expression, recwarn):
+    with pytest.raises(EffectError) as caught:
+        result_of(std.calculator(expression))
+    assert len(caught.value.message) < 500
+    assert [str(warning.message) for warning in recwarn] == []
