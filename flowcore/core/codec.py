@@ -15,7 +15,7 @@ from cattrs.gen import make_dict_structure_fn_from_attrs, make_dict_unstructure_
 
 from flowcore.core.admission import admit, member_for, read_model, write_model
 from flowcore.core.builtins import AskHuman
-from flowcore.core.declared import MISSING, PRIMITIVES, Form, fields_of, form_of, name_of
+from flowcore.core.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, name_of
 from flowcore.core.errors import CodecError
 from flowcore.core.request import Request
 from flowcore.core.scalars import HOOKS, Mismatch, expected, hooks_of, same
@@ -185,27 +185,37 @@ _converter = cattrs.Converter(forbid_extra_keys=True)
 
 
 def _record_writer(form: Form, loose: bool) -> Hook:
+    if loose:
+        return _writer_without_defaults(form)
     hooks: dict[str, Any] = {f.name: override(unstruct_hook=_late(writer, f.type, loose)) for f in fields_of(form)}
     write: Hook = make_dict_unstructure_fn_from_attrs(_attributes(form), form.cls, _converter, **hooks)
-    if not loose:
-        return write
+    return write
 
-    @cache
-    def defaults() -> dict[str, Any]:
-        found = {}
-        for f in fields_of(form):
-            try:
-                if not f.required and f.metadata.get("recorded", True):
-                    found[f.name] = describe(_default(form.cls, f.name, f.default), f.type)
-            except CodecError:
-                continue
-        return found
 
-    def write_without_defaults(value: Any) -> Any:
-        usual = defaults()
-        return {k: v for k, v in write(value).items() if not (usual.get(k, MISSING) == v and type(usual[k]) is type(v))}
+def _writer_without_defaults(form: Form) -> Hook:
+    @cache  # on first use, since a class may contain itself
+    def parts() -> list[tuple[str, Any, Any, Hook]]:
+        recorded = [f for f in fields_of(form) if f.metadata.get("recorded", True)]
+        return [(f.name, f.default, _written_default(form.cls, f), writer(f.type, True)) for f in recorded]
 
-    return write_without_defaults
+    def write(value: Any) -> Any:
+        data = {}
+        for name, default, usual, write_part in parts():
+            part = getattr(value, name)
+            if part is not default:
+                written = part if write_part is same else write_part(part)
+                if type(written) is not type(usual) or written != usual:
+                    data[name] = written
+        return data
+
+    return write
+
+
+def _written_default(cls: Any, field: Field) -> Any:
+    try:
+        return MISSING if field.required else describe(_default(cls, field.name, field.default), field.type)
+    except CodecError:
+        return MISSING
 
 
 def _default(cls: Any, name: str, default: Any) -> Any:

@@ -149,7 +149,7 @@ def retry(
         fiber.frame, attempt = inner, attempt + 1
 
 
-def attempt(effect: Work[T, K]) -> "Effect[Result[T, EffectError], K]":
+def attempt(effect: Work[T, K]) -> Effect[Result[T, EffectError], K]:
     """`Success(result)`, or `Failure(error)` in place of raising an `EffectError`."""
     from returns.result import Failure, Success
 

@@ -10,7 +10,7 @@ from flowcore.core.combinators import label_of
 from flowcore.core.errors import FlowError, did_you_mean
 from flowcore.core.flows import Node, build_as, node
 from flowcore.core.plan import Plan, Scope, check_decider, check_name, function_name
-from flowcore.core.regions import Region, breadth_first, loops, region_of
+from flowcore.core.regions import Region, breadth_first, loops, region_of, side_by_side
 from flowcore.core.scalars import brief
 from flowcore.core.state import state_type
 from flowcore.core.traversal import END, START, Traversal, Vertex, Ways, entered_twice
@@ -29,6 +29,8 @@ class _Router:
 
     def __call__(self, state: Any) -> list[str]:
         given = self.fn(state)
+        if type(given) is str and given in self.targets:
+            return [self.targets[given]]
         keys = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         for key in keys:
             if not any(key == known for known in self.targets):
@@ -93,7 +95,7 @@ class Graph(Generic[S]):
             def ways(name: str, own: str) -> Ways:
                 named = [(f"route:{own}{scope.namesake(f'route:{own}')}", router) for router in routers.get(name, ())]
                 label = function_name(named[0][1].fn, "start") if name == START and named else name
-                return Ways(label, tuple(plain[name]), tuple(named))
+                return Ways(label, dict.fromkeys(plain[name]), tuple(named))
 
             scope.states.setdefault(state, next(iter(nodes)))
             vertices = {}
@@ -101,6 +103,9 @@ class Graph(Generic[S]):
                 exits = Exits(name, goes_to[name])
                 plan = build_as(name, flow, attrs.evolve(scope, exits=exits))
                 vertices[name] = Vertex(plan, ways(name, plan.first), exits)
+            for name in side_by_side(top):
+                if (site := vertices[name].plan.site) and name not in routers:
+                    site.last = True
             shapes = {name: vertex.plan.shape for name, vertex in vertices.items()}
             shape = {"type": "graph", "nodes": shapes, "edges": edges, "labels": labels}
             first = next(iter(vertices.values())).plan.first

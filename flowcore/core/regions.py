@@ -148,3 +148,11 @@ def loops(region: Region) -> Iterator[Block]:
             if block.inside is not None:
                 yield block
                 yield from loops(block.inside)
+
+
+def side_by_side(top: Region) -> Iterator[str]:
+    """The lone nodes of stages that have no edges within them. Each runs in a fiber that ends with it."""
+    for region in (top, *(block.inside for block in loops(top) if block.inside)):
+        for stage in region.stages:
+            if len(stage) > 1 and not any(block.below for block in stage):
+                yield from (block.nodes[0] for block in stage if block.inside is None)

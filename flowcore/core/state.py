@@ -1,9 +1,10 @@
 """What a state class allows: its fields and their reducers, and how a patch becomes the next state."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from itertools import chain
+from itertools import chain, takewhile
 from operator import is_
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar, get_origin
 
@@ -53,12 +54,13 @@ class Slot:
         elif self.reducer is merge and self.form.kind == "mapping":
             self.kind = "merge"
         self.overwrites = self.reducer is None
+        self.set: Callable[[Any, Any], Any]  # a state with another value here
 
     def fold(self, old: Any, values: list[Any]) -> Any:
         """`old` after each of `values` went through the reducer. The shipped ones take linear time over them all."""
         if self.kind == "append":
             if type(old) is tuple:
-                return old + (values[0] if len(values) == 1 else tuple(chain.from_iterable(values)))
+                return sum(values, old) if len(values) < 8 else old + tuple(chain.from_iterable(values))
             return ReadOnlyList(chain(old, *values))
         if self.kind == "merge":
             return ReadOnlyDict(chain(old.items(), *(value.items() for value in values)))
@@ -103,9 +105,19 @@ class StateType:
         self.custom = "custom" in self.reducers.values()
         self._alone = (cls,)
         self._admit = admitter(cls)
-        # Generated, since it runs for every write and is twice as fast as `attrs.evolve`.
-        arguments = ", ".join(f"{k}=new[{k!r}] if {k!r} in new else old.{s.name}" for k, s in self.slots.items())
-        self._evolve: Callable[[Any, dict[str, Any]], Any] = eval(f"lambda old, new: cls({arguments})", {"cls": cls})
+        # Generated, since one of them runs for every write, and `attrs.evolve` takes three times as long.
+        self._evolve = self._constructor("new[{key!r}] if {key!r} in new else old.{name}")
+        for slot in self.slots.values():
+            slot.set = self._constructor("old.{name}", slot)
+
+    def _constructor(self, value: str, given: Slot | None = None) -> Callable[[Any, Any], Any]:
+        """`lambda old, new: cls(...)`, with `new` for the field that is `given`, and `value` for the others."""
+        values = {k: "new" if slot is given else value.format(key=k, name=slot.name) for k, slot in self.slots.items()}
+        parameters = inspect.signature(self.cls).parameters.values()
+        leading = takewhile(lambda p: p.kind is p.POSITIONAL_OR_KEYWORD and p.name in self.slots, parameters)
+        arguments = [values.pop(parameter.name) for parameter in leading]  # quicker to pass than keywords
+        arguments += [f"{key}={text}" for key, text in values.items()]
+        return eval(f"lambda old, new: cls({', '.join(arguments)})", {"cls": self.cls})  # type: ignore[no-any-return]
 
     def admit(self, state: Any) -> Any:
         try:
@@ -148,8 +160,11 @@ class StateType:
             raise PatchError(f"{who} wrote a bad value to {self.name}.{key}: {error}.{hint}") from None
         return slot, value, replace or slot.overwrites, slot.snapshot(value) if slot.mutable else value
 
-    def apply(self, state: Any, changes: Iterable[Change]) -> Any:
+    def apply(self, state: Any, changes: Sequence[Change]) -> Any:
         """The state after `changes`, in their order."""
+        if len(changes) == 1:
+            slot, value, overwrites, _ = changes[0]
+            return slot.set(state, value if overwrites else slot.fold(getattr(state, slot.name), [value]))
         new: dict[str, Any] = {}
         reduced: dict[Slot, list[Any]] = {}
         for slot, value, overwrites, _ in changes:

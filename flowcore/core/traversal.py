@@ -34,13 +34,14 @@ class Ways:
     """How a node, or START, chooses what is next. Each router comes with the segment of its decision."""
 
     name: str
-    edges: tuple[str, ...]
+    edges: Choices
     routers: tuple[tuple[str, Callable[[Any], list[str]]], ...]
 
     def choose(self, fiber: Fiber, prefix: str) -> Choices:
-        chosen: Choices = dict.fromkeys(self.edges)
+        chosen = self.edges.copy()
         for own, router in self.routers:
-            chosen.update(dict.fromkeys(route(fiber, prefix + own, self.name, router)))
+            for target in route(fiber, prefix + own, self.name, router):
+                chosen[target] = None
         return chosen
 
 
@@ -50,6 +51,21 @@ class Vertex:
     ways: Ways
     exits: Exits
 
+    def chosen(self, fiber: Fiber, prefix: str, before: int) -> Choices:
+        """What comes after a visit, which made all of the fiber's visits but the first `before`."""
+        if not self.exits.targets:
+            return self.ways.choose(fiber, prefix)
+        machine = fiber.machine
+        moves = [v.moves for v in fiber.visits[before:] if v.moves and v.moves.exits is self.exits]
+        chosen: Choices = dict.fromkeys(target for move in moves for target in move.goto)
+        if chosen and machine.watch and not (machine.past and machine.past.holds(fiber.visits[-1].address)):
+            machine.watch(events.Routed(machine.run_id, prefix + self.plan.first, self.exits.name, tuple(chosen)))
+        chosen = chosen or self.ways.choose(fiber, prefix)
+        for move in moves:
+            for target, sent in move.sends.items():
+                _choose(chosen, target, sent)
+        return chosen
+
 
 @attrs.frozen
 class Traversal:
@@ -57,38 +73,75 @@ class Traversal:
     start: Ways
     top: Region
 
-    def run(self, fiber: Fiber, prefix: str) -> Steps[None]:
-        yield from self._region(fiber, prefix, self.top, self.start.choose(fiber, prefix))
+    def run(self, fiber: Fiber, prefix: str) -> Steps[Any]:
+        return self._region(fiber, prefix, self.top, self.start.choose(fiber, prefix))
 
     def _region(self, fiber: Fiber, prefix: str, region: Region, picked: Choices) -> Steps[Choices]:
         """Run what `picked` leads to, and give the choices that leave the region or go back to its head."""
         left: Choices = {}
         waiting: dict[int, Choices] = {}
-        order: list[int] = []
         head = None  # at first, the head is entered like any other node
         while True:
             for name, copies in picked.items():
                 index = None if name == head else region.stage_of.get(name)
-                if index is not None and index not in waiting:
-                    waiting[index] = {}
-                    heappush(order, index)
-                _choose(left if index is None else waiting[index], name, copies)
-            if not order:
+                chosen = left if index is None else waiting.setdefault(index, {})
+                if name in chosen or copies is not None:
+                    _choose(chosen, name, copies)
+                else:
+                    chosen[name] = None
+            if not waiting:
                 return left
-            index, head = heappop(order), region.head
+            index, head = min(waiting), region.head
             stage, chosen = region.stages[index], waiting.pop(index)
-            if len(stage) == 1:
+            if len(stage) > 1:
+                picked = yield from self._stage(fiber, prefix, stage, head, chosen)
+            elif stage[0].inside is not None or chosen[name := stage[0].nodes[0]] is not None:
                 picked = yield from self.block(fiber, prefix, stage[0], chosen)
-            else:
-                picked = yield from _Stage(self, fiber, prefix, stage, head).run(chosen)
+            else:  # one plain visit, which is the common case
+                vertex, before = self.vertices[name], len(fiber.visits)
+                if (rest := vertex.plan.run(fiber, prefix)) is not None:
+                    yield from rest
+                picked = vertex.chosen(fiber, prefix, before)
+
+    def _stage(
+        self, fiber: Fiber, prefix: str, stage: list[Block], head: str | None, chosen: Choices
+    ) -> Steps[Choices]:
+        """Blocks with no edges among them need no scheduling: those that were chosen run side by side."""
+        join_at = f"{prefix}joined:{self.vertices[stage[0].nodes[0]].plan.first}"
+        entered = []
+        for block in stage:
+            if block.below:
+                return (yield from _Stage(self, fiber, prefix, stage, head).run(chosen, join_at))
+            if not chosen.keys().isdisjoint(block.nodes):
+                entered.append(block)
+        picks: list[Choices] = [{}] * len(entered)
+
+        def visit(child: Fiber, index: int) -> Steps[None]:
+            own = {name: chosen[name] for name in entered[index].nodes if name in chosen}
+            picks[index] = yield from self.block(child, prefix, entered[index], own)
+
+        def start(child: Fiber, index: int) -> Steps[None] | None:
+            name = entered[index].nodes[0]
+            vertex = self.vertices[name]
+            if entered[index].inside or chosen[name] is not None or vertex.ways.routers or vertex.exits.targets:
+                return visit(child, index)
+            picks[index] = vertex.ways.edges
+            return vertex.plan.run(child, prefix)
+
+        yield from fan_out(fiber, join_at, "join", len(entered), start)
+        left: Choices = {}
+        for picked in picks:
+            for name, copies in picked.items():
+                _choose(left, name, copies)
+        return left
 
     def block(self, fiber: Fiber, prefix: str, block: Block, entered: Choices) -> Steps[Choices]:
         if block.inside is None:
             [(name, copies)] = entered.items()
             return self._visit(fiber, prefix, self.vertices[name], copies)
-        return self._loop(fiber, prefix, block, block.inside, entered)
+        return self._loop(fiber, prefix, block.inside, entered)
 
-    def _loop(self, fiber: Fiber, prefix: str, block: Block, region: Region, entered: Choices) -> Steps[Choices]:
+    def _loop(self, fiber: Fiber, prefix: str, region: Region, entered: Choices) -> Steps[Choices]:
         if len(entered) > 1:
             raise entered_twice(entered)
         assert region.head is not None
@@ -101,8 +154,8 @@ class Traversal:
                     yield from check_rounds(fiber, here + first, number)
                 picked = yield from self._region(fiber, here, region, entered)
                 entered = {region.head: picked.pop(region.head)} if region.head in picked else {}
-                for name, copies in picked.items():
-                    _choose(left, name, copies)
+                for name in picked:
+                    _choose(left, name, picked[name])
                 if not entered:
                     break
         finally:
@@ -122,17 +175,7 @@ class Traversal:
             if machine.past is not None:
                 machine.past.reach(fiber, prefix + own, name)
             yield from fan_out(fiber, f"{prefix}sends:{own}", name, len(copies), start, wide=True)
-        if not vertex.exits.targets:
-            return vertex.ways.choose(fiber, prefix)
-        moves = [v.moves for v in fiber.visits[done:] if v.moves and v.moves.exits is vertex.exits]
-        chosen: Choices = dict.fromkeys(target for move in moves for target in move.goto)
-        if chosen and machine.watch and not (machine.past and machine.past.holds(fiber.visits[-1].address)):
-            machine.watch(events.Routed(machine.run_id, prefix + own, name, tuple(chosen)))
-        chosen = chosen or vertex.ways.choose(fiber, prefix)
-        for move in moves:
-            for target, sent in move.sends.items():
-                _choose(chosen, target, sent)
-        return chosen
+        return vertex.chosen(fiber, prefix, done)
 
 
 def _choose(chosen: Choices, name: str, copies: list[list[Change]] | None) -> None:
@@ -165,12 +208,11 @@ class _Stage:
         self.offers: dict[str, list[tuple[int, Any]]] = {}  # who chose each node, and with what copies
         self.writers: dict[Slot, list[int]] = {}  # the blocks that wrote a field, and those that overwrote it
 
-    def run(self, chosen: Choices) -> Steps[Choices]:
+    def run(self, chosen: Choices, join_at: str) -> Steps[Choices]:
         self.offers = {name: [(-1, copies)] for name, copies in chosen.items()}
         yield from self.group.run(self._script(), lambda: keep(self.fiber, self._in_order()))
         ran, fiber = self._in_order(), self.fiber
-        own = self.graph.vertices[self.blocks[0].nodes[0]].plan.first
-        join(fiber, ran, changes_of(ran), f"{self.prefix}joined:{own}" if fiber.schema.custom else None, "join")
+        join(fiber, ran, changes_of(ran), join_at if fiber.schema.custom else None, "join")
         left: Choices = {}
         inside = {name for block in self.blocks for name in block.nodes} - {self.head}
         for child in ran:

@@ -52,7 +52,8 @@ class Driver:
         """Drive the run to its end from plain code."""
         self.blocking = True
         try:
-            if _without_a_loop(self._turns()):
+            next(self._turns().__await__(), None)  # with no event loop, it never suspends
+            if self.session.over:
                 self._finish()
             else:
                 self.blocking = False
@@ -73,7 +74,8 @@ class Driver:
         """Drive the run to its end. If the caller cancels, clean-up effects run before that is raised."""
         scribe = self.session.scribe
         try:
-            if not await self._politely():
+            await self._politely()
+            if not self.session.over:
                 await self._with_tasks()
             if scribe and scribe.remote:
                 with _shield():
@@ -103,7 +105,7 @@ class Driver:
         if crash is not None:
             raise crash
 
-    async def _politely(self) -> bool:
+    async def _politely(self) -> None:
         """Take turns, and meet the first cancellation by winding the run down."""
         if self.interruption is None:
             try:
@@ -115,11 +117,10 @@ class Driver:
                     raise
                 self._interrupt(error)
         with _shield():
-            over = await self._turns()
-        return over
+            await self._turns()
 
-    async def _turns(self) -> bool:
-        """Say whether the run is over. If not, it needs more machinery."""
+    async def _turns(self) -> None:
+        """Go on until the run is over, or needs more machinery."""
         session, outcomes, scribe, turn = self.session, self.outcomes, self.session.scribe, 0
         while True:
             if outcomes:
@@ -134,13 +135,13 @@ class Driver:
                 if scope := self.scopes.get(session.stopping.pop()):
                     scope.cancel()
             if session.over:
-                return True
+                return
             if scribe and not await self._write(sync=not all(job.safe for job in session.starting)):
                 continue
             if self.hold_back and self.interruption is None:
                 await self.hold_back()
             if (session.starting or self.begun) and not await self._start():
-                return False
+                return
             if not outcomes:
                 if not self.begun:
                     await self._wait()
@@ -330,14 +331,6 @@ def _sleep(seconds: float) -> Awaitable[None]:
     import anyio
 
     return anyio.sleep(seconds)
-
-
-def _without_a_loop(turns: Any) -> bool:
-    try:
-        turns.send(None)
-    except StopIteration as returned:
-        return returned.value  # type: ignore[no-any-return]
-    raise AssertionError("the driver suspended with no event loop")
 
 
 def _on_a_loop(drive: Callable[[], Awaitable[Run[Any]]]) -> Run[Any]:

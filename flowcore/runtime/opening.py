@@ -82,7 +82,7 @@ def begin(
 ) -> Session:
     """A new run, or the one that the journal has of this id and input."""
     compiled = flow.compiled if isinstance(flow, Node) else check_node(flow, "A run").compiled
-    name = f"{_ids.getrandbits(64):016x}" if run_id is None else _check_id(run_id, "run_id")
+    name = _ids.getrandbits(64).to_bytes(8).hex() if run_id is None else _check_id(run_id, "run_id")
     machine = _machine(name, handlers, limits, observers)
     if fork is not None:
         fork.attach(machine)
@@ -339,7 +339,7 @@ def begin_fork(
 def begin_effect(
     effect: Any, handlers: Handlers[Any], limits: Limits | None = None, observers: Iterable[Observer] = ()
 ) -> Session:
-    machine = _machine(f"{_ids.getrandbits(64):016x}", handlers, limits, observers)
+    machine = _machine(_ids.randbytes(8).hex(), handlers, limits, observers)
     root = Fiber(machine, None, None, (), ())  # type: ignore[arg-type]
     root.frame = Frame("", "perform", None, [0])
     machine.begin(root, as_effect(effect, "perform"))
