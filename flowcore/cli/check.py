@@ -65,7 +65,7 @@ def _simulate(loaded: Loaded, args: Namespace) -> "Report":
     if args.like is None:
         like, cls = None, loaded.state_class
         fixed = {op.name: op.value for op in ops_of(values.patch_of(cls, args.set)) if op.verb == "write"}
-        inputs: Any = states(cls, **fixed)
+        inputs: Any = states(cls, **fixed) if fixed else cls
     else:
         like = options.find_recording(args, args.like)
         schema = recorded_schema(loaded.flow.compiled, like, loaded.state_type)

@@ -1,6 +1,7 @@
 """`check_flow`: a search for a run that breaks one of the laws."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import hypothesis
@@ -10,6 +11,7 @@ from hypothesis.errors import Flaky, Unsatisfiable
 
 from flowcore.core import FlowError, Limits, Node
 from flowcore.core.flows import check_node
+from flowcore.core.state import state_type
 from flowcore.runtime.opening import RecordingLike, as_recording
 from flowcore.runtime.states import read_state, recorded_schema
 from flowcore.testing import strategies
@@ -18,7 +20,10 @@ from flowcore.testing.improviser import Replies, Setting
 from flowcore.testing.laws import Broken, Trial
 from flowcore.testing.purity import Sentry
 from flowcore.testing.report import Report, Tally
+from flowcore.testing.story import Story
 from flowcore.testing.world import improviser
+
+_SCOUTS = 12
 
 
 def check_flow(
@@ -47,12 +52,32 @@ def check_flow(
     __tracebackhide__ = True
     if examples is not None and (type(examples) is not int or examples < 1):
         raise FlowError(f"check_flow takes examples=1 or more, not {examples!r}.")
-    setting, tally = Setting.of(faults, bad_calls, replies, like), Tally(check_node(flow, "check_flow"))
+    check_node(flow, "check_flow")
+    search = partial(_search, flow, Setting.of(faults, bad_calls, replies, like), trusted, limits, seed)
+    inputs = states if states is not None else _usual_input(flow, like)
+    if isinstance(inputs, type):
+        inputs = _states_of(inputs, search)
+    tally = Tally(flow)
+    search(inputs, examples or settings().max_examples, tally.add)
+    return tally.report()
+
+
+def _search(
+    flow: Node[Any, Any],
+    setting: Setting,
+    trusted: Collection[str],
+    limits: Limits | None,
+    seed: int | None,
+    inputs: Any,
+    examples: int,
+    passed: Callable[[Story], None],
+) -> None:
+    __tracebackhide__ = True
     broken: list[Broken] = []
 
     @hypothesis.seed(seed)
     @settings(
-        max_examples=examples or settings().max_examples,
+        max_examples=examples,
         deadline=None,
         database=None,
         derandomize=False,
@@ -61,7 +86,7 @@ def check_flow(
         verbosity=Verbosity.quiet,
         suppress_health_check=list(HealthCheck),
     )
-    @given(_inputs(flow, states, like), Thrown("dice", lambda dice: dice))
+    @given(inputs if isinstance(inputs, st.SearchStrategy) else st.just(inputs), Thrown("dice", lambda dice: dice))
     def search(state: Any, dice: Dice) -> None:
         trial = Trial(flow, state, improviser(flow, setting, dice), limits, Sentry(trusted))
         try:
@@ -69,7 +94,7 @@ def check_flow(
         except Broken as error:
             broken[:] = [error]
             raise
-        tally.add(trial.story)
+        passed(trial.story)
 
     try:
         search()
@@ -84,17 +109,27 @@ def check_flow(
             ) from None
     if broken:
         raise AssertionError(broken[0].tell()) from broken[0].cause
-    return tally.report()
 
 
-def _inputs(flow: Node[Any, Any], given: Any, like: RecordingLike | None) -> st.SearchStrategy[Any]:
-    if isinstance(given, st.SearchStrategy):
-        return given
-    if given is None and like is not None:
+def _usual_input(flow: Node[Any, Any], like: RecordingLike | None) -> Any:
+    if like is not None:
         recording = as_recording(like)
-        given = read_state(recorded_schema(flow.compiled, recording, None), recording.started.input, recording.run_id)
-    elif given is None:
-        given = max(flow.compiled.states, key=lambda cls: len(cls.__mro__), default=None)
-    if given is None:
+        return read_state(recorded_schema(flow.compiled, recording, None), recording.started.input, recording.run_id)
+    if not flow.compiled.states:
         raise FlowError("The flow's nodes are not annotated with a state. Write check_flow(flow, states(State)).")
-    return strategies.states(given) if isinstance(given, type) else st.just(given)
+    return max(flow.compiled.states, key=lambda cls: len(cls.__mro__))
+
+
+def _states_of(cls: type, search: Callable[..., None]) -> st.SearchStrategy[Any]:
+    """Where any field may be an input, a few runs show which ones loops keep count in. Those keep their defaults."""
+    __tracebackhide__ = True
+    slots, counters = state_type(cls).slots, set[str]()
+    if any(slot.required for slot in slots.values()):
+        return strategies.states(cls)
+
+    def note_counters(story: Story) -> None:
+        in_loops = (visit for visit in story.run.recording.visits if "round:" in visit.address)
+        counters.update(write.field for visit in in_loops for write in visit.writes)
+
+    search(cls(), _SCOUTS, note_counters)
+    return strategies.guessed_states(cls, [key for key, slot in slots.items() if slot.reducer or key not in counters])

@@ -1,5 +1,6 @@
 """The Hypothesis strategies: `states` and `worlds`."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from hypothesis import note
@@ -32,12 +33,20 @@ def states(cls: type[S], /, **fields: Any) -> st.SearchStrategy[S]:
     for key in fields.keys() - slots.keys():
         raise FlowError(f"states was given {key!r}, which {cls.__name__} does not have. {did_you_mean(key, slots)}")
     wanted = {key: ... for key, slot in slots.items() if slot.required} | fields
-    certain = {key: _field(cls, slots[key], given) for key, given in wanted.items()}
-    possible = {} if wanted else {key: make for key, slot in slots.items() if (make := _if_possible(cls, slot))}
+    if not wanted:
+        return guessed_states(cls, slots)
+    return _states(cls, {key: _field(cls, slots[key], given) for key, given in wanted.items()}, always=True)
 
+
+def guessed_states(cls: type[S], keys: Iterable[str]) -> st.SearchStrategy[S]:
+    """States in which each of these fields may be invented, or keep its default."""
+    slots = state_type(cls).slots
+    return _states(cls, {key: make for key in keys if (make := _if_possible(cls, slots[key]))}, always=False)
+
+
+def _states(cls: type[S], fields: Mapping[str, Inventor], always: bool) -> st.SearchStrategy[S]:
     def attempt(dice: Dice) -> Any:
-        makers = certain or {key: make for key, make in possible.items() if dice.maybe(75)}
-        return build(form_of(cls), {key: make(dice) for key, make in makers.items()})
+        return build(form_of(cls), {key: make(dice) for key, make in fields.items() if always or dice.maybe(75)})
 
     invent = persistent(attempt, cls.__name__)
 

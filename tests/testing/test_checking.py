@@ -11,6 +11,7 @@ import uuid
 from datetime import date, datetime
 from pathlib import Path
 
+import attrs
 import pytest
 from hypothesis import strategies as st
 
@@ -159,6 +160,23 @@ def test_the_report_counts_runs_and_names_the_routes_never_taken():
     report = check_flow(retrieve >> branch(lambda s: len(s.hits) > 3, {True: says("many"), False: says("few")}))
     assert 50 < report.done < report.runs == 100
     assert report.untaken == ("branch -> True",)
+
+
+def test_given_only_a_class_it_invents_inputs_but_not_what_a_loop_counts_in():
+    @attrs.frozen
+    class Tally:
+        word: str = ""
+        marks: str = ""
+
+    words = set()
+
+    @node
+    def mark(s: Tally):
+        words.add(s.word)
+        return Patch(marks=s.marks + "x")
+
+    assert check_flow(loop(mark, until=lambda s: s.marks == "xxx"), examples=20).done == 20
+    assert len(words) > 5
 
 
 def test_a_long_loop_passes_under_higher_limits():
