@@ -25,6 +25,7 @@ from flowcore.handlers import sources
 from flowcore.journal import Journal
 from flowcore.nodes.rag_chat import LARGE_PROMPTS, SMALL_PROMPTS, Citation, RagChat, Retrieval, rag_chat, user_turn
 from flowcore.runtime import Run, run
+from flowcore.steps.rag_chat.markers import marked
 
 HELP = "Type a question, or a suggestion's number. /new starts afresh, Ctrl-C stops an answer, Ctrl-D or /quit leaves."
 _STEPS = {
@@ -74,7 +75,12 @@ def _settings(args: Namespace, loaded: Loaded) -> Patch[Any]:
     usual = Patch(
         RagChat, prompt_size=size, retrieval=Retrieval(general=True), enable_suggestions=not args.no_suggestions
     )
-    return usual + values.patch_of(cls, args.set)
+    chosen = values.patch_of(cls, args.set)
+    try:
+        RagChat(**{name: chosen[name] for name in attrs.fields_dict(RagChat) if name in chosen})
+    except ValueError as error:
+        raise UsageError(f"--set gives a value that is out of range: {error}.") from None
+    return usual + chosen
 
 
 @attrs.define
@@ -221,7 +227,7 @@ class _Display:
         if state.searched and not (state.retrieved_docs or state.graph_facts):
             self._say("\nNothing in the documents matches the question.")
         elif state.retrieved_docs and not state.citations:
-            self._say("\nNo passage could be found that backs this answer.")
+            self._say("\nThis answer cites no passage.")
         if state.search_suggestions:
             self._say("\nYou could ask:")
         for number, question in enumerate(state.search_suggestions, 1):
@@ -237,9 +243,10 @@ class _Display:
             self._say(text.strip())
         if citations:
             self._say("\nSources:")
-        for cited in sorted(citations, key=lambda cited: min(cited.numbers, default=0)):
+        for cited in citations:
+            numbers = f"{sorted(cited.numbers)} " if marked(text) else ""
             where = ", ".join(filter(None, (cited.url or cited.title, cited.place)))
-            self._say(f"  {sorted(cited.numbers)} {terminal.one_line(where)}")
+            self._say(f"  {numbers}{terminal.one_line(where)}")
 
     def _say(self, text: str) -> None:
         if not self.quiet:

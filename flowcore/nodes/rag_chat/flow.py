@@ -19,9 +19,14 @@ def rag_chat_with(
     generate: Part = nodes.generate,
     suggest: Part = nodes.suggest,
 ) -> Node[Any, Any]:
-    """`rag_chat`, with any of its nodes replaced by a node, a flow or a node's function."""
+    """`rag_chat`, with any of its nodes replaced by a node, a flow or a node's function.
+
+    Its state is a `RagChat`, or the subclass that a replacement is annotated with.
+    """
+    parts = map(node, (extract_query, detect_intent, retrieve, generate, suggest))
+    state = max([RagChat, *(cls for part in parts for cls in part.compiled.states)], key=lambda cls: len(cls.__mro__))
     return (
-        Graph(RagChat)
+        Graph(state)
         .add_node("extract_query", extract_query)
         .add_node("detect_intent", node(detect_intent).retry(attempts=4, delay=0.5))
         .add_node("retrieve", node(retrieve).retry())

@@ -6,8 +6,7 @@ import attrs
 
 from flowcore.core import Effect, Node, Patch, node
 from flowcore.effects import Chat, Extract, Message, Neighbours, Rerank, Search
-from flowcore.nodes.agents import _appending as appending
-from flowcore.nodes.rag_chat.state import RagChat, TurnResults, read, written
+from flowcore.nodes.rag_chat.state import RagChat, TurnResults, appended, read, written
 from flowcore.steps import rag_chat as steps
 
 
@@ -104,7 +103,7 @@ def generate(state: Any) -> Effect[Patch[Any], Chat]:
         size=s.prompt_size,
     )
     results = written(state, answer=answer.text, citations=answer.citations) + _warning(state, answer.warnings)
-    return appending(state, "messages", [Message("assistant", answer.text)]) + results
+    return appended(state, Message("assistant", answer.text)) + results
 
 
 @node

@@ -77,3 +77,10 @@ def read(state: Any) -> RagChat:
 def written(state: Any, /, **fields: Any) -> Patch[Any]:
     """The patch that sets those of `fields` that the state has, whatever reducers it gives them."""
     return Patch().replace(**{name: value for name, value in fields.items() if hasattr(state, name)})
+
+
+def appended(state: Any, message: Message) -> Patch[Any]:
+    """The patch that adds a message. Another state's `messages` may have no reducer, so it gets them all."""
+    if isinstance(state, RagChat):
+        return Patch(messages=(message,))
+    return written(state, messages=(*state.messages, message))

@@ -8,7 +8,7 @@ import attrs
 
 from flowcore.effects import Hit
 from flowcore.steps.rag_chat.markers import marked, sentences, unmarked
-from flowcore.steps.rag_chat.words import one_line, terms
+from flowcore.steps.rag_chat.words import one_line, terms, words
 
 CITED_BY_TYPE: Mapping[str, int] = {"book": 10, "video": 10, "qa": 10, "knowledge": 0, "web": 3}
 
@@ -26,7 +26,7 @@ _PLACES = {
 
 @attrs.frozen(kw_only=True)
 class Citation:
-    """A source that the answer used. `numbers` are its markers; `metadata` has the fields of its type."""
+    """A source that the answer used. `numbers` count its passages in the prompt; `metadata` has its type's fields."""
 
     numbers: tuple[int, ...]
     id: str
@@ -61,12 +61,20 @@ def is_citable(hit: Hit, allowed_types: Collection[str] | None = None) -> bool:
 
 
 def cite(
-    answer: str, passages: Sequence[Hit], question: str = "", allowed_types: Collection[str] | None = None
+    answer: str,
+    passages: Sequence[Hit],
+    question: str = "",
+    allowed_types: Collection[str] | None = None,
+    *,
+    numbered: bool = True,
 ) -> tuple[Citation, ...]:
-    """A citation for each source among `passages`, numbered from 1, that `answer` used, in the order of first use."""
+    """A citation for each source among `passages` that `answer` used, in the order of first use.
+
+    `numbered` says that the model saw them numbered from 1. Otherwise a marker can only be a copy of a document's own.
+    """
     citations: dict[Hashable, Citation] = {}
     counts: Counter[str] = Counter()
-    for number in _used(answer, passages, terms(question)):
+    for number in _used(answer if numbered else unmarked(answer), passages, terms(question)):
         hit = passages[number - 1]
         if known := citations.get(key := _identity(hit)):
             citations[key] = attrs.evolve(known, numbers=(*known.numbers, number))
@@ -76,9 +84,23 @@ def cite(
     return tuple(citations.values())
 
 
+def unmentioned(question: str, passages: Sequence[Hit]) -> list[str]:
+    """The question's uncommon words that are in no passage, if those are most of them.
+
+    A small model answers such a question all the same, with whatever in the passages looks like an answer.
+    """
+    asked = terms(question)
+    absent = asked.difference(*map(_terms_of, passages))
+    return [word for word in dict.fromkeys(words(question)) if terms(word) & absent and 2 * len(absent) > len(asked)]
+
+
+def _terms_of(hit: Hit) -> frozenset[str]:
+    return terms(f"{title_of(hit)} {place_of(hit)} {hit.text}")
+
+
 def _used(answer: str, passages: Sequence[Hit], asked: frozenset[str]) -> list[int]:
     """The answer's markers say, unless a sentence plainly comes from another passage. With none, its words say."""
-    held = {n: terms(f"{title_of(hit)} {place_of(hit)} {hit.text}") for n, hit in enumerate(passages, 1)}
+    held = {number: _terms_of(hit) for number, hit in enumerate(passages, 1)}
     has_markers = any(number in held for number in marked(answer))
     used: list[int] = []
     for sentence in sentences(answer):
@@ -93,7 +115,7 @@ def _sources(
 ) -> list[int]:
     # Words that repeat the question are no evidence: "I found nothing on X" has them too.
     news = said - asked or said
-    support = {number: len(news & words) for number, words in held.items()}
+    support = {number: len(news & known) for number, known in held.items()}
     best = max(held, key=lambda number: (support[number], len(said & held[number])))
     is_drawn_from_best = 0 < len(news) <= 2 * support[best]
     is_named_well = any(2 * support[number] >= support[best] for number in named)

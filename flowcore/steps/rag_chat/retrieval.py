@@ -19,7 +19,7 @@ KEPT_OF_OTHER_TYPES, FETCHED, KEPT_IN_GENERAL, MAX_FACTS = 10, 30, 15, 30
 class Retrieval:
     """Where to search and how much to keep. With no `sources` named, all are searched. `mmr=1` turns MMR off."""
 
-    sources: tuple[str, ...] = ()
+    sources: tuple[str, ...] = attrs.field(default=(), validator=instance_of((tuple, list)))
     web_source: str = "web"
     where: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
     general: bool = False

@@ -41,15 +41,13 @@ def suggest(
     prompt: str = "",
     size: PromptSize = SMALL_PROMPTS,
 ) -> Effect[tuple[str, ...], Extract[Suggestions]]:
-    """Up to four questions that what was found can answer. Those that were just asked are left out."""
+    """Up to four questions that what was found can answer. Those that were just asked or answered are left out."""
     if not hits and not facts:
         return ()
     earlier = recent(messages, max(size.messages, 2), size.message_chars)
+    passages, glimpse = hits[: min(size.passages, _SEEN)], size.passage_chars // 4 + 1
     notes = [
-        *(
-            f"{label_of(hit)}: {one_line(hit.text, size.passage_chars // 4 + 1)}"
-            for hit in hits[: min(size.passages, _SEEN)]
-        ),
+        *(f"{label_of(hit)}: {one_line(hit.text, glimpse)}" for hit in passages),
         *map(fact_line, facts[: min(size.facts, _SEEN)]),
         *([f"Subjects: {', '.join(concepts[:_SEEN])}"] if concepts else []),
     ]
@@ -57,10 +55,10 @@ def suggest(
     reply = yield from Extract(
         Suggestions, (*_EXAMPLE, asked), system=prompt or SUGGESTION_PROMPT, temperature=0.2, max_tokens=256
     )
-    seen = [terms(message.text) for message in earlier if message.role == "user"]
+    seen = [terms(message.text) for message in earlier]
     new = []
     for question in reply.questions:
-        if not any(terms(question) <= known for known in [frozenset[str](), *seen]):
+        if not any(terms(question) <= known for known in (frozenset[str](), *seen)):
             seen.append(terms(question))
             new.append(one_line(question, SUGGESTION_CHARS))
     return tuple(new[:MAX_SUGGESTIONS])

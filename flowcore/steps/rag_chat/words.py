@@ -12,7 +12,8 @@ _STEM = 5
 _COMMON = frozenset(
     """a about all also an and any are as at be been but by can could did do does for from had has have he her his how i
     if in into is it its me my no not of on or our s she should so t than that the their them then there these they this
-    to was we were what when where which who why will with would yes you your""".split()  # noqa: SIM905
+    to was we were what when where which who why will with would yes you your
+    explain long many much please tell""".split()  # noqa: SIM905
 )
 
 

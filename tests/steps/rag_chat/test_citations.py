@@ -1,0 +1,62 @@
+import pytest
+
+from flowcore.effects import Hit
+from flowcore.steps.rag_chat import cite
+from tests.steps.rag_chat.spying import DESCALING, WARRANTY
+
+PASSAGES = (WARRANTY, DESCALING)
+
+
+@pytest.mark.parametrize(
+    ("answer", "pages"),
+    [
+        ("Use vinegar [2].", [3]),
+        ("Use vinegar.[2] It lasts three years. [1]", [3, 2]),
+        ("Vinegar, for three years [1, 2].", [2, 3]),
+        ("Vinegar, for three years [1][2].", [2, 3]),
+        ("Nimm Essig [2].", [3]),
+        ("Use vinegar [2]. It lasts three years, I think.", [3]),
+        ("Descale it with white vinegar [1].", [3]),
+        ("Descale it with white vinegar [7].", [3]),
+        ("You need some white vinegar.", [3]),
+        ("Try `kettles[1]` or [2](https://example.org).", []),
+        ("I found nothing about the kettle's warranty.", []),
+        ("", []),
+    ],
+)
+def test_only_what_the_answer_used_is_cited(answer, pages):
+    assert [cited.metadata["page"] for cited in cite(answer, PASSAGES, "What is the kettle's warranty?")] == pages
+
+
+def test_an_unmarked_answer_is_traced_in_a_script_with_no_spaces():
+    passages = [Hit("a", "水壶的保修期是三年。"), Hit("b", "用白醋给水壶除垢。")]
+    assert [cited.id for cited in cite("可以用白醋。", passages, "怎么除垢?")] == ["b"]
+
+
+def test_a_citation_says_where_to_look():
+    [cited] = cite("Three years [1].", PASSAGES)
+    assert (cited.numbers, cited.title, cited.url, cited.place) == ((1,), "Kettle", "kettle.pdf", "page 2")
+    assert (cited.content, cited.snippet, cited.relevance) == (WARRANTY.text, WARRANTY.text, 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "same", "other"),
+    [
+        ("book", {"book_title": "B", "page_start": 4}, {"book_title": "B", "page_start": 5}),
+        ("video", {"video_id": "v", "timestamp": "1:00"}, {"video_id": "v", "timestamp": "2:00"}),
+        ("qa", {"question": "Why?"}, {"question": "How?"}),
+        ("document", {"heading": "One"}, {"heading": "Two"}),
+    ],
+)
+def test_passages_of_one_identity_are_one_citation(kind, same, other):
+    hits = [
+        Hit(str(n), "x", url="u", source_type=kind, metadata=fields) for n, fields in enumerate([same, other, same])
+    ]
+    assert [cited.numbers for cited in cite("So [1, 2, 3].", hits)] == [(1, 3), (2,)]
+
+
+def test_knowledge_is_never_cited_the_web_three_times_and_only_allowed_types():
+    hits = [Hit(str(n), "x", source_type=kind) for n, kind in enumerate(["knowledge", "book", *["web"] * 4])]
+    answer = "So [1, 2, 3, 4, 5, 6]."
+    assert [cited.source_type for cited in cite(answer, hits)] == ["book", "web", "web", "web"]
+    assert [cited.title for cited in cite(answer, hits, allowed_types=["book"])] == ["1"]
