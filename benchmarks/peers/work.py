@@ -18,6 +18,7 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 
 os.environ.update(LANGSMITH_TRACING="false", OTEL_SDK_DISABLED="true", DO_NOT_TRACK="1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # imports are timed as users meet them, already compiled
 
 ROUNDS, ITEMS, DURABLE_ROUNDS, TURNS, RUNS, NAP = 1000, 1000, 200, 500, 1000, 0.05
 UNEVEN = ((0.05, 0.45), (0.45, 0.05))

@@ -8,13 +8,24 @@ and its count within that kind. Nothing in an address depends on timing.
 import re
 from collections.abc import Iterator
 
-_RESERVED = re.compile(r"[%/#:~=\x00-\x20\x7f-\x9f\ud800-\udfff]")
+_RESERVED = frozenset("%/#:~= ")
 _ATTEMPT = re.compile(r"(?:^|(?<=/))attempt:[^/]*/")
 
 
 def segment(text: str) -> str:
     """`text` with the characters that addresses use for themselves escaped."""
-    return _RESERVED.sub(lambda found: f"%{ord(found[0]):02X}", text)
+    if _RESERVED.isdisjoint(text) and text.isprintable():
+        return text
+    return "".join(_escaped(char) if char in _RESERVED or _is_control(char) else char for char in text)
+
+
+def _is_control(char: str) -> bool:
+    """Not `isprintable`, whose answer changes with Python's version."""
+    return char < " " or "\x7f" <= char <= "\x9f" or "\ud800" <= char <= "\udfff"
+
+
+def _escaped(char: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in char.encode("utf-8", "surrogatepass"))
 
 
 def without_attempts(address: str) -> str:

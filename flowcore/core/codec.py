@@ -1,27 +1,22 @@
 """Values as JSON data and back, by their declared types. There is no pickle, and nothing named in data is imported.
 
-cattrs generates the code for records. Its stock hooks coerce, so every field gets a strict one from here.
+`records`, and so cattrs, is imported when a record is first written or read, which many runs never do.
 """
 
 import json
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
-import cattrs
-from cattrs.errors import AttributeValidationNote, ForbiddenExtraKeysError
-from cattrs.gen import make_dict_structure_fn_from_attrs, make_dict_unstructure_fn_from_attrs, override
 
 from flowcore.core.admission import admit, member_for, read_model, write_model
 from flowcore.core.builtins import AskHuman
 from flowcore.core.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, name_of
 from flowcore.core.errors import CodecError
 from flowcore.core.request import Request
-from flowcore.core.scalars import HOOKS, Mismatch, expected, hooks_of, same
+from flowcore.core.scalars import HOOKS, Hook, Mismatch, expected, hooks_of, same
 from flowcore.core.schema import choice_data, json_schema
-
-Hook: TypeAlias = Callable[[Any], Any]
 
 _TAGS = {f"${cls.__name__.lower()}": cls for cls in (*HOOKS, tuple, set, frozenset, dict)}
 
@@ -169,27 +164,12 @@ def _json_shape(tp: Any) -> set[type]:
     return {list, dict, str, int, float, bool}
 
 
-def _attributes(form: Form) -> list[Any]:
-    """A record's fields as attrs attributes, which is how cattrs' generators take them."""
-    recorded = [f for f in fields_of(form) if f.metadata.get("recorded", True)]
-    template = attrs.fields(Form).kind
-    return [
-        template.evolve(
-            name=f.name, alias=f.alias, type=Any, kw_only=True, default=attrs.NOTHING if f.required else None
-        )
-        for f in recorded
-    ]
-
-
-_converter = cattrs.Converter(forbid_extra_keys=True)
-
-
 def _record_writer(form: Form, loose: bool) -> Hook:
     if loose:
         return _writer_without_defaults(form)
-    hooks: dict[str, Any] = {f.name: override(unstruct_hook=_late(writer, f.type, loose)) for f in fields_of(form)}
-    write: Hook = make_dict_unstructure_fn_from_attrs(_attributes(form), form.cls, _converter, **hooks)
-    return write
+    from flowcore.core.records import record_writer
+
+    return record_writer(form, {f.name: _late(writer, f.type, loose) for f in fields_of(form)})
 
 
 def _writer_without_defaults(form: Form) -> Hook:
@@ -341,30 +321,6 @@ def _read_any(data: Any) -> Any:
 
 
 def _record_reader(form: Form) -> Hook:
-    def taking_type(read: Hook) -> Callable[[Any, Any], Any]:
-        return lambda data, _: read(data)
+    from flowcore.core.records import record_reader
 
-    name = form.cls.__name__
-    hooks: dict[str, Any] = {f.name: override(struct_hook=taking_type(_late(_reader, f.type))) for f in fields_of(form)}
-    variables = {variable.__name__: Any for variable in getattr(form.cls, "__parameters__", ())}  # the hooks know them
-    structure = make_dict_structure_fn_from_attrs(_attributes(form), form.cls, _converter, variables, **hooks)
-
-    def read(data: Any) -> Any:
-        if not isinstance(data, dict):
-            raise expected(f"an object for {name}", data)
-        try:
-            return structure(data, form.cls)
-        except cattrs.ClassValidationError as group:
-            error = group.exceptions[0]
-            notes = reversed(getattr(error, "__notes__", ()))  # each record that it rose through added one
-            field = next((note.name for note in notes if isinstance(note, AttributeValidationNote)), "")
-            if isinstance(error, RecursionError):
-                raise error from None
-            if isinstance(error, Mismatch):
-                raise error.under(f".{field}") from None
-            if isinstance(error, ForbiddenExtraKeysError):
-                raise Mismatch(f"{name} has no field {min(error.extra_fields)!r}") from None
-            missing = field and field not in data
-            raise Mismatch(f"{name} needs the field {field!r}" if missing else f"{name} refused it: {error}") from None
-
-    return read
+    return record_reader(form, {f.name: _late(_reader, f.type) for f in fields_of(form)})

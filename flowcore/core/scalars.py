@@ -9,10 +9,12 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from types import CoroutineType, GeneratorType, NoneType
-from typing import Any
+from typing import Any, TypeAlias
 from uuid import UUID
 
 from flowcore.core.request import Request
+
+Hook: TypeAlias = Callable[[Any], Any]
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 60
@@ -63,7 +65,7 @@ def same(value: Any) -> Any:
     return value
 
 
-def _exactly(cls: type) -> Callable[[Any], Any]:
+def _exactly(cls: type) -> Hook:
     def read(data: Any) -> Any:
         if type(data) is not cls:
             raise expected("None" if cls is NoneType else cls.__name__, data)
@@ -72,7 +74,7 @@ def _exactly(cls: type) -> Callable[[Any], Any]:
     return read
 
 
-def _from_text(what: str, parse: Callable[[str], Any]) -> Callable[[Any], Any]:
+def _from_text(what: str, parse: Callable[[str], Any]) -> Hook:
     def read(data: Any) -> Any:
         try:
             if type(data) is str:
@@ -126,7 +128,7 @@ def _parse_datetime(text: str) -> datetime:
 
 _MICROSECOND = timedelta(microseconds=1)
 
-HOOKS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+HOOKS: dict[type, tuple[Hook, Hook]] = {
     str: (same, _exactly(str)),
     bool: (same, _exactly(bool)),
     NoneType: (same, _exactly(NoneType)),
@@ -146,6 +148,6 @@ HOOKS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 
 
-def hooks_of(cls: type) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+def hooks_of(cls: type) -> tuple[Hook, Hook]:
     """The writer and the reader of a scalar class. The only ones outside the table are paths."""
     return HOOKS.get(cls) or (str, _from_text("a path", cls))
