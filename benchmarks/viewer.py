@@ -87,7 +87,7 @@ def main() -> int:
             costs = []
             for effects in (args.effects, 10 * args.effects):
                 journal = Path(folder, f"{shape} {effects}.db")
-                done = run(flows(effects)[shape], State(), handlers, journal=journal, limits=Limits(rounds=effects))
+                done = run(flows(effects)[shape], State(), handlers, journal=journal, limits=Limits(rounds=effects + 1))
                 tries = [attrs.astuple(measure(browser, journal, done.id)) for _ in range(args.repeats)]
                 costs.append(cost := Cost(*map(min, zip(*tries, strict=True))))
                 print(

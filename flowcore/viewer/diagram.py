@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
+from flowcore.core import JournalError
+
 START, END = "__start__", "__end__"
 
 
@@ -51,9 +53,14 @@ class Diagram:
 
 
 def diagram_of(shape: Any) -> Diagram:
-    while shape["type"] == "group" and not shape["id"]:  # a frame around everything says nothing
-        shape = shape["body"]
-    return _Builder(Counter()).whole(shape, "")
+    try:
+        while shape["type"] == "group" and not shape["id"]:  # a frame around everything says nothing
+            shape = shape["body"]
+        return _Builder(Counter()).whole(shape, "")
+    except (LookupError, TypeError, ValueError, AttributeError, StopIteration) as error:
+        raise JournalError(
+            "The recording cannot be drawn: the shape of its flow is damaged. flowcore show still prints the run."
+        ) from error
 
 
 class _Part(NamedTuple):

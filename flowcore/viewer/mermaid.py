@@ -33,7 +33,8 @@ def _lines(diagram: Diagram, names: Mapping[Box, str], indent: str) -> Iterator[
             yield f"{indent}end"
         else:
             yield f"{indent}{names[box]}{_SHAPES[box.kind].format(label)}"
-    for arrow in diagram.arrows:
+    order = {box: number for number, box in enumerate(diagram.boxes)}
+    for arrow in sorted(diagram.arrows, key=lambda arrow: order[arrow.source]):
         line = "-->" if arrow.kind == "plain" else "-.->"
         label = f'|"{_quoted(arrow.label)}"|' if arrow.label else ""
         yield f"{indent}{names[arrow.source]} {line}{label} {names[arrow.target]}"

@@ -24,7 +24,7 @@ from flowcore.viewer.svg import svg_of
 from flowcore.viewer.trail import Trail
 from flowcore.viewer.wording import visible
 
-_STYLES = ("page.css", "graph.css")
+_STYLES = ("page.css", "graph.css", "timeline.css", "details.css", "narrow.css")
 _SCRIPTS = ("values.js", "text.js", "state.js", "content.js", "details.js", "timeline.js", "lanes.js", "app.js")
 
 

@@ -20,7 +20,6 @@ Kind: TypeAlias = Literal["node", "route", "retry", "timeout", "patch", "resume"
 Status: TypeAlias = Literal["done", "failed", "cancelled", "undone", "waiting", "unfinished"]
 
 _WITHIN_A_NODE = ("arm:", "attempt:", "backoff:", "call:")
-_FLOW_BACKOFF = re.compile(r"/backoff:(~\d+)?/[^/]*$")
 _ATTEMPT = re.compile(r"(?:^|/)attempt:(\d+)")
 
 
@@ -83,7 +82,9 @@ def story_of(recording: Recording) -> list[Step]:
         if isinstance(entry, Outcome):
             reader.call(entry, void=position not in stands)
         elif isinstance(entry, Opened):
-            if entry.address not in settled and opened.get(entry.address) is entry and entry.why != "deadline":
+            if entry.why == "deadline":
+                reader.deadlines.add(entry.address)
+            elif entry.address not in settled and opened.get(entry.address) is entry:
                 reader.call(entry)
         elif position in stands:
             reader.read(entry, position)
@@ -114,6 +115,7 @@ class _Reader:
         self.reducers = {"": started.reducers}  # of each state, by the address of the flow that has it
         self.undone: set[str] = set()  # visits that finished, and were taken back
         self.given_up: set[str] = set()  # visits that made effects in work that was taken back
+        self.deadlines: set[str] = set()
         self.zero = started.time
         self.latest = self.now = 0.0  # the last start and the last end so far
 
@@ -126,13 +128,14 @@ class _Reader:
         address = entry.address
         if entry.kind == "Breath" or (entry.kind == "Random" and "/backoff:" in address):
             return
-        time = None if entry.kind == "Timeout" else entry.time  # a timer belongs where it ran out
+        time = self._time_of(entry)
         start = self.now if time is None else max(0.0, time - self.zero)
         call = Call(entry, start, start + (entry.seconds if isinstance(entry, Outcome) else 0), void)
-        kind: Kind = "retry" if _FLOW_BACKOFF.search(address) else "node"
-        # A flow's backoff is addressed under its next attempt's first node, but is no part of that visit.
-        owner = _FLOW_BACKOFF.sub(r"#backoff\1", address) if kind == "retry" else owner_of(address)
-        if owner.rpartition("/")[2].startswith("timeout:"):
+        owner = owner_of(address)
+        kind: Kind = "node"
+        if "/backoff:/" in address:  # a flow's lies under its next attempt's first node, but is no part of that visit
+            owner, kind = f"{owner}#backoff", "retry"
+        elif owner.rpartition("/")[2].startswith("timeout:"):
             kind = "timeout"
         first = owner not in self.steps
         step = self.step(owner, kind, entry.node)
@@ -142,6 +145,12 @@ class _Reader:
         step.start, step.end = start if first else min(step.start, start), max(call.end, start if first else step.end)
         step.calls.append(call)
         self.now = max(self.now, call.end)
+
+    def _time_of(self, entry: Outcome | Opened) -> float | None:
+        """A timer belongs where it ran out. For one that guards a question, that is where the recording has it."""
+        if entry.kind != "Timeout" or entry.time is None:
+            return entry.time
+        return None if entry.address in self.deadlines else entry.time + float(entry.request["seconds"])
 
     def read(self, entry: Entry, position: int) -> None:
         match entry:

@@ -74,7 +74,7 @@ def _box(box: Box, spot: Spot, mark: Mark | None, inside: tuple[str, Point] | No
     if box.label:
         yield f"<title>{escape(visible(', '.join((box.label, *box.notes))))}</title>"
     if box.kind == "each":
-        yield f'<rect x="4" y="-4" width="{width:.1f}" height="{height:.0f}" rx="7"/>'
+        yield f'<rect x="5" y="4" width="{width:.1f}" height="{height - 8:.0f}" rx="7"/>'
     rounded = 7 if box.kind in ("node", "each", "frame") else height / 2
     yield f'<rect width="{width:.1f}" height="{height:.0f}" rx="{rounded}"/>'
     if inside:

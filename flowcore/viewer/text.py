@@ -24,11 +24,11 @@ def as_text(recording: Past, *, width: int | None = 120) -> str:
 
 def _lines(recording: Recording) -> Iterator[tuple[str, bool]]:
     """Each line, and whether it must be kept whole."""
-    started, ended = recording.started, recording.ended
+    started, ended, story = recording.started, recording.ended, story_of(recording)
     facts = [
         recording.status,
         wording.duration(max(0.0, ended.time - started.time)) if ended else "",
-        wording.counted(len(recording.effects), "effect"),
+        wording.counted(sum(not call.retry for step in story if step.kind == "node" for call in step.calls), "effect"),
         _tokens(recording.usage),
         f"thread {started.thread}" if started.thread else "",
         f"fork of {started.forked_from}" if started.forked_from else "",
@@ -38,7 +38,7 @@ def _lines(recording: Recording) -> Iterator[tuple[str, bool]]:
         if value not in ("", None, [], {}):
             yield f"  {name} = {wording.brief(value)}", False
     yield "", False
-    yield from _steps(story_of(recording))
+    yield from _steps(story)
     if ended and ended.error:
         where = f" at {ended.error.node}" if ended.error.node else ""
         first, *rest = ended.error.message.split("\n")

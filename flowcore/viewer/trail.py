@@ -13,7 +13,7 @@ from flowcore.viewer.story import Status, Step
 Reached: TypeAlias = Status | Literal["skipped"]
 
 _GRAVEST_FIRST: tuple[Reached, ...] = ("failed", "waiting", "unfinished", "cancelled", "undone", "done", "skipped")
-_NAMESAKE = re.compile(r"~(\d+)$")
+_NAMESAKE = re.compile(r"~\d+$")
 
 
 class Mark(NamedTuple):
@@ -64,12 +64,11 @@ class Trail:
         loops: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
         for decision in decisions:
             if decision.kind == "until":
-                namesake = _NAMESAKE.search(decision.address.rpartition("/")[0])
-                loops[place_of(decision.address)][int(namesake[1]) if namesake else 1].add(str(decision.value))
+                loops[place_of(decision.address)][decision.address.count("round:")].add(str(decision.value))
         for shared, nested in loops.items():
-            for depth, number in enumerate(sorted(nested)):
-                self._choices[f"{shared}@{depth}"] = nested[number]
-                self._statuses[f"{shared}@{depth}"] = {"": "done"}
+            for number, depth in enumerate(sorted(nested, reverse=True)):
+                self._choices[f"{shared}@{number}"] = nested[depth]
+                self._statuses[f"{shared}@{number}"] = {"": "done"}
 
     def _follow(self, diagram: Diagram, entered: bool, ends: bool) -> None:
         for box in diagram.boxes:
@@ -77,6 +76,9 @@ class Trail:
         out_of = defaultdict(list)
         for arrow in diagram.arrows:
             out_of[arrow.source].append(arrow)
+            recovered = arrow.kind == "error" and self.marks[arrow.target].status != "skipped"
+            if recovered and self.marks[arrow.source].status != "failed":  # a node that raises leaves no entry
+                self.marks[arrow.source] = self.marks[arrow.source]._replace(status="failed")
         todo = [box for box in diagram.boxes if self.marks[box].status != "skipped"]
         for box in todo:
             for arrow in filter(self._chosen, out_of[box]):

@@ -1,12 +1,18 @@
+import re
 import shlex
+import traceback
 import webbrowser
 from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
+from flowcore import Patch, node
 from flowcore.cli import view
+from flowcore.effects import Search
+from flowcore.testing import check_flow, states
 from tests.cli.processes import piped
+from tests.handlers.providers.server import Say
 from tests.viewer import runs
 
 PROGRAM = """
@@ -74,6 +80,18 @@ def test_two_runs_go_to_the_file_that_was_named(flowcore, recorded, opened):
     assert [run["id"] for run in data_of(result)["runs"]] == ["one", "7f3a9c21"]
 
 
+def test_a_failing_propertys_recording_opens(flowcore):
+    @node
+    def first_hit(s: runs.Question):
+        return Patch(answer=(yield from Search(s.question))[0].text)
+
+    with pytest.raises(AssertionError) as failure:
+        check_flow(first_hit, states(runs.Question))
+    [saved] = set(re.findall(r"Recording: (.*\.jsonl)", "".join(traceback.format_exception(failure.value))))
+    [run] = data_of(flowcore("view", saved, "--no-open"))["runs"]
+    assert [(row["title"], row["status"]) for row in run["rows"][1:3]] == [("first_hit", "failed"), ("Search", "done")]
+
+
 def test_viewing_imports_none_of_the_users_code(recorded):
     recorded()
     Path("imported").unlink()
@@ -101,7 +119,7 @@ def test_each_steps_command_forks_from_that_step(flowcore, recorded):
 
 
 def test_a_registered_flow_needs_no_naming(flowcore, model, notes):
-    model.says("At 7:45.", "Early.")
+    model.will(Say("At 7:45."), Say("Early."))
     assert flowcore("ask", notes, "When does the office open?", *model.options).code == 0
     [run] = data_of(flowcore("view", "--no-open"))["runs"]
     command = f"{run['fork']['before']} {run['rows'][-2]['at']}"

@@ -56,7 +56,7 @@ def scripted(flow, state, script, run_id, /, **meta):
             continue
         now[0], _, job, (outcome, *usage) = heappop(due)
         if usage and job.fiber is not None:
-            job.usage, job.model = Usage(*usage), "gpt-4o-mini"
+            job.usage, job.model = Usage(*usage), "scripted"
         session.settle(job, *((None, outcome) if isinstance(outcome, Exception) else (outcome,)))
     return session.conclude().recording
 

@@ -80,7 +80,7 @@ def test_a_step_shows_its_prompt_reply_patch_state_tokens_and_time(visit):
         "420 ms",
         "at 0 ms",
         "31 → 5 tokens",
-        "gpt-4o-mini",
+        "scripted",
     ]
     expect(page.locator("[data-part=patch]")).to_contain_text("query =return policy opened headphones")
     expect(page.locator("[data-part=state]")).to_contain_text('hits[]answer""')
@@ -123,17 +123,18 @@ def test_search_keeps_the_steps_that_match_and_marks_the_words(visit):
     assert listed(page) == [
         "attempt:2/tickets",
         "attempt:2/tickets/Search#0",
+        "answer",
         "answer/Chat#0",
         ":result",
     ]
     assert (page.inner_text("#count"), marked(page, "found")) == ("4 of 14 steps match", ["Refunded in"])
     page.keyboard.press("Shift+Enter")
-    assert selected(page) == "attempt:2/tickets/Search#0"
+    assert selected(page) == "answer"
     page.keyboard.type("(.*")
     page.keyboard.press("Enter")
     assert listed(page) == []
     page.keyboard.press("Escape")
-    assert (len(listed(page)), selected(page)) == (14, "attempt:2/tickets/Search#0")
+    assert (len(listed(page)), selected(page)) == (14, "answer")
 
 
 def test_a_failed_run_opens_on_its_failure(visit):
@@ -189,7 +190,8 @@ def test_every_step_of_every_run_can_be_shown(visit):
         const press = (key) => document.dispatchEvent(new KeyboardEvent("keydown", { key }));
         const title = () => document.querySelector("#details h2 span").textContent;
         press("Home");
-        return Array.from({ length: parseInt(document.getElementById("count").textContent) - 1 }, () => (press("j"), title()));
+        const length = parseInt(document.getElementById("count").textContent) - 1;
+        return Array.from({ length }, () => (press("j"), title()));
     }"""
     for shown in ([done], [paused, done], [runs.failed(), runs.agent()], [runs.hostile(), runs.rag()]):
         titles = visit(*shown).evaluate(walk)

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from flowcore import END, START, Graph, Patch, branch, each, loop, node, parallel, run
+from flowcore import END, START, Graph, JournalError, Patch, branch, each, loop, node, parallel, run
 from flowcore.viewer import as_mermaid, as_svg
 from flowcore.viewer.diagram import diagram_of
 from flowcore.viewer.layout import lay_out
@@ -36,9 +36,9 @@ def test_a_graph_as_mermaid():
         '  n2["act"]',
         '  n3(["end"])',
         "  n0 --> n1",
-        "  n2 --> n1",
         '  n1 -.->|"tools"| n2',
         '  n1 -.->|"done"| n3',
+        "  n2 --> n1",
     ]
     assert as_mermaid(runs.agent()) == as_mermaid(runs.agent_flow())
 
@@ -118,6 +118,18 @@ def test_nested_loops_keep_their_own_trails():
 
     taken = trail_of(run(loop(loop(writes("a"), until=inner), until=outer), Ledger()).recording)[1]
     assert ("until outer > a" in taken, "until inner > a" in taken) == (True, False)
+
+
+def test_a_node_that_raised_and_was_recovered_is_marked_though_it_left_no_entry():
+    flow = node(lambda s: 1 / 0, name="bad").recover(lambda s, error: Patch())
+    marks, taken = trail_of(run(flow, Ledger()).recording)
+    assert (marks["bad"][0], taken) == ("failed", {"start > bad", "bad > recover", "recover > end"})
+
+
+@pytest.mark.parametrize("shape", [{}, [], {"type": "sequence", "parts": []}, {"type": "branch", "id": 1}])
+def test_a_damaged_shape_is_refused(shape):
+    with pytest.raises(JournalError, match="shape of its flow is damaged"):
+        diagram_of(shape)
 
 
 def test_an_each_of_nothing_is_passed_through():

@@ -1,8 +1,8 @@
 import pytest
 from rich.cells import cell_len
 
-from flowcore import EffectError, FlowError, Journal, Patch, Recording, Sleep, branch, fork, node, resume, run, subflow
-from flowcore.effects import CallTool, Chat
+from flowcore import EffectError, FlowError, Journal, Patch, Recording, branch, fork, node, resume, run, subflow
+from flowcore.effects import CallTool, Chat, Sleep
 from flowcore.testing.fakes import fake
 from flowcore.viewer import as_html, as_text
 from flowcore.viewer.story import story_of
@@ -21,7 +21,7 @@ def statuses(run):
 
 def test_a_run_reads_as_nodes_requests_replies_and_patches():
     assert as_text(runs.failed(), width=60).splitlines() == [
-        "run e5529b10: failed, 1.8 s, 7 effects, 94 + 18 tokens",
+        "run e5529b10: failed, 1.8 s, 5 effects, 94 + 18 tokens",
         '  contract = "The supplier delivers 400 units by 1 March....',
         "",
         "classify",
@@ -98,7 +98,23 @@ def test_a_timeout_comes_after_what_it_cut_short():
         yield from Sleep(60)
 
     recording = runs.scripted(node(slow).timeout(2), Ledger(), lambda job: None, "r")
-    assert statuses(recording) == [("slow", "cancelled"), ("timeout:slow", "failed")]
+    assert statuses(recording) == [("slow", "failed"), ("timeout:slow", "failed")]
+    assert [step.end for step in story_of(recording)] == [2, 2]
+
+
+def test_a_retry_of_several_nodes_takes_back_the_first_attempts_writes():
+    def flaky(s):
+        return Patch(last=(yield from Chat("?")).text)
+
+    flow = (writes("a") >> node(flaky)).retry(delay=0)
+    story = story_of(run(flow, Ledger(), fake(Chat, EffectError("Busy.", transient=True), "ok")).recording)
+    assert [(step.kind, step.status) for step in story] == [
+        ("node", "undone"),
+        ("node", "failed"),
+        ("retry", "done"),
+        ("node", "done"),
+        ("node", "done"),
+    ]
 
 
 def test_a_resume_keeps_the_failure_before_it():

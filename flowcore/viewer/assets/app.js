@@ -22,7 +22,8 @@ function show(sides) {
   byId("notable").textContent = paired ? "difference" : "problem";
   [...byId("graph").children].forEach((graph, side) => graph.classList.toggle("away", side !== sides[0]));
   for (const view of byId("views").children) view.ariaPressed = String(view.value === String(sides));
-  app.selected = app.lines.find((line) => line.rows.some((row) => row && earlier?.rows.includes(row))) ?? firstOfInterest();
+  app.selected =
+    app.lines.find((line) => line.rows.some((row) => row && earlier?.rows.includes(row))) ?? firstOfInterest();
   search(byId("search").value);
 }
 
@@ -51,7 +52,8 @@ function isNotable({ pair, rows: [row] }) {
 
 function culpritsOf(run) {
   const result = run.rows.at(-1);
-  if (!("error" in result)) return run.rows.filter((row) => row.parent && ["waiting", "unfinished"].includes(row.status));
+  if (!("error" in result))
+    return run.rows.filter((row) => row.parent && ["waiting", "unfinished"].includes(row.status));
   const { effect, node } = valueAt(result.error);
   const at = (address) => run.rows.findLast((row) => row.address === address);
   return [at(effect) ?? at(node) ?? result];
@@ -67,7 +69,15 @@ function runHeading(side) {
     el("h1", run.name ?? "run", el("code", run.id)),
     pill(run.status),
     retries > 0 && pill("retry", retries === 1 ? "1 retry" : `${retries.toLocaleString("en")} retries`),
-    facts(duration(run.rows.at(-1).end), counted(count((row) => row.type === "effect"), "effect"), reused > 0 && `${reused} reused`, tokens(run.tokens)),
+    facts(
+      duration(run.rows.at(-1).end),
+      counted(
+        count((row) => row.type === "effect"),
+        "effect",
+      ),
+      reused > 0 && `${reused} reused`,
+      tokens(run.tokens),
+    ),
   );
 }
 
@@ -88,7 +98,8 @@ function alertsOf(run) {
     return alertFor("waiting", row, `Waiting at ${run.rows[row.parent].address}`, text);
   });
   if (culprits.length > 3) alerts.push(alertFor("waiting", culprits[3], `And ${culprits.length - 3} more`, ""));
-  if (run.status === "interrupted") alerts.push(alertFor("waiting", result, "Unfinished", "This is as far as the recording goes."));
+  if (run.status === "interrupted")
+    alerts.push(alertFor("waiting", result, "Unfinished", "This is as far as the recording goes."));
   return alerts;
 }
 
@@ -97,7 +108,12 @@ function comparisonAlert() {
   if (differing.length === 0) return el("div.alert.done", el("strong", "The runs did the same."));
   const row = firstDifference().rows.find(Boolean);
   const where = row.type === "input" || row.type === "result" ? `in the ${row.type}` : `at ${row.address}`;
-  return alertFor("differs", row, `First difference ${where}`, `${differing.length} of ${counted(app.lines.length, "step")} differ`);
+  return alertFor(
+    "differs",
+    row,
+    `First difference ${where}`,
+    `${differing.length} of ${counted(app.lines.length, "step")} differ`,
+  );
 }
 
 function search(query) {
@@ -105,14 +121,28 @@ function search(query) {
   const holds = app.needle && entriesHolding(app.needle);
   const matches = (row) => {
     const values = [row.request, row.reply, row.error, row.state, ...(row.patch ?? []).map((write) => write[2])];
-    const words = [row.title, row.address, row.status, row.summary, row.model, ...(row.patch ?? []).map((write) => write[0])];
+    const words = [
+      row.title,
+      row.address,
+      row.status,
+      row.summary,
+      row.model,
+      ...(row.patch ?? []).map((write) => write[0]),
+    ];
     return values.some((number) => holds[number]) || words.some((word) => word?.toLowerCase().includes(app.needle));
   };
-  const lines = app.needle ? app.lines.filter((line) => line.rows.some((row) => row && matches(row))) : app.lines;
+  const found = app.needle ? app.lines.filter((line) => line.rows.some((row) => row && matches(row))) : app.lines;
   const all = counted(app.lines.length, "step");
-  byId("count").textContent = app.needle ? `${lines.length.toLocaleString("en")} of ${all} match` : all;
-  timeline.show(lines, app.length);
-  select(lines.includes(app.selected) ? app.selected : (lines[0] ?? app.selected));
+  byId("count").textContent = app.needle ? `${found.length.toLocaleString("en")} of ${all} match` : all;
+  timeline.show(app.needle ? withTheirNodes(found) : found, app.length);
+  select(found.includes(app.selected) ? app.selected : (found[0] ?? app.selected));
+}
+
+/** An effect that is listed without its node would seem to be of the node above it. */
+function withTheirNodes(lines) {
+  const andNode = (row, i) => (row ? [row, data.runs[app.sides[i]].rows[row.parent]] : []);
+  const kept = new Set(lines.flatMap((line) => line.rows.flatMap(andNode)));
+  return app.lines.filter((line) => line.rows.some((row) => kept.has(row)));
 }
 
 /** Select a row from outside the list, giving up a search that hides it. */
@@ -126,7 +156,11 @@ function select(line) {
   app.selected = line;
   timeline.select(line);
   const sides = line.rows.map((row, i) =>
-    el("div.side", line.pair && el("span.letter", LETTERS[i]), row ? detailsOf(data.runs[app.sides[i]], row) : el("p.quiet", "Not reached.")),
+    el(
+      "div.side",
+      line.pair && el("span.letter", LETTERS[i]),
+      row ? detailsOf(data.runs[app.sides[i]], row) : el("p.quiet", "Not reached."),
+    ),
   );
   byId("details").replaceChildren(...(line.pair ? [changesBox(line.pair)] : []), el("div.sides", sides));
   byId("details").scrollTop = 0;
@@ -211,7 +245,11 @@ byId("graph").addEventListener("click", (event) => {
 });
 
 if (data.pairs) {
-  const view = (label, sides) => Object.assign(button("view", () => show(sides), label), { value: String(sides) });
+  const view = (label, sides) =>
+    Object.assign(
+      button("view", () => show(sides), label),
+      { value: String(sides) },
+    );
   byId("views").append(view("Compare", [0, 1]), view("A", [0]), view("B", [1]));
 }
 show(data.pairs ? [0, 1] : [0]);

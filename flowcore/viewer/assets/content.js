@@ -25,7 +25,12 @@ function field(name, content) {
 function preview(value) {
   if (Array.isArray(value)) return counted(value.length, "item");
   const filled = Object.entries(value).filter(([, item]) => item && typeof item !== "object");
-  return filled.slice(0, 4).map(([key, item]) => `${key}: ${String(item).slice(0, 80)}`).join(", ") || "…";
+  return (
+    filled
+      .slice(0, 4)
+      .map(([key, item]) => `${key}: ${String(item).slice(0, 80)}`)
+      .join(", ") || "…"
+  );
 }
 
 function without(object, ...keys) {
@@ -63,11 +68,13 @@ function messagePart(part) {
 function conversation({ system, prompt }) {
   const messages = typeof prompt === "string" ? [{ role: "user", content: prompt }] : prompt;
   const tools = new Map(messages.flatMap((message) => message.tool_calls ?? []).map((call) => [call?.id, call?.name]));
-  const render = (message) => turn(message.role, message.content, message.tool_calls, tools.get(message.tool_call_id ?? ""));
+  const render = (message) =>
+    turn(message.role, message.content, message.tool_calls, tools.get(message.tool_call_id ?? ""));
   const earlier = messages.slice(0, messages.length > RECENT_TURNS + 1 ? -RECENT_TURNS : 0);
   return [
     system && turn("system", system),
-    earlier.length > 0 && fold(counted(earlier.length, "earlier message"), () => paged("div", earlier, render), !!app.needle),
+    earlier.length > 0 &&
+      fold(counted(earlier.length, "earlier message"), () => paged("div", earlier, render), !!app.needle),
     messages.slice(earlier.length).map(render),
   ];
 }
@@ -97,7 +104,10 @@ function isHits(value) {
 /** The heading and the content of a request. */
 function requestContent(kind, request) {
   if (!isObject(request)) return ["Request", tree(request)];
-  if ((kind === "Chat" || kind === "Extract") && (typeof request.prompt === "string" || isListOfObjects(request.prompt))) {
+  if (
+    (kind === "Chat" || kind === "Extract") &&
+    (typeof request.prompt === "string" || isListOfObjects(request.prompt))
+  ) {
     const offered = isListOfObjects(request.tools) && request.tools.map((tool) => tool.name).join(", ");
     const tools = offered && fold(`tools offered: ${offered}`, () => tree(request.tools));
     return ["Prompt", conversation(request), tools, extras(request, "system", "prompt", ...(offered ? ["tools"] : []))];

@@ -15,13 +15,22 @@ function detailsOf(run, row) {
   const effects = row.parent ? [row] : run.rows.filter((other) => run.rows[other.parent] === row);
   const alone = effects.length === 1 ? effects[0] : {};
   const timing = row.end > row.start && duration(row.end - row.start);
-  const notes = [timing, `at ${duration(row.start)}`, tokens(row.tokens), alone.model, alone.source, alone.unsafe && "unsafe"];
+  const notes = [
+    timing,
+    `at ${duration(row.start)}`,
+    tokens(row.tokens),
+    alone.model,
+    alone.source,
+    alone.unsafe && "unsafe",
+  ];
   const ownError = !row.parent && !effects.some((effect) => repeatsError(row, effect));
   return [
     head(row, notes),
     ownError && errorBox(row),
     row.type !== "node" && !row.parent && el("p", row.summary),
-    effects.length === 1 ? effectParts(run, alone, 0) : paged("div", effects, (effect, i) => effectCard(run, effect, i), EFFECTS_AT_ONCE),
+    effects.length === 1
+      ? effectParts(run, alone, 0)
+      : paged("div", effects, (effect, i) => effectCard(run, effect, i), EFFECTS_AT_ONCE),
     stepParts(run, step, row),
     row.at && forkBox(run, row),
   ];
@@ -110,7 +119,8 @@ function runParts(run, row) {
   const models = row.models?.map(([model, ...usage]) => field(model, el("span.literal", tokens(usage))));
   return [
     errorBox(row),
-    row.status === "interrupted" && el("div.callout.waiting", "The recording stops here: the run is still going, or its process died."),
+    row.status === "interrupted" &&
+      el("div.callout.waiting", "The recording stops here: the run is still going, or its process died."),
     part("state", [row.type === "input" ? "State" : "Last state", stateTree(valueAt(row.state), new Set(), 1)]),
     "meta" in row && part("meta", ["Meta", tree(valueAt(row.meta))]),
     models && part("usage", ["Usage", el("div.tree", models)]),
@@ -120,10 +130,14 @@ function runParts(run, row) {
 function forkBox(run, row) {
   const command = `${run.fork.before} ${row.at}${run.fork.after}`;
   const code = el("code.command", command);
-  const copy = button("copy", async () => {
-    copy.textContent = (await copied(command, code)) ? "Copied" : "Selected";
-    setTimeout(() => (copy.textContent = "Copy"), 1500);
-  }, "Copy");
+  const copy = button(
+    "copy",
+    async () => {
+      copy.textContent = (await copied(command, code)) ? "Copied" : "Selected";
+      setTimeout(() => (copy.textContent = "Copy"), 1500);
+    },
+    "Copy",
+  );
   return el("div.fork", el("div.label", el("strong", "Fork from here. "), run.fork.hint), code, copy);
 }
 

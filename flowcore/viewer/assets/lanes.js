@@ -8,12 +8,14 @@ const MOST_BARS = 300; // more than this are too thin to read or to hit, and are
 /** Put each row in the first lane that is free when it starts, or failing that, the one that is free soonest. */
 function inLanes(rows) {
   const ends = [];
-  return rows.toSorted((a, b) => a.start - b.start).map((row) => {
-    let lane = ends.findIndex((end) => end <= row.start + 1e-5);
-    if (lane === -1) lane = ends.length < MOST_LANES ? ends.length : ends.indexOf(Math.min(...ends));
-    ends[lane] = row.end;
-    return { row, lane };
-  });
+  return rows
+    .toSorted((a, b) => a.start - b.start)
+    .map((row) => {
+      let lane = ends.findIndex((end) => end <= row.start + 1e-5);
+      if (lane === -1) lane = ends.length < MOST_LANES ? ends.length : ends.indexOf(Math.min(...ends));
+      ends[lane] = row.end;
+      return { row, lane };
+    });
 }
 
 function drawLanes(run, length, onSelect) {
@@ -27,7 +29,10 @@ function drawLanes(run, length, onSelect) {
   else element.append(...placed.map(({ row, lane }) => laneBar(run, row, lane, height, length)));
   element.addEventListener("click", (event) => {
     const box = element.getBoundingClientRect();
-    const [time, at] = [((event.clientX - box.left) / box.width) * length, Math.floor((event.clientY - box.top) / height)];
+    const [time, at] = [
+      ((event.clientX - box.left) / box.width) * length,
+      Math.floor((event.clientY - box.top) / height),
+    ];
     const distance = ({ row, lane }) => Math.max(row.start - time, time - row.end, 0) + (lane === at ? 0 : length);
     onSelect(placed.reduce((best, other) => (distance(other) < distance(best) ? other : best)).row);
   });
@@ -60,6 +65,7 @@ function silhouette(placed, count, length) {
     return `M${((1000 * row.start) / length).toFixed(1)} ${lane}h${width}v.85h-${width}z`;
   };
   const tones = [...Map.groupBy(placed, ({ row }) => toneOf(row))].sort((a, b) => b[1].length - a[1].length);
-  for (const [tone, bars] of tones) svg.append(svgElement("path", { class: tone, d: [...new Set(bars.map(outline))].join("") }));
+  for (const [tone, bars] of tones)
+    svg.append(svgElement("path", { class: tone, d: [...new Set(bars.map(outline))].join("") }));
   return svg;
 }

@@ -53,5 +53,7 @@ function merged(old, value, own) {
   }
   const pairs = [old, value].flatMap((mapping) => (paired(mapping) ? mapping.$dict : Object.entries(mapping)));
   const named = (key) => JSON.stringify(key, (_, part) => (typeof part === "bigint" ? [String(part)] : part));
-  return Object.assign(Object.create(null), { $dict: [...new Map(pairs.map((pair) => [named(pair[0]), pair])).values()] });
+  return Object.assign(Object.create(null), {
+    $dict: [...new Map(pairs.map((pair) => [named(pair[0]), pair])).values()],
+  });
 }

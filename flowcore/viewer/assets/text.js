@@ -58,7 +58,11 @@ function paged(spec, items, render, size = PAGE_SIZE) {
 function prose(text, spec = "span.text") {
   const found = app.needle && text.toLowerCase().includes(app.needle, LONG_TEXT - app.needle.length);
   if (text.length <= LONG_TEXT || found) return el(spec, text);
-  const rest = button("more", () => element.replaceChildren(visible(text)), `all ${counted(text.length, "character")}…`);
+  const rest = button(
+    "more",
+    () => element.replaceChildren(visible(text)),
+    `all ${counted(text.length, "character")}…`,
+  );
   const element = el(spec, text.slice(0, LONG_TEXT), rest);
   return element;
 }
@@ -79,7 +83,10 @@ function tokens([input, output] = [0, 0]) {
 }
 
 function facts(...parts) {
-  return el("span.facts", parts.filter(Boolean).map((part) => el("span", part)));
+  return el(
+    "span.facts",
+    parts.filter(Boolean).map((part) => el("span", part)),
+  );
 }
 
 function pill(status, label = status) {
@@ -110,7 +117,11 @@ function markFound(root, needle) {
   const ranges = [];
   for (const node of needle ? textNodes(root) : []) {
     const text = node.data.toLowerCase();
-    for (let at = text.indexOf(needle); at !== -1 && ranges.length < 2000; at = text.indexOf(needle, at + needle.length)) {
+    for (
+      let at = text.indexOf(needle);
+      at !== -1 && ranges.length < 2000;
+      at = text.indexOf(needle, at + needle.length)
+    ) {
       ranges.push(stretch(node, at, at + needle.length));
     }
   }

@@ -1,8 +1,16 @@
 // The list of steps. Only the rows in sight exist as elements, so a run of any length scrolls alike.
 
-const ROW_HEIGHT = 26; // as in page.css
+const ROW_HEIGHT = 26; // as in timeline.css
 const SPARE_ROWS = 8;
-const SIGNS = { failed: "✕", cancelled: "⊘", undone: "↶", waiting: "?", unfinished: "…", paused: "?", interrupted: "…" };
+const SIGNS = {
+  failed: "✕",
+  cancelled: "⊘",
+  undone: "↶",
+  waiting: "?",
+  unfinished: "…",
+  paused: "?",
+  interrupted: "…",
+};
 const TYPE_SIGNS = { retry: "↻", route: "↳", resume: "▸", input: "▸", result: "■" };
 
 /** A row's colour: that of its trouble, or else of its kind of effect. */
@@ -62,8 +70,18 @@ class Timeline {
       el("span.summary", row.summary),
     );
     label.style.paddingLeft = `${Math.min(row.depth ?? 0, 6) * 14}px`;
-    const end = line.pair ? el("span.verdict", verdict(line)) : el("span.took", row.end > row.start && duration(row.end - row.start));
-    const element = el(`div.row.${row.type}.${row.status}`, label, el("span.track", line.rows.map((side) => this.bar(side))), end);
+    const end = line.pair
+      ? el("span.verdict", verdict(line))
+      : el("span.took", row.end > row.start && duration(row.end - row.start));
+    const element = el(
+      `div.row.${row.type}.${row.status}`,
+      label,
+      el(
+        "span.track",
+        line.rows.map((side) => this.bar(side)),
+      ),
+      end,
+    );
     Object.assign(element.dataset, { index, address: row.address });
     Object.assign(element, { id: `row-${index}`, role: "option", ariaSelected: String(line === this.selected) });
     element.classList.toggle("differs", Boolean(line.pair?.differs));
