@@ -40,13 +40,13 @@ class Server:
     def url(self, database="postgres"):
         return f"postgresql://flowcore:{self.password}@127.0.0.1:{self.port}/{database}"
 
-    def start(self):
-        settings = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
+    def start(self, fsync="off"):
+        settings = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync={fsync}"
         self._run("pg_ctl", "start", "--wait", "--log=log", "-o", settings)
 
-    def stop(self):
+    def stop(self, mode="fast"):
         if (self._folder / "data/postmaster.pid").exists():
-            self._run("pg_ctl", "stop", "--wait", "--mode=fast")
+            self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
 
     def new_database(self):
         name = f"test_{secrets.token_hex(6)}"

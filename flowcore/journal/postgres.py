@@ -69,6 +69,9 @@ class Postgres:
         if db.writes:
             _displace(db, number)
             return bool(db.execute("SELECT 1 FROM leases WHERE number = ?", (number,)).fetchall())
+        if not db.asked:
+            db.asked = True
+            return bool(db.execute("SELECT 1 FROM leases WHERE number = ? AND live(leases)", (number,)).fetchall())
         if db.owned is None:
             db.owned = {row[0] for row in db.execute("SELECT number FROM leases WHERE live(leases)").fetchall()}
         return number in db.owned

@@ -32,8 +32,9 @@ _FIRST_GUESS = 64
 class Tables(Transaction, Bulk):
     """A transaction on the journal's tables."""
 
-    owned: set[int] | None = None  # the runs with a live lease, once a reading has asked
     writes = False
+    asked = False  # whether a run has a live owner
+    owned: set[int] | None = None  # all that have, once a second has been asked about
 
     def append(self, key: int, text: str, uses: Sequence[Blob]) -> None:
         stored = self._stored(uses)

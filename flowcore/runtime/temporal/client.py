@@ -27,7 +27,7 @@ from flowcore.runtime.temporal.effects import Served
 from flowcore.runtime.temporal.executions import Executions
 from flowcore.runtime.temporal.messages import Order, Transcript, digest
 from flowcore.runtime.temporal.results import first_entry, run_of
-from flowcore.runtime.temporal.service import patiently
+from flowcore.runtime.temporal.service import patiently, query
 from flowcore.runtime.temporal.workers import working
 
 S = TypeVar("S")
@@ -115,7 +115,7 @@ class Temporal:
             raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
         order = Order.of(answers, options.get("limits"))
         with self._server.explaining(run_id):
-            async with self._server.telling_if_alone(self.queue_for(flow)):
+            async with self._server.telling_if_stuck(run_id, self.queue_for(flow)):
                 if not await self._server.tell(run_id, order):
                     await self._server.reopen(flow, self.queue_for(flow), run_id, order, cls)
         return await self.wait(flow, run_id, raises=raises, state_type=cls)
@@ -140,7 +140,7 @@ class Temporal:
     ) -> Run[S]:
         """The run, once it has ended or paused. This waits out a server that goes away."""
         with self._server.explaining(run_id):
-            async with self._server.telling_if_alone(self.queue_for(flow)):
+            async with self._server.telling_if_stuck(run_id, self.queue_for(flow)):
                 while (recording := await patiently(partial(self._server.outcome, run_id))) is None:
                     pass
         return checked(await asyncio.to_thread(run_of, flow, recording, state_type), raises)
@@ -157,7 +157,7 @@ class Temporal:
             latest = await self._server.latest(run_id)
             if latest.status is not WorkflowExecutionStatus.RUNNING:
                 return ()
-            return tuple(Pending(**one) for one in await (await self._server.handle(run_id)).query("pending"))
+            return tuple(Pending(**one) for one in await query(await self._server.handle(run_id), "pending"))
 
     async def recording(self, run_id: str) -> Recording:
         """All that the run has done so far. Only a run that is under way needs a worker for this."""

@@ -20,7 +20,7 @@ from flowcore.runtime.calls import LiveCall
 from flowcore.runtime.opening import begin_effect, begin_replay, resuming
 from flowcore.runtime.temporal import portable
 from flowcore.runtime.temporal.messages import Errand, Transcript, fingerprint, loads
-from flowcore.runtime.temporal.service import patiently
+from flowcore.runtime.temporal.service import patiently, query
 
 _BEATS_A_LEASE = 8
 
@@ -74,7 +74,7 @@ class Performer:
             return request
         info = activity.info()
         run = activity.client().get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
-        return await asyncio.to_thread(self._made_again, errand, await patiently(partial(run.query, "transcript")))
+        return await asyncio.to_thread(self._made_again, errand, await patiently(partial(query, run, "transcript")))
 
     def _made_again(self, errand: Errand, transcript: bytes) -> Request[Any]:
         """Step the flow through what the run has done so far. Only a replay comes to a stopped run's clean-up."""

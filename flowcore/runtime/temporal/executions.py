@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -37,10 +38,10 @@ from flowcore.runtime.temporal import runs
 from flowcore.runtime.temporal.messages import Order, Transcript, digest, dumps
 from flowcore.runtime.temporal.parcels import with_parcels
 from flowcore.runtime.temporal.results import check_resume
-from flowcore.runtime.temporal.service import arguments_of, log, patiently
+from flowcore.runtime.temporal.service import arguments_of, patiently, query, warn
 
 _TO_ANSWER = timedelta(seconds=15)
-_SLOW = 5.0  # seconds, after which a caller is told if no worker is there
+_SLOW = 5.0  # seconds, after which a caller is told if its run is stuck
 
 
 class Executions:
@@ -113,7 +114,7 @@ class Executions:
             return None
         except WorkflowFailureError as error:
             own = isinstance(error.cause, ApplicationError) and error.cause.details
-            data = own[0] if own else await handle.query("transcript")  # an operator terminated it
+            data = own[0] if own else await query(handle, "transcript")  # an operator terminated it
         return await asyncio.to_thread(Transcript, data)
 
     async def transcript(self, execution: WorkflowExecutionDescription) -> Transcript:
@@ -121,7 +122,7 @@ class Executions:
         if await _is_paused(execution):
             _, data = await arguments_of(await self.connected(), handle)
         elif execution.status is WorkflowExecutionStatus.RUNNING:
-            data = await handle.query("transcript")
+            data = await query(handle, "transcript")
         else:
             return await self._result(execution) or await self.transcript(await self.latest(execution.id))
         return await asyncio.to_thread(Transcript, data)
@@ -187,12 +188,17 @@ class Executions:
         return bool((await client.workflow_service.describe_task_queue(request, timeout=_TO_ANSWER)).pollers)
 
     @asynccontextmanager
-    async def telling_if_alone(self, queue: str) -> AsyncIterator[None]:
+    async def telling_if_stuck(self, run_id: str, queue: str) -> AsyncIterator[None]:
+        """Temporal waits for ever for a worker that can go on with a run, so the caller is told why."""
+
         async def look() -> None:
-            await asyncio.sleep(_SLOW)
-            with suppress(RPCError, JournalError):
-                if not await self.has_worker(queue):
-                    log.warning("No worker serves the queue %s yet. Start one for this flow: flowcore worker", queue)
+            for seconds in chain([_SLOW], repeat(60)):
+                await asyncio.sleep(seconds)
+                with suppress(RPCError, JournalError):
+                    if not await self.has_worker(queue):
+                        warn(f"No worker serves the queue {queue} yet. Start one for this flow: flowcore worker")
+                    elif (await self.latest(run_id)).raw_description.pending_workflow_task.attempt > 1:
+                        warn(f"Workers of {queue} fail to go on with a run. If its code has changed, put that back.")
 
         looking = asyncio.create_task(look())
         try:

@@ -17,7 +17,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from flowcore.core import Cancelled, CodecError, EffectError, Sleep
+from flowcore.core import Cancelled, CodecError, EffectError, FlowError, Sleep
 from flowcore.core.entries import Entry, Opened, Outcome, Resumed, entry_of
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.resuming import Resume
@@ -76,6 +76,8 @@ class Leg:
 
     def checked(self, order: Order) -> list[tuple[Job, Any]]:
         """The jobs that `order` answers, with their answers. Raises `AnswerError`."""
+        if order.limits is not None:
+            raise FlowError("A run's limits can change only while it is paused or has ended. Nothing was changed.")
         past = Resume(self.session.earlier[:1], order.all_answers, workflow.time())
         past.machine = self.session.machine
         return past._checked_answers()

@@ -12,12 +12,12 @@ import typing
 from functools import reduce
 from typing import Any
 
-from flowcore.core import CodecError, Request
+from flowcore.core import FlowcoreError, Request
 from flowcore.core.codec import decode, encode
 from flowcore.core.declared import Field, fields_of, form_of
 
 _SPECIAL: dict[str, Any] = {"Any": Any, "None": type(None), "...": ..., "Literal": typing.Literal}
-_NOT_PORTABLE = (CodecError, LookupError, TypeError, ValueError)
+_NOT_PORTABLE = (FlowcoreError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def pack(request: Request[Any]) -> Any:
@@ -55,6 +55,8 @@ def unpack(data: Any) -> Request[Any] | None:
 def _value(field: Field, value: Any) -> dict[str, Any]:
     if isinstance(value, type) or typing.get_origin(value) is not None:
         return {"type": _name(value)}
+    if not (field.metadata.get("recorded", True) or value is None or isinstance(value, bool) or value is field.default):
+        raise ValueError("It may be a secret, and Temporal keeps what it is sent.")
     return {"value": encode(field.type, value)}
 
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import os
 import random
+import signal
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal
@@ -107,6 +108,8 @@ def flaky(request):
 
 async def charge(request):
     await asyncio.sleep(request.seconds if note(request.what) == 1 else 0)
+    if request.what == "freeze":
+        os.kill(os.getpid(), signal.SIGSTOP)
     return f"charged {request.what}"
 
 
@@ -222,4 +225,5 @@ FLOWS = {
 }
 
 approval = pay >> ask
+freezing = logs("charge", lambda s: Charge("freeze"))
 slow = parallel(logs("charge", lambda s: Charge("card", 60)), logs("read", lambda s: Wait("page", 60))) >> count

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import attrs
 import pytest
 
-from flowcore import JournalError, run
+from flowcore import JournalError, Request, run, unrecorded
 from flowcore.effects import AskHuman, CallTool, Chat, Extract, Message, Search
 from flowcore.runtime.temporal import messages, portable
 from tests.runtime.temporal.flows import FLOWS, Verdict, Work, handlers, prices
@@ -34,6 +34,16 @@ def test_a_class_that_has_no_name_of_its_own_is_not_sent():
     namesake.__module__ = Verdict.__module__
     for request in (Extract(namesake, "?"), CallTool("t", returns=Annotated[int, len])):
         assert portable.pack(request) is None
+
+
+@attrs.frozen
+class Fetch(Request[str]):
+    token: str = unrecorded("")
+
+
+def test_an_unrecorded_value_is_never_sent_to_the_server():
+    assert portable.pack(Fetch(token="hunter2")) is None
+    assert portable.unpack(portable.pack(Fetch())) == Fetch()
 
 
 def test_nothing_is_imported_and_only_a_request_is_made():

@@ -2,10 +2,10 @@
 
 import asyncio
 import functools
-import json
 import socket
 import time
 import uuid
+from datetime import timedelta
 
 import pytest
 from temporalio.client import Client, WorkflowExecutionStatus
@@ -38,8 +38,7 @@ from flowcore import (
 from flowcore.effects import AskHuman, Now, Sleep
 from flowcore.journal import Resumed
 from flowcore.runtime.calls import idempotency_key
-from flowcore.runtime.temporal import Temporal
-from flowcore.runtime.temporal.parcels import INLINE
+from flowcore.runtime.temporal import Temporal, executions, parcels
 from flowcore.viewer import as_text
 from tests.runtime.temporal import flows
 from tests.runtime.temporal.flows import FLOWS, Charge, Flaky, Noise, Verdict, Wait, Work, calls, handlers, logs
@@ -75,8 +74,6 @@ def other(queue):
 
 
 def serving(temporal, flow, given=handlers, **options):
-    from datetime import timedelta
-
     return temporal.worker(flow, given, graceful_shutdown_timeout=timedelta(0), **options)
 
 
@@ -166,6 +163,8 @@ async def test_a_question_is_a_query_and_an_update_while_other_branches_run(temp
         for wrong, said in (({"go": "no"}, "cannot take this answer"), ({"stop": True}, "not the id of anything")):
             with pytest.raises(AnswerError, match=said):
                 await temporal.answer(run_id, wrong)
+        with pytest.raises(FlowError, match="limits can change only"):
+            await temporal.aresume(flow, run_id, limits=Limits())
         update = ("workflow", "update", "execute", "--name=answer", f"--workflow-id={run_id}")
         sent = await asyncio.to_thread(shared_server().command, *update, '--input={"answers": {"go": false}}')
         assert sent.returncode == 0, sent.stderr
@@ -264,7 +263,7 @@ async def test_a_repeated_id_repeats_nothing(temporal):
 
 
 @on_temporal
-async def test_changed_code_is_never_handed_another_requests_outcome(temporal, other, caplog):
+async def test_changed_code_is_never_handed_another_requests_outcome(temporal, other):
     def flow(text):
         return logs("read", lambda s: Wait(text)) >> logs("hold", lambda s: race(AskHuman("Go?"), Sleep(60)))
 
@@ -324,7 +323,7 @@ async def test_large_inputs_replies_requests_and_answers_stay_out_of_the_history
         done = await temporal.aresume(large, paused.id, answers={paused.pending[0].id: text[::-1]})
     reply = flows.noise(Noise(5_000_000))
     assert (await other.wait(large, done.id)).state == Work(0, text, (reply, reply[:2_500_000], text[::-1]))
-    assert max(event.ByteSize() for events in await histories(done.id) for event in events) < INLINE
+    assert max(event.ByteSize() for events in await histories(done.id) for event in events) < parcels.INLINE
 
 
 @on_temporal
@@ -348,8 +347,6 @@ async def test_a_node_may_compute_for_longer_than_the_sdk_usually_allows(tempora
 
 @on_temporal
 async def test_a_parcel_is_closed_once_its_run_has_ended(temporal):
-    from flowcore.runtime.temporal import parcels
-
     client = await Client.connect(temporal.address)
     async with serving(temporal, flows.ask):
         paused = await temporal.arun(flows.ask, Work())
@@ -382,6 +379,15 @@ async def test_mistakes_are_named(temporal, monkeypatch):
     with pytest.raises(JournalError, match="nowhere"):
         async with Temporal(temporal.address).worker(flows.pay, handlers):
             pass
+
+
+@on_temporal
+async def test_a_caller_is_told_that_no_worker_is_there(temporal, queue, monkeypatch, caplog):
+    monkeypatch.setattr(executions, "_SLOW", 0)
+    waiting = asyncio.create_task(temporal.arun(flows.pay, Work()))
+    await eventually(lambda: f"No worker serves the queue {queue}" in caplog.text)
+    async with serving(temporal, flows.pay):
+        assert (await waiting).status == "done"
 
 
 def test_no_server_is_a_clear_error():
