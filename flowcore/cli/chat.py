@@ -11,7 +11,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -186,7 +186,7 @@ def _piped() -> Iterator[str]:
     """The lines of stdin as they come, in UTF-8, UTF-16 or Windows-1252, whatever the locale."""
     if sys.stdin is None:
         return
-    stream = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
+    stream = cast(io.BufferedReader, sys.stdin.buffer)
     if stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         yield from map(str.strip, io.TextIOWrapper(stream, "utf-16", "replace"))
         return

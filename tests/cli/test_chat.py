@@ -1,7 +1,9 @@
 import io
 import json
+import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -33,11 +35,15 @@ def answering(model, *answers):
     return model.options
 
 
+def stdin(data):
+    return io.TextIOWrapper(io.BufferedReader(io.BytesIO(data)))
+
+
 @pytest.fixture
 def chat(flowcore, notes, monkeypatch):
     def call(typed, *words):
         data = typed.encode() if isinstance(typed, str) else typed
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+        monkeypatch.setattr(sys, "stdin", stdin(data))
         return flowcore("chat", notes, *words)
 
     return call
@@ -65,7 +71,7 @@ def test_the_folders_last_thread_goes_on_unless_another_is_asked_for(chat, model
 def test_another_folder_has_another_thread(chat, flowcore, model, monkeypatch):
     first = chat(OPENS, *answering(model), "--json").json["thread"]
     write(Path("other"), {"a.md": "The office is shut."})
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(OPENS.encode())))
+    monkeypatch.setattr(sys, "stdin", stdin(OPENS.encode()))
     assert flowcore("chat", "other", *model.options, "--json").json["thread"] != first
 
 
@@ -73,6 +79,22 @@ def test_another_folder_has_another_thread(chat, flowcore, model, monkeypatch):
 def test_questions_are_read_however_they_were_saved(chat, model, encoding):
     result = chat("Is the café open?\r\n\r\nAnd the office?".encode(encoding), *answering(model), "--json")
     assert [turn["question"] for turn in turns(result)] == ["Is the café open?", "And the office?"]
+
+
+def test_a_piped_question_is_answered_before_the_pipe_closes(flowcore, notes, model, monkeypatch):
+    reading, writing = os.pipe()
+    options = answering(model)
+    [reply] = model.script
+
+    with open(reading) as pipe, open(writing, "w") as feed:
+        print(OPENS, file=feed, flush=True)
+        model.script = [lambda body: feed.close() or reply(body)]
+        giving_up = threading.Timer(120, feed.close)
+        giving_up.start()
+        monkeypatch.setattr(sys, "stdin", pipe)
+        assert flowcore("chat", notes, *options).code == 0
+        assert giving_up.is_alive()
+        giving_up.cancel()
 
 
 def test_a_turn_replays_with_no_flow_named(chat, flowcore, model):

@@ -1,7 +1,7 @@
 """How much goes into a prompt."""
 
 import attrs
-from attrs.validators import ge, optional
+from attrs.validators import ge
 
 
 @attrs.frozen(kw_only=True)
@@ -16,7 +16,7 @@ class PromptSize:
     facts: int = attrs.field(default=8, validator=ge(0))
     messages: int = attrs.field(default=2, validator=ge(0))
     message_chars: int = attrs.field(default=400, validator=ge(1))
-    answer_tokens: int | None = attrs.field(default=300, validator=optional(ge(1)))
+    answer_tokens: int | None = 300
     numbered: bool = False
 
 
