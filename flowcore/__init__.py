@@ -1,68 +1,83 @@
 """LLM pipelines and agents as pure functions: test them with no model, resume them safely, replay them exactly."""
 
-from flowcore import notebook  # noqa: F401
-from flowcore.core import (
-    END,
-    START,
-    AnswerError,
-    Cancelled,
-    CodecError,
-    Divergence,
-    Effect,
-    EffectError,
-    FlowcoreError,
-    FlowError,
-    Graph,
-    Handlers,
-    JournalError,
-    LimitExceeded,
-    Limits,
-    MissingExtra,
-    MissingHandler,
-    Node,
-    NotDone,
-    Patch,
-    PatchError,
-    Request,
-    RunAgain,
-    RunBusy,
-    ThreadBusy,
-    Usage,
-    WriteConflict,
-    append,
-    attempt,
-    branch,
-    current_call,
-    each,
-    gather,
-    loop,
-    merge,
-    node,
-    parallel,
-    race,
-    required,
-    retry,
-    subflow,
-    timeout,
-)
-from flowcore.core.events import Pending
-from flowcore.journal import Journal, Recording, diff
-from flowcore.runtime import (
-    Run,
-    Stream,
-    afork,
-    aperform,
-    aresume,
-    arun,
-    fork,
-    perform,
-    redact,
-    replay,
-    resume,
-    run,
-    stream,
-    stream_resume,
-)
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from flowcore.core import (
+        END,
+        START,
+        AnswerError,
+        Cancelled,
+        CodecError,
+        Divergence,
+        Effect,
+        EffectError,
+        FlowcoreError,
+        FlowError,
+        Graph,
+        Handlers,
+        JournalError,
+        LimitExceeded,
+        Limits,
+        MissingExtra,
+        MissingHandler,
+        Node,
+        NotDone,
+        Patch,
+        PatchError,
+        Pending,
+        Request,
+        RunAgain,
+        RunBusy,
+        ThreadBusy,
+        Usage,
+        WriteConflict,
+        append,
+        attempt,
+        branch,
+        current_call,
+        each,
+        gather,
+        loop,
+        merge,
+        node,
+        parallel,
+        race,
+        required,
+        retry,
+        subflow,
+        timeout,
+    )
+    from flowcore.journal import Journal, Recording, diff
+    from flowcore.runtime import (
+        Run,
+        Stream,
+        afork,
+        aperform,
+        aresume,
+        arun,
+        fork,
+        perform,
+        redact,
+        replay,
+        resume,
+        run,
+        stream,
+        stream_resume,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        """Each package is imported when it is first needed: `flowcore --help` needs none, and a module of nodes one."""
+        for package in ("core", "journal", "runtime") if name in __all__ else ():
+            if name in (module := import_module(f"flowcore.{package}")).__all__:
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module 'flowcore' has no attribute {name!r}", name=name, obj=import_module(__name__))
+
+    def __dir__() -> list[str]:
+        return list(__all__)
+
 
 __all__ = [
     "END",

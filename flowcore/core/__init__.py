@@ -22,6 +22,7 @@ from flowcore.core.errors import (
     WriteConflict,
     did_you_mean,
 )
+from flowcore.core.events import Pending
 from flowcore.core.flows import Node, node
 from flowcore.core.graph import Graph
 from flowcore.core.handlers import Call, Handlers, current_call
@@ -60,6 +61,7 @@ __all__ = [
     "Now",
     "Patch",
     "PatchError",
+    "Pending",
     "Random",
     "Request",
     "RunAgain",

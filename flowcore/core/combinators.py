@@ -20,7 +20,7 @@ from flowcore.core.errors import CodecError, FlowError, did_you_mean
 from flowcore.core.fiber import Fiber, Steps
 from flowcore.core.flows import Node, check_node
 from flowcore.core.joining import fan_out
-from flowcore.core.machine import exceeded
+from flowcore.core.limits import exceeded
 from flowcore.core.patch import Patch
 from flowcore.core.plan import Plan, Scope, ask, check_decider, check_function, function_name
 from flowcore.core.request import Effect

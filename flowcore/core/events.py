@@ -1,12 +1,15 @@
 """What observers and streams are told."""
 
 import json
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import attrs
 
+from flowcore.core.builtins import Emit
 from flowcore.core.codec import describe
 from flowcore.core.entries import Failure, Status
+from flowcore.core.job import Job
 from flowcore.core.patch import Patch, ops_of
 from flowcore.core.request import Request
 from flowcore.core.usage import Usage
@@ -128,6 +131,26 @@ class RunEnded(Event):
     status: Status
     usage: Usage
     error: BaseException | None
+
+
+def announce(watch: Callable[[Event], None], run_id: str, job: Job, reply: Any, error: Any, started: bool) -> None:
+    """Tell of a job's outcome, and of its start and its text where those have not been told."""
+    where, request = (run_id, job.address, job.node), job.request
+    if isinstance(request, Emit):
+        watch(Emitted(*where, request.value))
+    if job.kind.quiet:
+        return
+    if not started:
+        watch(EffectStarted(*where, request))
+    text = "" if error else request.reply_text(reply)
+    if job.streamed and not job.cancelled and (error or (text and not text.startswith(job.streamed))):
+        watch(TokenReset(*where))
+        job.streamed = ""
+    if not job.cancelled and len(text) > len(job.streamed):
+        watch(Token(*where, text[len(job.streamed) :]))
+        job.streamed = text
+    reused = job.source in ("retry", "fork", "what_if")
+    watch(EffectFinished(*where, request, reply, error, job.usage, job.model, job.seconds, reused))
 
 
 def _plain(value: Any) -> Any:

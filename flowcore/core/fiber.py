@@ -26,6 +26,10 @@ Causes: TypeAlias = tuple[Any, ...]
 """What led to a point in a fiber: `(its place in the order of outcomes, an outcome or None, *the Causes of that)`."""
 
 
+def wait() -> Steps[None]:
+    yield WAIT
+
+
 class Novelty:
     """In a fork, how far the work upstream of a fiber has left the original."""
 

@@ -1,7 +1,7 @@
 """Fork: a new run that borrows an earlier one's successful outcomes, wherever address and request still match."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from flowcore.core.addresses import enclosing, without_attempts
@@ -43,6 +43,7 @@ class Fork(Past):
         if patch is not None and self.at in self.positions:
             raise FlowError(f"A patch is written before a node, and {at!r} is an effect. Give at= the node's address.")
 
+    @cached_property
     def places(self) -> set[str]:
         """The addresses that the recording came to."""
         found = {*self.positions, *map(without_attempts, self.visits)}
@@ -59,7 +60,10 @@ class Fork(Past):
         self.reached = True
 
     def _is_start(self, address: str, name: str = "") -> bool:
-        return self.at is not None and (name == self.at or f"{without_attempts(address)}/".startswith(f"{self.at}/"))
+        """`at` is an address if the recording has it as one, and else a name."""
+        if self.at is None or (name == self.at and self.at not in self.places):
+            return self.at is not None
+        return f"{without_attempts(address)}/".startswith(f"{self.at}/")
 
     def was_handled(self, emit: Job) -> bool | None:
         return None

@@ -11,13 +11,13 @@ from flowcore.core.builtins import NEED_NO_HANDLER, Breath, Emit, Sleep, Timeout
 from flowcore.core.codec import decode, identity_of, writer
 from flowcore.core.declared import PRIMITIVES, form_of, name_of
 from flowcore.core.entries import NO_USAGE, Failure, Opened, Outcome
-from flowcore.core.errors import AnswerError, Cancelled, CodecError, EffectError, FlowError
+from flowcore.core.errors import AnswerError, Cancelled, CodecError, EffectError, FlowError, MissingHandler
 from flowcore.core.request import Request
 from flowcore.core.scalars import Mismatch, brief
 from flowcore.core.usage import Usage
 
 if TYPE_CHECKING:
-    from flowcore.core.fiber import Fiber
+    from flowcore.core.fiber import Fiber, Frame
 
 
 class Phase:
@@ -213,3 +213,19 @@ class Opening:
 
     def entry(self) -> Opened:
         return self.job.opened(self.why)
+
+
+def undeclared(cls: type, frame: "Frame") -> FlowError:
+    declared = " | ".join(allowed.__name__ for allowed in frame.allowed or ()) or "no requests"
+    return FlowError(
+        f"node {frame.node!r} made a {cls.__name__} request, but its annotation declares {declared}. "
+        f"Add {cls.__name__} to its Effect[...]."
+    )
+
+
+def missing_handler(cls: type, node: str) -> MissingHandler:
+    name = cls.__name__
+    return MissingHandler(
+        f"node {node!r} makes {name} requests, and no handler answers them. "
+        f"Add one: handlers | Handlers().on({name}, fn), or fake({name}, ...) in a test."
+    )

@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 
-from flowcore.core.errors import FlowError
+from flowcore.core.errors import FlowError, LimitExceeded
 
 
 def _at_least(least: int, kind: Any, optional: bool = False) -> Any:
@@ -33,3 +33,7 @@ class Limits:
     tokens: int | None = attrs.field(default=None, validator=_at_least(0, int, optional=True))
     concurrency: int = attrs.field(default=64, validator=_at_least(1, int))
     grace: float = attrs.field(default=30.0, validator=_at_least(0, int | float))
+
+
+def exceeded(limit: str, value: float, what: str) -> LimitExceeded:
+    return LimitExceeded(f"{what}: the limit is Limits({limit}={value}). Resume the run under a higher one to go on.")

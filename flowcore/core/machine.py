@@ -29,10 +29,10 @@ from flowcore.core import events
 from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
 from flowcore.core.entries import NO_USAGE, Draft, Entry, Failure, Outcome, Stopped, Waiting
-from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError, Halt, LimitExceeded, MissingHandler
-from flowcore.core.fiber import HERE, WAIT, Fiber, Frame, Group, Novelty, Steps
-from flowcore.core.job import KINDS, Job, Opening, Phase, kind_of
-from flowcore.core.limits import Limits
+from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError, Halt, LimitExceeded
+from flowcore.core.fiber import HERE, WAIT, Fiber, Group, Novelty, Steps, wait
+from flowcore.core.job import KINDS, Job, Opening, Phase, kind_of, missing_handler, undeclared
+from flowcore.core.limits import Limits, exceeded
 from flowcore.core.request import Request
 from flowcore.core.scalars import Mismatch
 
@@ -325,7 +325,7 @@ class Machine:
         if news:
             self.log.append(job)
             if self.watch:
-                self._announce(self.watch, job, reply, error, announced)
+                events.announce(self.watch, self.run_id, job, reply, error, announced)
 
     # Inside.
 
@@ -376,7 +376,7 @@ class Machine:
             return False
         job.source, job.fiber = "machine", None  # type: ignore[assignment]
         if self.record(job) and self.watch:
-            self._announce(self.watch, job, None, None, False)
+            events.announce(self.watch, self.run_id, job, None, None, False)
         return True
 
     def _refuse(self, job: Job, error: Exception) -> None:
@@ -413,45 +413,3 @@ class Machine:
             if self.watch and not job.kind.quiet:
                 self.watch(events.EffectStarted(self.run_id, job.address, job.node, job.request))
         return starts
-
-    def _announce(self, watch: Callable[..., None], job: Job, reply: Any, error: Any, started: bool) -> None:
-        where, request = (self.run_id, job.address, job.node), job.request
-        if isinstance(request, Emit):
-            watch(events.Emitted(*where, request.value))
-        if job.kind.quiet:
-            return
-        if not started:
-            watch(events.EffectStarted(*where, request))
-        text = "" if error else request.reply_text(reply)
-        if job.streamed and not job.cancelled and (error or (text and not text.startswith(job.streamed))):
-            watch(events.TokenReset(*where))
-            job.streamed = ""
-        if not job.cancelled and len(text) > len(job.streamed):
-            watch(events.Token(*where, text[len(job.streamed) :]))
-            job.streamed = text
-        reused = job.source in ("retry", "fork", "what_if")
-        watch(events.EffectFinished(*where, request, reply, error, job.usage, job.model, job.seconds, reused))
-
-
-def wait() -> Steps[None]:
-    yield WAIT
-
-
-def exceeded(limit: str, value: float, what: str) -> LimitExceeded:
-    return LimitExceeded(f"{what}: the limit is Limits({limit}={value}). Resume the run under a higher one to go on.")
-
-
-def undeclared(cls: type, frame: Frame) -> FlowError:
-    declared = " | ".join(allowed.__name__ for allowed in frame.allowed or ()) or "no requests"
-    return FlowError(
-        f"node {frame.node!r} made a {cls.__name__} request, but its annotation declares {declared}. "
-        f"Add {cls.__name__} to its Effect[...]."
-    )
-
-
-def missing_handler(cls: type, node: str) -> MissingHandler:
-    name = cls.__name__
-    return MissingHandler(
-        f"node {node!r} makes {name} requests, and no handler answers them. "
-        f"Add one: handlers | Handlers().on({name}, fn), or fake({name}, ...) in a test."
-    )

@@ -30,65 +30,69 @@ N = TypeVar("N")
 T = TypeVar("T")
 
 
-class _Options(TypedDict, total=False):
-    limits: Limits | None
-    observers: Iterable[Observer]
+class RunOptions(TypedDict, total=False):
+    """The keywords of `run`, for its overloads."""
 
-
-class _Stored(_Options, total=False):
     journal: JournalLike | None
     run_id: str | None
-    meta: Mapping[str, Any] | None
-
-
-class RunOptions(_Stored, total=False):
     thread: str | None
-
-
-class ResumeOptions(_Options, total=False):
-    answers: Mapping[str, Any] | None
-    state_type: type | None
-
-
-class ForkOptions(_Stored, total=False):
-    state: Any
-    at: str | None
-    patch: Patch[Any] | None
-    replies: Mapping[str, Any] | None
-    live: Collection[type]
-    allow_unsafe: bool
-    state_type: type | None
+    meta: Mapping[str, Any] | None
+    limits: Limits | None
+    observers: Iterable[Observer]
+    raises: bool
 
 
 @overload
-def run(
-    flow: Node[S, Builtin], state: S | Patch[S], *, raises: bool = True, **options: Unpack[RunOptions]
-) -> Run[S]: ...
+def run(flow: Node[S, Builtin], state: S | Patch[S], **options: Unpack[RunOptions]) -> Run[S]: ...
 @overload
+def run(flow: Node[S, N], state: S | Patch[S], handlers: Handlers[N], **options: Unpack[RunOptions]) -> Run[S]: ...
 def run(
-    flow: Node[S, N], state: S | Patch[S], handlers: Handlers[N], *, raises: bool = True, **options: Unpack[RunOptions]
-) -> Run[S]: ...
-def run(flow: Any, state: Any, handlers: Any = NO_HANDLERS, *, raises: bool = True, **options: Any) -> Run[Any]:
+    flow: Any,
+    state: Any,
+    handlers: Any = NO_HANDLERS,
+    *,
+    journal: JournalLike | None = None,
+    run_id: str | None = None,
+    thread: str | None = None,
+    meta: Mapping[str, Any] | None = None,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
+    raises: bool = True,
+) -> Run[Any]:
     """Run `flow` from `state`, with `handlers` performing its requests.
 
     With a `journal` (a `Journal`, a path or a URL), the run survives its process. A `run_id` that the journal has gives
     that run, and repeats nothing. With a `thread`, `state` is a patch to the last state of the thread. `meta` is for
     finding the run again, and `observers` are called with each event. A failure raises, unless `raises=False`.
     """
-    return checked(Driver(begin(flow, state, handlers, **options)).block(), raises)
+    return checked(
+        Driver(begin(flow, state, handlers, journal, run_id, thread, meta, limits, observers)).block(), raises
+    )
 
 
 @overload
-async def arun(
-    flow: Node[S, Builtin], state: S | Patch[S], *, raises: bool = True, **options: Unpack[RunOptions]
-) -> Run[S]: ...
+async def arun(flow: Node[S, Builtin], state: S | Patch[S], **options: Unpack[RunOptions]) -> Run[S]: ...
 @overload
 async def arun(
-    flow: Node[S, N], state: S | Patch[S], handlers: Handlers[N], *, raises: bool = True, **options: Unpack[RunOptions]
+    flow: Node[S, N], state: S | Patch[S], handlers: Handlers[N], **options: Unpack[RunOptions]
 ) -> Run[S]: ...
-async def arun(flow: Any, state: Any, handlers: Any = NO_HANDLERS, *, raises: bool = True, **options: Any) -> Run[Any]:
+async def arun(
+    flow: Any,
+    state: Any,
+    handlers: Any = NO_HANDLERS,
+    *,
+    journal: JournalLike | None = None,
+    run_id: str | None = None,
+    thread: str | None = None,
+    meta: Mapping[str, Any] | None = None,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
+    raises: bool = True,
+) -> Run[Any]:
     """`run`, on asyncio or trio."""
-    session = await opened(partial(begin, flow, state, handlers, **options), options.get("journal"))
+    session = await opened(
+        partial(begin, flow, state, handlers, journal, run_id, thread, meta, limits, observers), journal
+    )
     return checked(await Driver(session).drive(), raises)
 
 
@@ -98,14 +102,19 @@ def resume(
     run_id: str,
     handlers: Handlers[N] = NO_HANDLERS,
     *,
+    answers: Mapping[str, Any] | None = None,
+    state_type: type | None = None,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
     raises: bool = True,
-    **options: Unpack[ResumeOptions],
 ) -> Run[S]:
     """Go on with a run that paused, failed, was cancelled or lost its process. No finished effect is repeated.
 
     `answers` are by the ids of `Run.pending`. `limits` default to those that the run had.
     """
-    return checked(Driver(begin_resume(flow, journal, run_id, handlers, **options)).block(), raises)
+    return checked(
+        Driver(begin_resume(flow, journal, run_id, handlers, answers, limits, observers, state_type)).block(), raises
+    )
 
 
 async def aresume(
@@ -114,11 +123,16 @@ async def aresume(
     run_id: str,
     handlers: Handlers[N] = NO_HANDLERS,
     *,
+    answers: Mapping[str, Any] | None = None,
+    state_type: type | None = None,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
     raises: bool = True,
-    **options: Unpack[ResumeOptions],
 ) -> Run[S]:
     """`resume`, on asyncio or trio."""
-    session = await opened(partial(begin_resume, flow, journal, run_id, handlers, **options), journal)
+    session = await opened(
+        partial(begin_resume, flow, journal, run_id, handlers, answers, limits, observers, state_type), journal
+    )
     return checked(await Driver(session).drive(), raises)
 
 
@@ -127,8 +141,19 @@ def fork(
     recording: RecordingLike,
     handlers: Handlers[Any] = NO_HANDLERS,
     *,
+    state: S | None = None,
+    at: str | None = None,
+    patch: Patch[S] | None = None,
+    replies: Mapping[str, Any] | None = None,
+    live: Collection[type] = (),
+    allow_unsafe: bool = False,
+    state_type: type | None = None,
+    journal: JournalLike | None = None,
+    run_id: str | None = None,
+    meta: Mapping[str, Any] | None = None,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
     raises: bool = True,
-    **options: Unpack[ForkOptions],
 ) -> Run[S]:
     """A new run that reuses each successful outcome of `recording` whose address and request still match.
 
@@ -136,7 +161,13 @@ def fork(
     `replies` are what-ifs by address, and `live` the kinds of request never to reuse. An unsafe effect that would go
     live pauses the fork, unless `allow_unsafe`.
     """
-    return checked(Driver(begin_fork(flow, recording, handlers, **options)).block(), raises)
+    stored = {"journal": journal, "run_id": run_id, "meta": meta, "limits": limits, "observers": observers}
+    return checked(
+        Driver(
+            begin_fork(flow, recording, handlers, state, at, patch, replies, live, allow_unsafe, state_type, **stored)
+        ).block(),
+        raises,
+    )
 
 
 async def afork(
@@ -144,23 +175,52 @@ async def afork(
     recording: RecordingLike,
     handlers: Handlers[Any] = NO_HANDLERS,
     *,
+    state: S | None = None,
+    at: str | None = None,
+    patch: Patch[S] | None = None,
+    replies: Mapping[str, Any] | None = None,
+    live: Collection[type] = (),
+    allow_unsafe: bool = False,
+    state_type: type | None = None,
+    journal: JournalLike | None = None,
+    run_id: str | None = None,
+    meta: Mapping[str, Any] | None = None,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
     raises: bool = True,
-    **options: Unpack[ForkOptions],
 ) -> Run[S]:
     """`fork`, on asyncio or trio."""
-    session = await opened(partial(begin_fork, flow, recording, handlers, **options), options.get("journal"))
+    stored = {"journal": journal, "run_id": run_id, "meta": meta, "limits": limits, "observers": observers}
+    session = await opened(
+        partial(
+            begin_fork, flow, recording, handlers, state, at, patch, replies, live, allow_unsafe, state_type, **stored
+        ),
+        journal,
+    )
     return checked(await Driver(session).drive(), raises)
 
 
-def perform(effect: Work[T, N], handlers: Handlers[N] = NO_HANDLERS, **options: Unpack[_Options]) -> T:
+def perform(
+    effect: Work[T, N],
+    handlers: Handlers[N] = NO_HANDLERS,
+    *,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
+) -> T:
     """The result of one effect or request, outside any flow."""
-    session = begin_effect(effect, handlers, **options)
+    session = begin_effect(effect, handlers, limits, observers)
     return value_of(session, Driver(session).block())  # type: ignore[no-any-return]
 
 
-async def aperform(effect: Work[T, N], handlers: Handlers[N] = NO_HANDLERS, **options: Unpack[_Options]) -> T:
+async def aperform(
+    effect: Work[T, N],
+    handlers: Handlers[N] = NO_HANDLERS,
+    *,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
+) -> T:
     """`perform`, on asyncio or trio."""
-    session = begin_effect(effect, handlers, **options)
+    session = begin_effect(effect, handlers, limits, observers)
     return value_of(session, await Driver(session).drive())  # type: ignore[no-any-return]
 
 

@@ -17,7 +17,8 @@ from flowcore.core.events import Event
 from flowcore.core.fiber import Fiber, Frame
 from flowcore.core.flows import Compiled, check_node
 from flowcore.core.forking import Fork
-from flowcore.core.machine import Machine, missing_handler
+from flowcore.core.job import missing_handler
+from flowcore.core.machine import Machine
 from flowcore.core.plan import steps
 from flowcore.core.replaying import Replay
 from flowcore.core.resuming import Resume
@@ -321,7 +322,7 @@ def begin_fork(
     compiled, recording = check_node(flow, "fork").compiled, as_recording(recording)
     live = (live,) if isinstance(live, type) else live
     past = Fork(recording.entries, at=at, patch=patch if at else None, replies=replies or {}, live=live)
-    if at is not None and past.at not in (places := past.places() | set(_names(compiled.shape))):
+    if at is not None and past.at not in (places := past.places | set(_names(compiled.shape))):
         raise FlowError(
             f"Neither the flow nor the recording has a node or address {at!r}. {did_you_mean(at, sorted(places))}"
         )

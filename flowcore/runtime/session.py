@@ -25,7 +25,8 @@ from flowcore.core.builtins import Breath, Timeout
 from flowcore.core.entries import Ended, Entry, Failure, Resumed
 from flowcore.core.errors import Halt
 from flowcore.core.job import Job, Phase
-from flowcore.core.machine import Machine, exceeded
+from flowcore.core.limits import exceeded
+from flowcore.core.machine import Machine
 from flowcore.core.replaying import Replay
 from flowcore.core.resuming import Resume
 from flowcore.journal import Journal, Recording

@@ -7,18 +7,18 @@ that a web framework suspends, closes from another task, or drops.
 import contextvars
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
 import attrs
 from typing_extensions import TypeVar
 
-from flowcore.core import FlowError, Handlers, Node, NotDone, Patch
+from flowcore.core import FlowError, Handlers, Limits, Node, NotDone, Patch
 from flowcore.core.events import Event, Token
 from flowcore.runtime.driver import Driver
-from flowcore.runtime.entry import ResumeOptions, RunOptions, checked, opened
-from flowcore.runtime.opening import NO_HANDLERS, JournalLike, begin, begin_resume
+from flowcore.runtime.entry import checked, opened
+from flowcore.runtime.opening import NO_HANDLERS, JournalLike, Observer, begin, begin_resume
 from flowcore.runtime.result import Run
 from flowcore.runtime.session import Session
 
@@ -39,13 +39,12 @@ class Stream(Generic[S]):
     """`async with` it, and `async for` its events. When they end, a failure is raised, or else `run` has the run."""
 
     def __init__(
-        self, open_session: Callable[..., Session], options: Any, journal: object, on_exit: OnExit, raises: bool
+        self, open_session: Callable[..., Session], observers: Any, journal: object, on_exit: OnExit, raises: bool
     ) -> None:
         if on_exit not in ("cancel", "finish"):
             raise FlowError(f"on_exit is 'cancel' or 'finish', not {on_exit!r}.")
-        observers = options.pop("observers", ())
         observers = [*([observers] if callable(observers) else observers), self._put]
-        self._open = partial(opened, partial(open_session, observers=observers, **options), journal)
+        self._open = partial(opened, partial(open_session, observers=observers), journal)
         self._on_exit, self._raises = on_exit, raises
         self._events: deque[tuple[Event, list[str]]] = deque()
         self._texts: dict[str, list[str]] = {}  # the pieces of each effect's last unread token
@@ -171,11 +170,17 @@ def stream(
     handlers: Handlers[N] = NO_HANDLERS,
     *,
     on_exit: OnExit = "cancel",
+    journal: JournalLike | None = None,
+    run_id: str | None = None,
+    thread: str | None = None,
+    meta: Mapping[str, Any] | None = None,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
     raises: bool = True,
-    **options: Unpack[RunOptions],
 ) -> Stream[S]:
     """`run`, as a stream of events. Leaving the block cancels the run, or with `on_exit="finish"` waits for it."""
-    return Stream(partial(begin, flow, state, handlers), options, options.get("journal"), on_exit, raises)
+    opening = partial(begin, flow, state, handlers, journal, run_id, thread, meta, limits)
+    return Stream(opening, observers, journal, on_exit, raises)
 
 
 def stream_resume(
@@ -185,8 +190,12 @@ def stream_resume(
     handlers: Handlers[N] = NO_HANDLERS,
     *,
     on_exit: OnExit = "cancel",
+    answers: Mapping[str, Any] | None = None,
+    state_type: type | None = None,
+    limits: Limits | None = None,
+    observers: Iterable[Observer] = (),
     raises: bool = True,
-    **options: Unpack[ResumeOptions],
 ) -> Stream[S]:
     """`resume`, as a stream of what happens from now on."""
-    return Stream(partial(begin_resume, flow, journal, run_id, handlers), options, journal, on_exit, raises)
+    opening = partial(begin_resume, flow, journal, run_id, handlers, answers, limits, state_type=state_type)
+    return Stream(opening, observers, journal, on_exit, raises)

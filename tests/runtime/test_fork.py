@@ -17,6 +17,7 @@ from flowcore import (
     replay,
     resume,
     run,
+    subflow,
 )
 from flowcore.effects import AskHuman, Chat, Reply
 from flowcore.testing import fake
@@ -51,6 +52,11 @@ def test_at_goes_live_from_there(at):
 
 def test_at_leaves_parallel_work_alone_and_can_name_a_flow():
     assert forked(parallel((asks("a") >> asks("b")).named("both"), asks("x")) >> asks("c"), at="both")[1] == list("abc")
+
+
+def test_at_is_an_address_before_it_is_a_name():
+    flow = subflow(asks("a", text="inner") >> asks("b")) >> asks("a")
+    assert (forked(flow, at="a")[1], forked(flow, at="b")[1]) == (["a"], ["b", "a"])
 
 
 def test_a_patch_is_written_at_the_fork_and_survives_a_resume():
