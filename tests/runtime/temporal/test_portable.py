@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 import attrs
 import pytest
 
-from flowcore import JournalError, Request, run, unrecorded
+from flowcore import JournalError, Request, run
+from flowcore.core import unrecorded
 from flowcore.effects import AskHuman, CallTool, Chat, Extract, Message, Search
 from flowcore.runtime.temporal import messages, portable
 from tests.runtime.temporal.flows import FLOWS, Verdict, Work, handlers, prices
