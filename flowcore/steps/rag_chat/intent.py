@@ -74,6 +74,8 @@ _STOCK_PHRASES: Mapping[IntentName, str] = {
         rf"|(shorten|simplify|rewrite|rephrase|summari[sz]e) {_IT}"
     ),
 }
+_QUESTION_WORDS = frozenset({"what", "who", "when", "where", "which", "why", "how"})
+_ABOUT_THE_CHAT = frozenset({"i", "my", "we", "you", "your", "it", "that", "this"})
 
 _BRIDGE = (Message("user", "Who built the Oslo bridge?"), Message("assistant", "Eva Lund built it."))
 _COMET = (Message("user", "What is a comet?"), Message("assistant", "A ball of ice."))
@@ -115,7 +117,7 @@ def detect_intent(
     found = mentioned(taxonomy, [query]) | mentioned(taxonomy, [text, *reading.concepts])
     concepts = _distinct([*found.values(), *reading.concepts])[:MAX_CONCEPTS]
     return Intent(
-        name=_KINDS[reading.kind],
+        name="rag_search" if reading.kind in ("chat", "who are you") and _asks_a_fact(query) else _KINDS[reading.kind],
         text=text,
         language=reading.language.strip() or language,
         confidence=min(1.0, max(0.0, reading.confidence)),
@@ -132,6 +134,12 @@ def _stock_intent(query: str) -> IntentName | None:
     said = " ".join(words(query))
     polite = r"((please|now|can you|could you) )*({})( please)?"
     return next((name for name, phrase in _STOCK_PHRASES.items() if re.fullmatch(polite.format(phrase), said)), None)
+
+
+def _asks_a_fact(query: str) -> bool:
+    """Whether it is plainly about some subject. A small model that takes this for small talk makes up the answer."""
+    said = words(query)
+    return bool(_QUESTION_WORDS.intersection(said[:1]) and _ABOUT_THE_CHAT.isdisjoint(said) and len(terms(query)) > 1)
 
 
 def _keeps(own: frozenset[str], rewritten: str) -> bool:

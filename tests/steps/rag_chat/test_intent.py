@@ -61,6 +61,14 @@ def test_bad_json_or_an_unknown_intent_is_an_error_and_no_search(reply, monkeypa
     assert raised.value.kind == "invalid_reply"
 
 
+@pytest.mark.parametrize(
+    ("query", "name"),
+    [("What is the capital of Peru?", "rag_search"), ("What did I ask first?", "direct"), ("What's up?", "direct")],
+)
+def test_a_plain_question_is_searched_even_if_the_model_takes_it_for_small_talk(query, name):
+    assert detected(query, kind="chat").name == name
+
+
 def test_a_follow_up_is_searched_as_rewritten():
     found = detected("How do I descale it?", KETTLE, message="How do I descale the kettle?", search=("limescale",))
     assert found.queries == ("How do I descale the kettle?", "limescale")
