@@ -121,7 +121,13 @@ def _one_of(labels: tuple[str, ...]) -> Any:
 def _share(description: str) -> Any:
     from pydantic import BeforeValidator, Field
 
-    return Annotated[float, Field(ge=0, le=1, description=description), BeforeValidator(_clamped)]
+    return Annotated[float, Field(ge=0, le=1, description=description), _Hundredths(), BeforeValidator(_clamped)]
+
+
+class _Hundredths:
+    """For the schema alone: under a grammar with no last digit, a small model writes 1.000... until it is stopped."""
+
+    multiple_of = 0.01
 
 
 def _clamped(said: Any) -> float:

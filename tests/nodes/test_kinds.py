@@ -135,7 +135,7 @@ def server(monkeypatch):
         yield started
 
 
-@pytest.mark.parametrize(("said", "confidence"), [("1.7", 1.0), ("-3", 0.0), ('"0.25"', 0.25), ("9" * 400, 1.0)])
+@pytest.mark.parametrize(("said", "confidence"), [("1.7", 1.0), ("-3", 0.0), ('"0.125"', 0.125), ("9" * 400, 1.0)])
 def test_a_sloppy_verdict_and_score_are_mended_with_no_second_call(server, said, confidence):
     model = server.will(Say(f'{{"verdict": " sPam.. ", "confidence": {said}}}'))
     done = run(nodes.classify(["Spam", "mail"]), Wide(), model)
