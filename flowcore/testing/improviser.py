@@ -13,10 +13,10 @@ from hypothesis.strategies import SearchStrategy
 from flowcore.core import AskHuman, CodecError, EffectError, FlowError, Now, Random, Request
 from flowcore.core.admission import admit
 from flowcore.core.builtins import NEED_NO_HANDLER
-from flowcore.core.declared import MISSING, name_of
+from flowcore.core.declared import MISSING, form_of, name_of
 from flowcore.core.entries import Outcome
 from flowcore.core.job import Job
-from flowcore.effects import CallTool, Reply, Tool
+from flowcore.effects import CallTool, Extract, Reply, Tool
 from flowcore.runtime.opening import RecordingLike, as_recording
 from flowcore.testing.dice import Dice, Restless
 from flowcore.testing.likeness import changed, recorded_reply
@@ -25,8 +25,9 @@ from flowcore.testing.scalars import Unfit
 from flowcore.testing.simulator import is_deadline
 
 Replies: TypeAlias = Mapping[Any, Any]
-"""From a class of request, or a tool, to a strategy, a function of the request, a list to choose from, or one reply."""
+"""From a class of request, a tool or a schema, to a strategy, a function of the request, a list, or one reply."""
 
+_SCHEMAS = ("record", "typeddict", "model")
 _PATIENCE = 4  # the replies at one place in a flow that are chosen one by one, and so shrink
 _STUCK_FOR = 12  # how many more times a model that is stuck says the same
 _MOST_CHOSEN = 40  # in a whole run
@@ -57,14 +58,22 @@ class Setting:
         )
 
     def source_for(self, request: Request[Any]) -> Any:
-        keys = (request.name,) if isinstance(request, CallTool) else ()
-        return next((self.replies[key] for key in (*keys, *type(request).__mro__) if key in self.replies), MISSING)
+        keys = (_own_key(request), *type(request).__mro__)
+        return next((self.replies[key] for key in keys if key in self.replies), MISSING)
+
+
+def _own_key(request: Request[Any]) -> Any:
+    """The narrowest key of `replies` that `request` comes under."""
+    if isinstance(request, CallTool):
+        return request.name
+    return form_of(request.schema).cls if isinstance(request, Extract) else type(request)
 
 
 def _checked_key(kind: Any, source: Any) -> type | str:
     key = kind.name if isinstance(kind, Tool) else getattr(kind, "__origin__", kind)
-    if not (isinstance(kind, Tool) or (isinstance(key, type) and issubclass(key, Request))):
-        raise FlowError(f"The keys of replies are classes of request, such as Chat, or tools, not {kind!r}.")
+    is_class = isinstance(key, type) and (issubclass(key, Request) or form_of(key).kind in _SCHEMAS)
+    if not (is_class or isinstance(kind, Tool)):
+        raise FlowError(f"The keys of replies are classes of request, tools, or an Extract's schemas, not {kind!r}.")
     name = getattr(key, "__name__", key)
     if key in NEED_NO_HANDLER - {AskHuman, Now, Random}:
         raise FlowError(f"The run answers {name} itself. Leave it out of replies.")
@@ -143,10 +152,10 @@ class Improviser:
                 return now if isinstance(request, Now) else _chance(job.address, dice)
             reply = reply_to(request, job.address, dice)
         except Unfit as error:
-            key = request.name if isinstance(request, CallTool) else type(request).__name__
+            key = getattr(own := _own_key(request), "__name__", own)
             raise FlowError(
-                f"Nothing can be invented for {name_of(request.reply_type())}{error.path}, in the reply to {key} in "
-                f"node {job.node!r}: {error.problem}. Give a strategy, or a function of the request: "
+                f"Nothing can be invented for {name_of(request.reply_type())}{error.path}, in the reply to "
+                f"{job.kind.tag} in node {job.node!r}: {error.problem}. Give a strategy, or a function of the request: "
                 f"replies={{{key}: strategy}}."
             ) from None
         if setting.bad_calls and isinstance(reply, Reply) and reply.tool_calls and dice.maybe(25):

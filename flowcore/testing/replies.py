@@ -17,6 +17,7 @@ from flowcore.testing.values import inventor
 _ASKED_FOR = re.compile(r"""\b[A-Z][A-Z_]{1,19}\b:?|(?<=["'`])\w[\w -]{0,19}(?=["'`])""")
 _LISTED = re.compile(r"(?<=: )[\w-]{1,30}(?:(?:,| or|, or) [\w-]{1,30})+|\b\w{1,30} or \w{1,30}\b")
 _MOST_CALLS, _MOST_HITS = 3, 8
+_CUT_SHORT = (("It was cut sh", "length"), ('{"see": "[9] and [', "length"), ("", "length"), ("", "content_filter"))
 _USAGE = Usage(10, 5)
 _SCORES = (1.0, 0.5, 0.0, -2.5, 17.0)
 
@@ -70,12 +71,12 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
         while len(calls) < _MOST_CALLS and dice.maybe(45 if len(calls) == 1 else 30):
             calls.append(_call(request, f"{address}{len(calls)}", dice))
         return Reply(dice.flavour(("", "Let me see.")), tuple(calls), _USAGE, "tool_calls")
-    match dice.vary(8):
+    match dice.vary(9):
         case 5 | 6 if words := _asked_for(request):
             word = dice.flavour(words)
             return Reply(f"{word} text" if word.endswith(":") else word, usage=_USAGE)
-        case 7:
-            text, why = dice.flavour((("It was cut sh", "length"), ("", "length"), ("", "content_filter")))
+        case 7 | 8:
+            text, why = dice.flavour(_CUT_SHORT)
             return Reply(text, usage=_USAGE, finish_reason=why)
     return Reply(any_text(dice), usage=_USAGE)
 

@@ -102,7 +102,8 @@ def worlds(
     """Worlds that invent every reply from its request's types, pick who finishes first, and keep a virtual clock.
 
     With `faults`, calls also fail, end in doubt and outlast timeouts. With `bad_calls`, models get tool calls wrong.
-    `replies` maps a class of request, or a tool, to a strategy, a function of the request, or a list to choose from.
+    `replies` maps a class of request, a tool or an `Extract`'s schema to a strategy, a function of the request, a list
+    to choose from, or one reply.
     `like` is a real run, whose replies are used with small changes.
     """
     setting = Setting.of(faults, bad_calls, replies, like)

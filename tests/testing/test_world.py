@@ -251,6 +251,15 @@ def test_replies_can_be_given(given, texts):
     assert {done.state.label for done in runs(node(chatted), replies={Chat: given})} == texts
 
 
+def test_one_schemas_replies_can_be_given():
+    def both():
+        return gather(Extract(Verdict, "Why?"), Extract(Receipt, "Why?"))
+
+    verdicts, receipts = zip(*results(both, 10, replies={Verdict: Verdict(True, "b")}), strict=True)
+    assert set(verdicts) == {Verdict(True, "b")}
+    assert len(set(receipts)) > 1
+
+
 def test_one_tools_replies_can_be_given_and_a_given_error_is_a_fault():
     assert {counted for counted, _ in results(lambda: gather(stock("a"), refund(1)), 10, replies={stock: 3})} == {3}
     assert {done.status for done in runs(node(chatted), replies={Chat: ["yes", ConnectionError]})} == {"done", "failed"}
