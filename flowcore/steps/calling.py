@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 import attrs
@@ -75,8 +75,8 @@ def react(
     system = instructions or "Answer the user's question. Use the tools where they help."
     messages, trace = [Message("user", question)], list[ToolUse]()
     for turn in count():
-        offered = tools if turn < max_iters else ()
-        reply = yield from llm_call(messages, offered, instructions=system, model=model, temperature=None)
+        sent, offered = (messages, tools) if turn < max_iters else (recapped(messages), ())
+        reply = yield from llm_call(sent, offered, instructions=system, model=model, temperature=None)
         if not reply.tool_calls:
             break
         results = yield from tool_dispatch(reply.tool_calls, tools)
@@ -108,12 +108,27 @@ def settled(messages: Sequence[Message]) -> tuple[Message, ...]:
 
 def tool_turns(messages: Sequence[Message]) -> int:
     """How many turns in a row the model has just spent on tool calls."""
-    turns = 0
-    for message in reversed(messages):
-        if message.role != "tool" and not message.tool_calls:
-            break
-        turns += bool(message.tool_calls)
-    return turns
+    return sum(bool(message.tool_calls) for message in _tool_work(messages))
+
+
+def recapped(messages: Sequence[Message]) -> list[Message]:
+    """`messages` for a turn that must answer, with those calls told in prose: a model that sees calls writes more."""
+    work, lines = _tool_work(messages), []
+    names = {call.id: call.name for message in work for call in message.tool_calls}
+    for message in work:
+        if message.role == "tool":
+            lines.append(f"{names.get(message.tool_call_id, 'A tool')} gave: {message.text}")
+        for call in message.tool_calls:
+            lines.append(
+                f"{call.name} was called with: {json.dumps(_arguments(call), ensure_ascii=False, default=str)}"
+            )
+    recap = "\n".join([*lines, "", "Now answer my question from these results."])
+    return [*messages[: -len(work)], Message("user", recap)] if work else list(messages)
+
+
+def _tool_work(messages: Sequence[Message]) -> list[Message]:
+    """The calls and results that the conversation ends with."""
+    return list(takewhile(lambda said: said.role == "tool" or said.tool_calls, reversed(messages)))[::-1]
 
 
 def _unanswered(calls: Iterable[ToolCall], answered: Counter[str]) -> tuple[ToolCall, ...]:
@@ -170,5 +185,8 @@ def _error(message: str) -> str:
 
 
 def _use(call: ToolCall, result: Message) -> ToolUse:
-    args = {"text": call.arguments} if isinstance(call.arguments, str) else dict(call.arguments)
-    return {"tool": call.name, "args": args, "observation": result.text}
+    return {"tool": call.name, "args": _arguments(call), "observation": result.text}
+
+
+def _arguments(call: ToolCall) -> dict[str, Any]:
+    return {"text": call.arguments} if isinstance(call.arguments, str) else dict(call.arguments)

@@ -177,6 +177,8 @@ def test_the_last_turn_must_answer_and_the_count_starts_again_after_it():
     model = fake(Chat, lambda chat: calls("stock", item="bolt") if chat.tools else "Twelve.")
     done = run(agent >> agent, talk("Bolts?"), model | toolbox(stock))
     assert ["tools" in request for request in requests(done, "Chat")] == [True, True, False] * 2
+    assert requests(done, "Chat")[2]["prompt"][-1]["content"].count("stock gave: 12") == 2
+    assert [said.role for said in done.state.messages[:6]] == ["user", *["assistant", "tool"] * 2, "assistant"]
 
 
 def test_an_agent_retries_its_model_and_not_its_tools(ship, ran):
@@ -254,9 +256,10 @@ def test_an_a2a_caller_sends_what_is_not_text_as_json():
 
 
 @pytest.mark.services
-def test_the_local_model_uses_a_tool_and_answers_from_it():
-    flow = nodes.agent([stock], max_turns=2)
-    done = run(flow, talk("Use the stock tool to count the item 'bolt'."), llm("local") | toolbox(stock))
+@pytest.mark.parametrize("max_turns", [2, 4])
+def test_the_local_model_uses_a_tool_and_answers_from_it(max_turns):
+    flow = nodes.agent([stock], max_turns=max_turns)
+    done = run(flow, talk("How many of the item bolt are in the warehouse?"), llm("local") | toolbox(stock))
     assert [text for _, text in results(done)] == ["12"]
     assert "12" in done.state.messages[-1].text
     assert replay(flow, done.recording).state == done.state

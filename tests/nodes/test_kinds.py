@@ -186,6 +186,12 @@ def test_react_answers_from_what_it_has_at_max_iters():
     model = fake(Chat, lambda chat: calls("std_calculator", expression="1/0") if chat.tools else "I cannot tell.")
     done = run(nodes.react(["std.calculator"], max_iters=2), Wide(), model | toolbox())
     assert done.state.answer == "I cannot tell."
+    question, recap = requests(done, "Chat")[-1]["prompt"]
+    assert (question["content"], recap["role"], recap["content"].count("division by zero")) == (
+        Wide().question,
+        "user",
+        2,
+    )
     assert ["division by zero" in use["observation"] for use in done.state.tool_trace] == [True, True]
 
 
