@@ -15,7 +15,7 @@ from flowcore.runtime import Run
 if TYPE_CHECKING:
     from flowcore.runtime.temporal import Temporal
 
-_OF_WORKERS = ("handlers", "model", "base_url", "api_key_env", "folder", "index")
+_OF_WORKERS = ("handlers", "model", "base_url", "api_key_env", "allow", "folder", "index")
 
 
 def add_option(parser: ArgumentParser, *, required: bool = False) -> None:
@@ -72,7 +72,7 @@ def refuse_copy(recording: Recording) -> None:
 
 def _as_client(args: Namespace) -> "Temporal":
     for name in _OF_WORKERS:
-        if getattr(args, name) is not None:
+        if getattr(args, name):
             raise UsageError(f"On Temporal, workers perform the effects. Give --{name.replace('_', '-')} to them.")
     return connect(args)
 

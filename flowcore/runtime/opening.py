@@ -231,9 +231,8 @@ def begin_resume(
         recording = store.recording(run_id)
         if writer is not None and recording.status != "done":
             if writer.closed:
-                why = (
-                    "a later turn of its thread has begun" if recording.started.thread else "it was cancelled for good"
-                )
+                why = "it was cancelled for good" if recording.status == "cancelled" else "it is a copy from Temporal"
+                why = "a later turn of its thread has begun" if recording.started.thread else why
                 raise JournalError(f"Run {run_id!r} can no longer resume: {why}. Fork it instead.")
             session = resuming(flow, recording, handlers, answers or {}, limits, observers, state_type, clock)
             session.scribe = Scribe(store, writer, session.machine, store is not journal)

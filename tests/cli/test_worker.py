@@ -75,6 +75,7 @@ def test_a_run_on_temporal_pauses_resumes_and_is_then_an_ordinary_recording(flow
     serving.send_signal(signal.SIGTERM)
     assert serving.wait() == 0
     assert "charged card" in flowcore("show").out
+    assert flowcore("view", "--no-open", "--out=run.html").code == 0 and "charged card" in Path("run.html").read_text()
     assert flowcore("replay", "--flow", flow).code == 0
     assert flowcore("fork", "--flow", flow, "--handlers", f"{FLOWS}:handlers").code == 0
     assert calls() == ["card"]
@@ -123,3 +124,20 @@ def test_a_mistake_gets_one_message(flowcore, words, advice):
         said = flowcore(words[0], f"{FLOWS}:approval", f"--temporal=127.0.0.1:{held.getsockname()[1]}", *words[1:])
     assert (said.code, said.out) == (2, "")
     assert advice in said.err and "hunter2" not in said.err and "Traceback" not in said.err
+
+
+@pytest.mark.parametrize(
+    ("package", "option", "extra"),
+    [
+        ("temporalio", "--temporal=127.0.0.1:1", "temporal"),
+        ("psycopg", "--journal=postgresql://127.0.0.1:1/db", "postgres"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(package, option, extra):
+    Path("tiny.py").write_text(
+        "import attrs, flowcore\n@attrs.frozen\nclass S: n: int = 0\n"
+        "@flowcore.node\ndef flow(s: S): return flowcore.Patch()"
+    )
+    without = f"import sys; sys.modules[{package!r}] = None; from flowcore.cli import main; sys.exit(main())"
+    said = subprocess.run([sys.executable, "-c", without, "run", "tiny.py", option], capture_output=True, text=True)
+    assert said.returncode == 2 and f"pip install 'flowcore[{extra}]'" in said.stderr

@@ -276,7 +276,7 @@ def test_async_runs_share_a_journal(journal):
 def test_a_copy_of_a_run_is_replaced_by_a_later_one_and_cannot_resume(journal):
     paused = say(None, "ask", run_id="r")
     journal.copy(paused.recording)
-    with pytest.raises(JournalError, match="can no longer resume"):
+    with pytest.raises(JournalError, match="it is a copy"):
         resume(talk, journal, "r", answers={paused.pending[0].id: "yes"})
     done = resume(talk, paused.journal, "r", answers={paused.pending[0].id: "yes"})
     journal.copy(done.recording)

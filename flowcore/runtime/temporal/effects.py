@@ -11,8 +11,7 @@ from temporalio import activity
 
 from flowcore.core import Cancelled, EffectError, Handlers, Node, Request
 from flowcore.core.entries import Failure, Outcome
-from flowcore.core.job import Job
-from flowcore.core.machine import missing_handler
+from flowcore.core.job import Job, missing_handler
 from flowcore.core.replaying import Replay
 from flowcore.journal import Recording
 from flowcore.journal.forms import to_data

@@ -213,6 +213,7 @@ FLOWS = {
     "loop": loop(count, until=lambda s: s.n == 4),
     "pure": loop(tick, until=lambda s: s.n == 6000),
     "race": logs("race", lambda s: race(Wait("slow", 60), Wait("fast"), Sleep(60))),
+    "grace": logs("race", lambda s: race(Charge("card", 0.3), Sleep(0.05))) >> count,
     "sends": fan_out(),
     "each": each(lambda s: list("abcde"), item, concurrency=2),
     "retry": (pay >> logs("flaky", lambda s: Flaky(3))).retry(attempts=3, delay=0.01),

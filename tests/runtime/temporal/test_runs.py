@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import pytest
 from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from flowcore import (
     AnswerError,
@@ -35,7 +36,7 @@ from flowcore import (
     replay,
     timeout,
 )
-from flowcore.effects import AskHuman, Now, Sleep
+from flowcore.effects import AskHuman, Now, RunInfo, Sleep
 from flowcore.journal import Resumed
 from flowcore.runtime.calls import idempotency_key
 from flowcore.runtime.temporal import Temporal, executions, parcels
@@ -114,7 +115,7 @@ async def test_a_flow_gives_the_same_state_here_and_on_temporal(temporal, name, 
     recording = Recording.load(tmp_path / "run.jsonl")
     assert replay(flow, recording).state == here.state
     assert "done" in as_text(recording)
-    if name not in ("recover", "timeout", "race"):  # a fork makes again what failed or was cancelled
+    if name not in ("recover", "timeout", "race", "grace"):  # a fork makes again what failed or was cancelled
         assert fork(flow, recording, handlers).state == here.state
 
 
@@ -303,10 +304,39 @@ async def test_a_long_run_continues_as_new_with_its_timers_and_each_charge_once(
 
 @on_temporal
 async def test_a_long_safe_effect_does_not_hold_a_full_history_up(temporal):
-    flow = parallel(logs("poll", lambda s: Wait("poll", 60)), loop(flows.count, until=lambda s: s.n == 30))
+    deadline = logs("deadline", lambda s: RunInfo())
+    rounds = (deadline >> loop(flows.count, until=lambda s: s.n == 30) >> deadline).timeout(600)
+    flow = parallel(logs("poll", lambda s: Wait("poll", 60)), rounds)
     async with serving(temporal, flow):
         done = await temporal.arun(flow, Work(), limits=Limits(grace=0.2))
     assert (done.state.log[0], done.state.n, calls[done.id, "poll"]) == ("poll", 30, 2)
+    first, last = (effect.reply["deadline"] for effect in done.recording.effects if effect.kind == "RunInfo")
+    assert first == last is not None  # a timeout does not start again with a new history
+
+
+@on_temporal
+async def test_a_worker_that_is_stopped_finishes_its_effect_first(temporal, other):
+    flow = logs("charge", lambda s: Charge("card", 0.5))
+    async with temporal.worker(flow, handlers):
+        run_id = await temporal.start(flow, Work())
+        await eventually(lambda: calls[run_id, "card"])
+    async with serving(other, flow):
+        assert (await other.wait(flow, run_id)).state.log == ("charged card",)
+
+
+@on_temporal
+async def test_an_effect_that_every_worker_is_lost_in_fails_at_last(temporal):
+    class Dying(ActivityInboundInterceptor):
+        async def execute_activity(self, input):
+            raise MemoryError
+
+    class Doom(Interceptor):
+        def intercept_activity(self, next):
+            return Dying(next)
+
+    async with serving(temporal, flows.count, interceptors=[Doom()]):
+        run = await temporal.arun(flows.count, Work(), raises=False)
+    assert (run.error.kind, run.error.message[:10]) == ("worker_lost", "10 workers")
 
 
 @on_temporal
