@@ -12,7 +12,7 @@ from flowcore.core import Handlers, JournalError, Limits
 from flowcore.core.builtins import NEED_NO_HANDLER
 from flowcore.core.events import Pending
 from flowcore.journal import Journal, Recording, RunSummary
-from flowcore.runtime.opening import resuming
+from flowcore.runtime.revisiting import resuming
 
 _UNFINISHED = ("paused", "interrupted", "running")
 

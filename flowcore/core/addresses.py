@@ -33,6 +33,11 @@ def without_attempts(address: str) -> str:
     return _ATTEMPT.sub("", address)
 
 
+def visit_of(address: str) -> str:
+    """The visit that made the effect at `address`, whatever the attempt."""
+    return re.sub(r"(/arm:[^/]*)*/[^/]*$", "", without_attempts(address))
+
+
 def in_order(address: str) -> str:
     """A sort key that puts `item:2` before `item:10`."""
     return re.sub(r"\d+", lambda number: number[0].zfill(12), address)

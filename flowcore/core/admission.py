@@ -279,9 +279,20 @@ def _model(cls: Any) -> Admit:
             raise Mismatch(f"this {cls.__name__} cannot be written as JSON and read back: {error}") from None
         if lost := next((name for name, part in value if getattr(again, name, None) != part), None):
             raise Mismatch(f"{cls.__name__}.{lost} would not come back from JSON as it is. Give it a type that does")
-        return again
+        return _frozen_inside(again)
 
     return admit
+
+
+def _frozen_inside(value: Any) -> Any:
+    """`value`, which nothing else refers to, with its lists, dicts and sets made read-only."""
+    if type(value) is dict:
+        return ReadOnlyDict({key: _frozen_inside(item) for key, item in value.items()})
+    if type(value) in _KEPT_AS:
+        return _KEPT_AS[type(value)](map(_frozen_inside, value))
+    if hasattr(value, "__pydantic_fields_set__"):
+        value.__dict__.update({name: _frozen_inside(part) for name, part in value.__dict__.items()})
+    return value
 
 
 def write_model(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman
 from flowcore.core.entries import Outcome
+from flowcore.core.errors import EffectError
 from flowcore.core.fiber import Causes, Fiber
 from flowcore.core.job import Job
 
@@ -25,12 +26,35 @@ def in_doubt(made: Job | Outcome) -> bool:
     return error is not None and error.in_doubt
 
 
-def keep_for_retry(fiber: Fiber, mark: Causes) -> list[str]:
-    """Keep what cannot be done again, and all that led to it since `mark`. Give the addresses."""
-    links = since(mark, *(link for link in since(mark, fiber.causes) if _once_only(link[1])))
-    for order, made, *_ in links:
-        fiber.machine.kept[without_attempts(made.address)] = (order, made.entry() if isinstance(made, Job) else made)
-    return [link[1].address for link in links]
+class Keeper:
+    """What one retry keeps for its later attempts: all that cannot be done again, and all that led to it.
+
+    `here` is the prefix of an attempt's addresses. An outcome is kept under the rest of its own.
+    """
+
+    def __init__(self, fiber: Fiber) -> None:
+        self.fiber = fiber
+        self.kept: dict[str, tuple[int, Outcome]] = {}
+
+    def after_failure(self, mark: Causes, here: str, error: EffectError) -> list[str] | None:
+        """Keep what the attempt that began at `mark` must, and give the addresses; or None if it must be the last."""
+        made = since(mark, self.fiber.causes)
+        # A clean-up may have taken back what another attempt would build on, as a refund does a charge.
+        if any(link[1].clean_up for link in made) and not self.fiber.in_clean_up():
+            return None
+        links = since(mark, *(link for link in made if _once_only(link[1])))
+        self.keep(links, here)
+        # An error that led to something unsafe would itself be replayed.
+        return None if error.address[len(here) :] in self.kept else [link[1].address for link in links]
+
+    def keep(self, links: list[Causes], here: str) -> None:
+        for order, made, *_ in links:
+            kept = self.kept[made.address[len(here) :]] = (order, made.entry() if isinstance(made, Job) else made)
+            if _once_only(made):
+                self.fiber.machine.kept_once[without_attempts(made.address)] = kept
+
+    def hand_to(self, following: str) -> None:
+        self.fiber.machine.kept.update({following + rest: kept for rest, kept in self.kept.items()})
 
 
 def _once_only(made: Job | Outcome) -> bool:

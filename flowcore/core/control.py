@@ -7,6 +7,7 @@ from types import GeneratorType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from flowcore.core.builtins import check_seconds
+from flowcore.core.causes import Keeper
 from flowcore.core.entries import Decided
 from flowcore.core.errors import EffectError, FlowError
 from flowcore.core.fiber import HERE, Fiber, Group, Steps
@@ -129,14 +130,16 @@ def retry(
         raise FlowError("retry must make its effect anew for each attempt. Write retry(lambda: step(...)).")
     fiber: Fiber = yield HERE
     frame, cancelled, number = fiber.frame, fiber.cancelled, fiber.frame.count("attempt:")
-    counts, attempt = dict(frame.counts), 1
+    counts, keeper, attempt = dict(frame.counts), Keeper(fiber), 1
     while True:
         mark, inner = fiber.causes, fiber.frame
         try:
             result: T = yield from as_effect(make_effect() if callable(make_effect) else make_effect, "retry")
             return result
         except EffectError as error:
-            if fiber.cancelled != cancelled or policy.goes_on(fiber, mark, attempt, error) is None:
+            if fiber.cancelled != cancelled or not policy.allows(attempt, error):
+                raise
+            if keeper.after_failure(mark, inner.prefix, error) is None:
                 raise
             failure = error
         finally:
@@ -145,6 +148,7 @@ def retry(
             fiber.frame = frame
         inner = frame.under(f"attempt:{attempt + 1}" + (f"~{number + 1}" if number else ""))
         inner.counts = dict(counts)
+        keeper.hand_to(inner.prefix)
         yield from policy.back_off(fiber, inner.under(f"backoff:{number}"), mark, attempt, failure)
         fiber.frame, attempt = inner, attempt + 1
 

@@ -75,6 +75,15 @@ class Send:
 
 
 @attrs.frozen
+class ForkPatch:
+    """What a fork writes when it first comes to `at`, which is an address or else a node's name."""
+
+    at: str
+    by_name: bool
+    writes: tuple[Write, ...]
+
+
+@attrs.frozen
 class Started:
     """The first entry. `flow` is the flow's shape, and `reducers` each field's kind of reducer.
 
@@ -94,6 +103,7 @@ class Started:
     limits: Limits = attrs.field(default=Limits())
     forked_from: str | None = None
     guarded: bool = False
+    fork_patch: ForkPatch | None = None
 
 
 @attrs.frozen
@@ -151,6 +161,7 @@ class Outcome:
     usage: Usage = NO_USAGE
     model: str | None = None
     source: Literal["handler", "machine", "answer", "retry", "fork", "what_if"] = "handler"
+    clean_up: bool = False  # an unsafe effect that its node made after it was cancelled
 
 
 @attrs.frozen

@@ -145,10 +145,10 @@ def announce(watch: Callable[[Event], None], run_id: str, job: Job, reply: Any, 
     text = "" if error else request.reply_text(reply)
     if job.streamed and not job.cancelled and (error or (text and not text.startswith(job.streamed))):
         watch(TokenReset(*where))
-        job.streamed = ""
+        job.pieces = None
     if not job.cancelled and len(text) > len(job.streamed):
         watch(Token(*where, text[len(job.streamed) :]))
-        job.streamed = text
+        job.pieces = [text]
     reused = job.source in ("retry", "fork", "what_if")
     watch(EffectFinished(*where, request, reply, error, job.usage, job.model, job.seconds, reused))
 

@@ -77,6 +77,10 @@ class Fiber:
         self.ended = False
         self.error: BaseException | None = None
 
+    def in_clean_up(self) -> bool:
+        """Whether it, or a fiber that it works for, has been cancelled."""
+        return self.cancelled or (self.group is not None and self.group.parent.in_clean_up())
+
 
 class Group:
     """The children of one fiber. None outlives `run`: if the script ends or fails, the rest are cancelled."""

@@ -43,6 +43,7 @@ class Compiled:
             self.run if inspect.isgeneratorfunction(self.run) else partial(steps, self.run)
         )
         self.needs, self.states, self.modules = scope.needs, scope.states, scope.modules
+        self.declared = scope.declared
         self.schemas: dict[type, StateType] = {}  # of the classes that it has run with
 
     def schema(self, cls: type) -> StateType:

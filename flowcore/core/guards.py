@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import attrs
 
 from flowcore.core import events
-from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import Random, Sleep, Timeout, check_seconds
-from flowcore.core.causes import in_doubt, keep_for_retry, since
+from flowcore.core.causes import in_doubt, since
 from flowcore.core.entries import Decided
 from flowcore.core.errors import EffectError, FlowError
 from flowcore.core.fiber import Causes, Fiber, Frame, Group, Steps
@@ -38,13 +37,8 @@ class Policy:
             if check_seconds(getattr(self, name), f"retry({name}=...)") < 0 or self.jitter > 1:
                 raise FlowError("retry takes no negative delay, backoff or max_delay, and a jitter from 0 to 1.")
 
-    def goes_on(self, fiber: Fiber, mark: Causes, attempt: int, error: EffectError) -> list[str] | None:
-        """If `attempt`, which began at `mark`, is to be followed by another, what that must keep."""
-        if attempt >= self.attempts or not error.transient or error.in_doubt:
-            return None
-        kept = keep_for_retry(fiber, mark)
-        # An error that led to something unsafe is itself replayed, so another attempt would end the same way.
-        return None if without_attempts(error.address) in fiber.machine.kept else kept
+    def allows(self, attempt: int, error: EffectError) -> bool:
+        return attempt < self.attempts and error.transient and not error.in_doubt
 
     def back_off(self, fiber: Fiber, frame: Frame, mark: Causes, attempt: int, error: EffectError) -> Steps[None]:
         """Wait after `attempt`, with requests made in `frame`."""
@@ -57,8 +51,8 @@ class Policy:
             delay = round(max(delay, error.retry_after or 0), 6)
             if machine.watch and not (machine.past and machine.past.holds(f"{frame.prefix}Sleep#0")):
                 for _, job, *_ in made:
-                    if isinstance(job, Job) and job.streamed:
-                        job.streamed = ""
+                    if isinstance(job, Job) and job.pieces:
+                        job.pieces = None
                         machine.watch(events.TokenReset(machine.run_id, job.address, job.node))
                 where = frame.prefix.rpartition("/backoff:")[0]
                 machine.watch(events.Retrying(machine.run_id, where, frame.node, attempt + 1, delay, error))
@@ -95,8 +89,9 @@ def limited(
         return child.value  # type: ignore[no-any-return]
     made = [link[1] for link in since(mark, fiber.causes)]
     fiber.causes = (timer.order, timer, fiber.causes)
+    late = [job.kind.tag for job in made if isinstance(job, Job) and job.cancelled and not (job.safe or job.failure)]
     error = EffectError(
-        f"{node!r} timed out after {seconds:g} s.",
+        f"{node!r} timed out after {seconds:g} s." + "".join(f" Its {tag} finished all the same." for tag in late),
         kind="timeout",
         transient=True,
         in_doubt=any(map(in_doubt, made)),

@@ -10,6 +10,7 @@ from flowcore.core.admission import Admit, admitter, can_change
 from flowcore.core.builtins import NEED_NO_HANDLER, Breath, Emit, Sleep, Timeout
 from flowcore.core.codec import decode, identity_of, writer
 from flowcore.core.declared import PRIMITIVES, form_of, name_of
+from flowcore.core.difference import explain
 from flowcore.core.entries import NO_USAGE, Failure, Opened, Outcome
 from flowcore.core.errors import AnswerError, Cancelled, CodecError, EffectError, FlowError, MissingHandler
 from flowcore.core.request import Request
@@ -90,7 +91,8 @@ class Job:
     waits_as: Any = None  # its `Waiting`, while parked
     log_size = -1  # when a breath began
     model: str | None = None
-    streamed = ""  # the text that observers have had
+    clean_up = False  # whether it is unsafe, and was made after a cancellation
+    pieces: list[str] | None = None  # of the text that observers have had
     source: Any = "handler"
     failure: Failure | None = None
     cancelled = False
@@ -111,8 +113,14 @@ class Job:
         self.usage: Usage = NO_USAGE
         self.order = 0  # its place among the outcomes
         self._reply: Any = None
+        if not self.safe:
+            self.clean_up = fiber.in_clean_up()
         if kind.mutable:
             self._request_data = kind.write(self.request)
+
+    @property
+    def streamed(self) -> str:
+        return "".join(self.pieces or ())
 
     @property
     def request_data(self) -> Any:
@@ -171,7 +179,7 @@ class Job:
         elif isinstance(error, Cancelled):
             failure, doubt = Failure("The effect was cancelled.", "cancelled"), began
         else:
-            name, transient = type(error).__name__, isinstance(error, ConnectionError | TimeoutError)
+            name, transient = type(error).__name__, _is_transient(error)
             failure = Failure(f"{name}: {error}" if str(error) else name, name, transient=transient)
             doubt = began and transient
         self.failure = attrs.evolve(failure, in_doubt=bool(doubt), partial=failure.partial or self.streamed)
@@ -201,6 +209,7 @@ class Job:
             self.usage,
             self.model,
             self.source,
+            self.clean_up,
         )
 
 
@@ -213,6 +222,23 @@ class Opening:
 
     def entry(self) -> Opened:
         return self.job.opened(self.why)
+
+
+_TRANSIENT = ("Timeout", "Connection", "Transport", "Network", "ProtocolError")
+
+
+def _is_transient(error: BaseException, depth: int = 0) -> bool:
+    """Clients have classes of their own for a timeout or a broken connection, and name them so."""
+    inner = [*getattr(error, "exceptions", ()), error.__cause__] if depth < 5 else []
+    named = any(word in cls.__name__ for cls in type(error).__mro__ for word in _TRANSIENT)
+    return named or any(isinstance(each, Exception) and _is_transient(each, depth + 1) for each in inner)
+
+
+def changed_on_retry(job: Job, earlier: Outcome) -> FlowError:
+    return FlowError(
+        f"node {job.node!r} made another {job.kind.tag} request than on its last attempt, and making both is unsafe. "
+        f"Take ids, time and chance from RunInfo, Now and Random.{explain(earlier.request, job.request_data)}"
+    )
 
 
 def undeclared(cls: type, frame: "Frame") -> FlowError:

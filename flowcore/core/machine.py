@@ -31,7 +31,7 @@ from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
 from flowcore.core.entries import NO_USAGE, Draft, Entry, Failure, Outcome, Stopped, Waiting
 from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError, Halt, LimitExceeded
 from flowcore.core.fiber import HERE, WAIT, Fiber, Group, Novelty, Steps, wait
-from flowcore.core.job import KINDS, Job, Opening, Phase, kind_of, missing_handler, undeclared
+from flowcore.core.job import KINDS, Job, Opening, Phase, changed_on_retry, kind_of, missing_handler, undeclared
 from flowcore.core.limits import Limits, exceeded
 from flowcore.core.request import Request
 from flowcore.core.scalars import Mismatch
@@ -70,7 +70,8 @@ class Machine:
         self.cancels: list[Job] = []
         self.parked: dict[str, Job] = {}
         self.sleepers: dict[Fiber, Group] = {}
-        self.kept: dict[str, tuple[int, Outcome]] = {}  # what retries keep, by its address on first attempts
+        self.kept: dict[str, tuple[int, Outcome]] = {}  # what retries keep, by the address that is to reuse it
+        self.kept_once: dict[str, tuple[int, Outcome]] = {}  # of that, what cannot be done again, whatever the attempt
         self.outdone: dict[int, list[BaseException]] = {}  # by an error's id: it, and those that were lost to it
         self.blamed: dict[int, tuple[BaseException, str]] = {}
 
@@ -363,10 +364,13 @@ class Machine:
     def _known(self, job: Job) -> bool:
         if self.past is not None and self.past.knows(job):
             return True
-        position, outcome = self.kept.get(without_attempts(job.address), (0, None)) if self.kept else (0, None)
-        if outcome is not None and job.repeats(outcome):
-            self.reuse(job, position, outcome, "retry")
-            return True
+        if self.kept and (kept := self.kept.get(job.address) or self.kept_once.get(without_attempts(job.address))):
+            if job.repeats(kept[1]):
+                self.reuse(job, *kept, "retry")
+                return True
+            if not (job.safe or kept[1].safe):
+                job.fiber.job = None
+                raise changed_on_retry(job, kept[1])
         return self.past is not None and self.past.lends(job)
 
     def _emitted(self, job: Job) -> bool:
@@ -381,14 +385,11 @@ class Machine:
 
     def _refuse(self, job: Job, error: Exception) -> None:
         """End the run for a job that may not start. Cancelling the run settles it, unless it is part of a clean-up."""
-        fiber: Fiber | None = job.fiber
-        while fiber is not None and not fiber.cancelled:
-            fiber = fiber.group.parent if fiber.group else None
         self.blame(error, job.address.rpartition("/")[0])
         self.stop(error)
-        if fiber is not None and isinstance(error, LimitExceeded):
+        if job.fiber.in_clean_up() and isinstance(error, LimitExceeded):
             self.halted = True
-        elif fiber is not None:
+        elif job.fiber.in_clean_up():
             self._withdraw(job, EffectError(str(error), kind="missing_handler"))
 
     def _withdraw(self, job: Job, error: BaseException | None = None) -> None:

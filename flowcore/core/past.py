@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
+from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman
 from flowcore.core.difference import explain
 from flowcore.core.entries import (
@@ -12,12 +13,14 @@ from flowcore.core.entries import (
     Draft,
     Ended,
     Entry,
+    ForkPatch,
     Opened,
     Outcome,
     Resumed,
     Started,
     Stopped,
     Visit,
+    Write,
 )
 from flowcore.core.errors import CodecError, Divergence, Halt
 from flowcore.core.fiber import Fiber, Steps
@@ -52,6 +55,8 @@ class Past:
         self.visits: dict[str, tuple[int, Visit]] = {}
         self.decisions: dict[str, tuple[int, Decision]] = {}
         self.opened: dict[str, list[tuple[int, Opened]]] = {}
+        self.fork_patch = started.fork_patch
+        self._patched: set[str] = set()
         self.stops: list[tuple[int, Stopped]] = []
         for position, entry in standing(entries):
             if isinstance(entry, Outcome | Visit | Decision):
@@ -113,9 +118,16 @@ class Past:
         return None
 
     def reach(self, fiber: Fiber, address: str, name: str) -> None:
-        """`fiber` has come to a node or a named flow. If a fork wrote a patch there, write that again."""
-        if found := self.visits.get(f"{address}#patch"):
-            self.write_again(fiber, given(name), found[1])
+        """`fiber` has come to a node or a named flow. Write a fork's patch if it belongs here, on every attempt."""
+        patch = self.fork_patch
+        if patch is None or address in self._patched or not is_at(patch.at, patch.by_name, address, name):
+            return
+        if {without_attempts(earlier) for earlier in self._patched} <= {without_attempts(address)}:
+            self._patched.add(address)
+            self.write_again(fiber, given(name), Visit(f"{address}#patch", name, (), self.patch_writes(fiber, patch)))
+
+    def patch_writes(self, fiber: Fiber, patch: ForkPatch) -> tuple[Write, ...]:
+        return patch.writes
 
     # For the three of them.
 
@@ -179,6 +191,10 @@ class Past:
             self.machine.park(job, "in_doubt", news=news, times=sum(entry.why == "started" for entry in opened))
         else:
             self.machine.park(job, "question" if opened[-1].why == "question" else "unsafe", news=news)
+
+
+def is_at(at: str, by_name: bool, address: str, name: str) -> bool:
+    return name == at if by_name else f"{without_attempts(address)}/".startswith(f"{at}/")
 
 
 def given(name: str) -> Site:

@@ -33,6 +33,7 @@ class Scope:
     """What is gathered while a flow compiles. `needs` and `states` map a class to a node that declares it."""
 
     needs: dict[type, str] = attrs.field(factory=dict)
+    declared: list[tuple[type, str]] = attrs.field(factory=list)  # each request class, with each node that declares it
     states: dict[type, str] = attrs.field(factory=dict)
     modules: set[str] = attrs.field(factory=set)  # where the nodes' functions are from
     claimed: dict[str, int] = attrs.field(factory=dict)
@@ -53,6 +54,7 @@ class Scope:
             self.states.setdefault(state, name)
         for kind in allowed or ():
             self.needs.setdefault(kind, name)
+            self.declared.append((kind, name))
         return Site(name, self.claim(name), fn, allowed, self.exits)
 
 

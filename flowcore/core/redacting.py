@@ -1,36 +1,68 @@
 """Redaction: a replay on changed strings, whose own log is the new recording."""
 
 import copy
-import re
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
-from urllib.parse import unquote
 
 import attrs
 
-from flowcore.core.addresses import segment
+from flowcore.core.addresses import enclosing
 from flowcore.core.admission import admit, member_for
+from flowcore.core.codec import decode, encode
 from flowcore.core.declared import fields_of, form_of
-from flowcore.core.entries import Decision, Entry, Opened, Outcome, Visit
+from flowcore.core.entries import Decision, Entry, ForkPatch, Opened, Outcome, Write
 from flowcore.core.errors import FlowError
+from flowcore.core.fiber import Fiber
 from flowcore.core.job import Job
 from flowcore.core.replaying import Replay
+from flowcore.core.state import StateType
 
-_KEY = re.compile(r"(?<=/item=)[^/#]*")
+
+class _Renamed(dict[str, Any]):
+    """A table by the recording's addresses, looked into by the redacted run's."""
+
+    def __init__(self, table: dict[str, Any], original: Callable[[str], str]) -> None:
+        super().__init__(table)
+        self.original = original
+
+    def __contains__(self, address: object) -> bool:
+        return super().__contains__(self.original(str(address)))
+
+    def __getitem__(self, address: str) -> Any:
+        return super().__getitem__(self.original(address))
+
+    def __delitem__(self, address: str) -> None:
+        super().__delitem__(self.original(address))
+
+    def get(self, address: str, default: Any = None, /) -> Any:
+        return super().get(self.original(address), default)
+
+    def pop(self, address: str, default: Any = None, /) -> Any:
+        return super().pop(self.original(address), default)
 
 
 class Redaction(Replay):
     def __init__(self, entries: Sequence[Entry], fn: Callable[[str], str]) -> None:
+        super().__init__(entries)
         self.fn = fn
-        super().__init__([self._moved(entry) for entry in entries])
+        self.items: dict[str, str] = {}  # keys are made of the strings too, so these items have moved
+        self.outcomes, self.visits, self.decisions, self.opened = (
+            _Renamed(table, self._original) for table in (self.outcomes, self.visits, self.decisions, self.opened)
+        )
 
-    def _moved(self, entry: Entry) -> Entry:
-        """The keys of items are made of the strings too."""
-        if not isinstance(entry, Outcome | Opened | Visit | Decision):
-            return entry
-        return attrs.evolve(entry, address=_KEY.sub(lambda key: segment(self.text(unquote(key[0]))), entry.address))
+    def _original(self, address: str) -> str:
+        item = next((outer for outer in [address, *reversed(list(enclosing(address)))] if outer in self.items), None)
+        return address if item is None else self.items[item] + address[len(item) :]
+
+    def patch_writes(self, fiber: Fiber, patch: ForkPatch) -> tuple[Write, ...]:
+        return self.writes(fiber.schema, patch.writes)
+
+    def writes(self, schema: StateType, writes: Sequence[Write]) -> tuple[Write, ...]:
+        types = [schema.slot(write.field).type for write in writes]
+        values = [encode(tp, self.mapped(tp, decode(tp, w.value))) for tp, w in zip(types, writes, strict=True)]
+        return tuple(attrs.evolve(write, value=value) for write, value in zip(writes, values, strict=True))
 
     def first_state(self, state: Any) -> Any:
         return admit(type(state), self.mapped(type(state), state))
@@ -49,6 +81,10 @@ class Redaction(Replay):
 
     def compare(self, was: Any, now: Any) -> None:
         """Patches and decisions are made again."""
+        if isinstance(now, Decision) and now.kind == "items":
+            new, old = now.address.removesuffix("items:"), was.address.removesuffix("items:")
+            for after, before in zip(now.value["keys"] or (), was.value["keys"] or (), strict=False):
+                self.items[f"{new}item={after}"] = f"{old}item={before}"
 
     def compare_states(self, was: Any, now: Any) -> None:
         """So is the last state."""

@@ -125,12 +125,12 @@ def content_of(entry: Visit | Decision | Outcome) -> Any:
         return entry.request
     if isinstance(entry, Decision):
         return entry.value["visits"] if entry.kind == "undo" else entry.value
-    sends = {send.to: [_by_field(copy) for copy in send.copies] for send in entry.sends}
+    sends = {send.to: [by_field(copy) for copy in send.copies] for send in entry.sends}
     rest = {"goto": list(entry.goto), "sends": sends, "predecessors": list(entry.after), "reduced": entry.values}
-    return {"patch": _by_field(entry.writes), **rest}
+    return {"patch": by_field(entry.writes), **rest}
 
 
-def _by_field(writes: Sequence[Write]) -> dict[str, Any]:
+def by_field(writes: Sequence[Write]) -> dict[str, Any]:
     """Writes to different fields commute."""
     found: dict[str, Any] = {}
     times: dict[str, int] = {}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from flowcore.core.addresses import enclosing, without_attempts
+from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
 from flowcore.core.codec import canonical
 from flowcore.core.difference import explain
@@ -43,7 +43,7 @@ class Resume(Past):
             self._drop(position)
         self.failed = self.ended.error if self.ended else None
         for address in (self.failed.effect, *self.ended.also_failed) if self.ended and self.failed else ():
-            if address in self.outcomes:
+            if address in self.outcomes and not self._was_dealt_with(address):
                 self._withhold(address)
         for position, entry in self._all():
             for address in enclosing(entry.address):
@@ -123,6 +123,14 @@ class Resume(Past):
         self.met.add(self.outcomes[address][0])
         self.met.update(position for position, _ in self.opened.get(address, ()))
 
+    def _was_dealt_with(self, address: str) -> bool:
+        """Whether its node caught this failure, did something unsafe, and then raised an error of its own."""
+        failed, position = self.failed, self.outcomes[address][0]
+        if failed is None or failed.type == "EffectError" or address != failed.effect:
+            return False
+        later = (outcome for at, outcome in self.outcomes.values() if at > position and not outcome.safe)
+        return any(outcome.address.startswith(f"{failed.node}/") for outcome in later)
+
     def _withhold(self, address: str) -> None:
         position, outcome = self.outcomes[address]
         self._drop(position)
@@ -170,6 +178,8 @@ class Resume(Past):
         inside = [at for at in sorted(self.under.get(entry.address, ())) if at not in self.met]
         self.met.update(inside)
         made = [self.entries[at] for at in inside]
+        if any(isinstance(inner, Visit) and inner.kind == "patch" for inner in made):
+            self.fork_patch = None
         yield from self._pass(fiber, position, [outcome for outcome in made if isinstance(outcome, Outcome)])
         try:
             self.write_again(fiber, site, entry)
@@ -185,9 +195,6 @@ class Resume(Past):
         made = sorted(self.outcomes[address] for address in value["effects"] if address in self.outcomes)
         for _, outcome in made:
             self._meet(outcome.address)
-        for address in value["kept"]:
-            if address in self.outcomes:
-                self.machine.kept[without_attempts(address)] = self.outcomes[address]
         return self._pass(fiber, position, [outcome for _, outcome in made])
 
     def _pass(self, fiber: Fiber, position: int, made: list[Outcome]) -> Steps[None]:
@@ -233,7 +240,7 @@ class Resume(Past):
                 self._left_over(position, entry)
         if not self.machine.halted:
             try:
-                answers = self._checked_answers()
+                answers = self.checked_answers()
             except AnswerError as error:
                 self.machine.abort(error)
                 return True
@@ -284,11 +291,14 @@ class Resume(Past):
     def _answered(self, job: Job) -> bool:
         return job.address in self.answers or getattr(job.request, "key", None) in self.answers
 
-    def _checked_answers(self) -> list[tuple[Job, Any]]:
+    def checked_answers(self) -> list[tuple[Job, Any]]:
         parked, checked = self.machine.parked, {}
+        keyed: dict[str | None, list[Job]] = {}
+        for waiting in parked.values():
+            if isinstance(waiting.request, AskHuman):
+                keyed.setdefault(waiting.request.key, []).append(waiting)
         for name, value in self.answers.items():
-            keyed = [job for job in parked.values() if isinstance(job.request, AskHuman) and job.request.key == name]
-            job = parked.get(name) or (keyed[0] if len(keyed) == 1 else None)
+            job = parked.get(name) or (keyed[name][0] if len(keyed.get(name, ())) == 1 else None)
             if job is None:
                 why = "has been answered already" if name in self.outcomes else "is not the id of anything pending"
                 raise AnswerError(f"{name!r} {why}. {did_you_mean(str(name), parked)} Nothing was changed.")

@@ -100,4 +100,5 @@ def _plan(scope: Scope, work: _Subflow) -> Plan:
     site = Site(work.name, scope.claim(work.name), work, None, scope.exits)
     for kind, name in work.child.needs.items():
         scope.needs.setdefault(kind, name)
+    scope.declared.extend(work.child.declared)
     return Plan(site.visit, {"type": "subflow", "name": work.name, "id": site.own, "body": work.child.shape}, site.own)

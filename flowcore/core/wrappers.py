@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import count
 
+from flowcore.core.causes import Keeper, since
 from flowcore.core.errors import Divergence, EffectError, JournalError, LimitExceeded
 from flowcore.core.fiber import Fiber, Frame, Steps
 from flowcore.core.guards import Policy, Savepoint, limited
@@ -41,27 +42,29 @@ def retried(scope: Scope, body: Plan, name: str, policy: Policy, single: bool) -
     again = ("" if single else f"~{body.first}") + scope.namesake(f"attempt:{single}:{body.first}")
 
     def run(fiber: Fiber, prefix: str) -> Steps[None]:
-        here, past = prefix, fiber.machine.past
+        here, past, keeper = prefix, fiber.machine.past, Keeper(fiber)
         for attempt in count(1):
             following = f"{prefix}attempt:{attempt + 1}{again}/"
-            undo = f"{following}undo:{body.first}"
+            undo, start = f"{following}undo:{body.first}", Savepoint(fiber)
             if past is not None and (skipped := past.skip(fiber, here, undo)) is not None:
                 yield from skipped
+                wanted = set(past.decision(undo)["kept"])
+                keeper.keep([link for link in since(start.causes, fiber.causes) if link[1].address in wanted], here)
             else:
-                start = Savepoint(fiber)
                 try:
                     yield from body.run(fiber, here) or ()
                     return
                 except EffectError as error:
-                    kept = None if fiber.cancelled else policy.goes_on(fiber, start.causes, attempt, error)
-                    if kept is None:
+                    if fiber.cancelled or not policy.allows(attempt, error):
+                        raise
+                    if (kept := keeper.after_failure(start.causes, here, error)) is None:
                         raise
                     failure = error
                 start.roll_back()
                 frame = Frame(f"{following}{body.first}/backoff:/", name, None, [0])
                 yield from policy.back_off(fiber, frame, start.causes, attempt, failure)
                 start.record(undo, kept)
-            here = following
+            keeper.hand_to(here := following)
 
     return Plan(run, {"type": "retry", "attempts": policy.attempts, "body": body.shape}, body.first)
 

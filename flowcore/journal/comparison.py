@@ -9,9 +9,9 @@ import attrs
 from flowcore.core import Usage
 from flowcore.core.addresses import without_attempts
 from flowcore.core.difference import differences, show
-from flowcore.core.entries import Opened, Outcome
+from flowcore.core.entries import Opened, Outcome, Visit
 from flowcore.core.replaying import content_of
-from flowcore.journal.recording import Recording
+from flowcore.journal.recording import Recording, RecordingLike, as_recording
 
 _SHOWN = 5
 
@@ -55,12 +55,13 @@ class Diff:
         return "\n".join(lines)
 
 
-def diff(a: Recording, b: Recording) -> Diff:
+def diff(a: RecordingLike, b: RecordingLike) -> Diff:
     """Compare by address, in the order in which things happened. Of retried work, the last attempt counts."""
+    a, b = as_recording(a), as_recording(b)
     found = list(_changes("input", "", a.started.input, b.started.input))
     old, new = _by_address(a), _by_address(b)
-    for address in {**old, **new}:
-        was, now = old.get(address), new.get(address)
+    for key in {**old, **new}:
+        address, was, now = key[0], old.get(key), new.get(key)
         for what in was or now or ():
             if was and now:
                 found += _changes(what, address, was[what], now[what])
@@ -73,12 +74,12 @@ def diff(a: Recording, b: Recording) -> Diff:
     return Diff(tuple(found), (a.usage, b.usage), live, tuple(e.address for e in b.effects if e.source == "fork"))
 
 
-def _by_address(recording: Recording) -> dict[str, Mapping[Any, Any]]:
+def _by_address(recording: Recording) -> dict[tuple[str, bool], Mapping[Any, Any]]:
     shown = {id(entry) for entry in (*recording.effects, *recording.visits, *recording.standing(Opened))}
-    found: dict[str, Mapping[Any, Any]] = {}
+    found: dict[tuple[str, bool], Mapping[Any, Any]] = {}
     for entry in recording.entries:
-        if id(entry) in shown:
-            found[without_attempts(entry.address)] = _compared(entry)  # type: ignore[union-attr]
+        if isinstance(entry, Opened | Outcome | Visit) and id(entry) in shown:
+            found[without_attempts(entry.address), isinstance(entry, Visit)] = _compared(entry)
     return found
 
 

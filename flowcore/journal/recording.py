@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from flowcore.core import JournalError, did_you_mean
+from flowcore.core import FlowError, JournalError, did_you_mean
 from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import Breath
 from flowcore.core.display import Displayable
@@ -133,6 +133,9 @@ class Recording(Displayable):
         return state
 
 
+RecordingLike: TypeAlias = Recording | str | PathLike[str]
+
+
 def _merged(old: Any, new: Any) -> Any:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
@@ -140,3 +143,12 @@ def _merged(old: Any, new: Any) -> Any:
         return old | new
     pairs = [pair for data in (old, new) for pair in (data["$dict"] if data.keys() == {"$dict"} else data.items())]
     return {"$dict": list({repr(key): [key, value] for key, value in pairs}.values())}
+
+
+def as_recording(given: Any) -> Recording:
+    if isinstance(given, str | PathLike):
+        return Recording.load(given)
+    recording = getattr(given, "recording", given)
+    if not isinstance(recording, Recording):
+        raise FlowError(f"Give a Recording, such as run.recording, or the path of one, not a {type(given).__name__}.")
+    return recording

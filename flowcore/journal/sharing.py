@@ -2,13 +2,16 @@
 
 A long string, list or object becomes a blob, named by its hash, and `{"$": name}` stands in its place. A long list is a
 chain: `{"$+": [start, item, ...]}` is the list `start` and then these items, so lists that begin alike share their
-beginning. `{"$=": [key, value]}` is an object whose only key is one of these three.
+beginning. `{"$=": [key, value, ...]}` is an object as such a list, which it is if it has many keys, or one of these
+marks as its only key. `{"$+": [text, ...]}` is a string that JSON would misread if it were in one piece.
 """
 
 import json
+import re
 from base64 import urlsafe_b64encode
 from collections.abc import Callable, Container, Iterator
 from hashlib import blake2b
+from itertools import chain
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -19,6 +22,7 @@ MAX_EXPANDED = 1 << 30
 
 _WORTH_SHARING = 200
 _LISTS_REMEMBERED = 16
+_MANY_KEYS = 24
 _MARKS = ("$", "$+", "$=")
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
@@ -49,7 +53,7 @@ class Packer:
     def _entry(self, entry: dict[str, Any], uses: list[Blob]) -> str:
         if "state" not in entry and "input" not in entry:
             text = _dumps(entry)
-            if len(text) < 2 * _WORTH_SHARING and '"$' not in text:
+            if len(text) < 2 * _WORTH_SHARING and '"$' not in text and _is_unicode(text):
                 return text
         return self._object(entry, uses)
 
@@ -57,7 +61,7 @@ class Packer:
         inner: list[Blob] = []
         if isinstance(data, list):
             return self._list(data, uses)
-        text = self._object(data, inner) if isinstance(data, dict) else _dumps(data)
+        text = self._object(data, inner) if isinstance(data, dict) else _scalar(data)
         if len(text) < _WORTH_SHARING:
             uses += inner
             return text
@@ -65,10 +69,9 @@ class Packer:
         return _reference(uses[-1])
 
     def _object(self, data: dict[str, Any], uses: list[Blob]) -> str:
-        pairs = [(_dumps(key), self._value(value, uses)) for key, value in data.items()]
-        if len(data) == 1 and next(iter(data)) in _MARKS:
-            return f'{{"$=":[{",".join(pairs[0])}]}}'
-        return f"{{{','.join(map(':'.join, pairs))}}}"
+        if len(data) >= _MANY_KEYS or (len(data) == 1 and next(iter(data)) in _MARKS):
+            return f'{{"$=":{self._list(list(chain.from_iterable(data.items())), uses)}}}'
+        return f"{{{','.join([f'{_dumps(key)}:{self._value(value, uses)}' for key, value in data.items()])}}}"
 
     def _list(self, items: list[Any], uses: list[Blob]) -> str:
         if not items:
@@ -94,6 +97,18 @@ class Packer:
         text = _link(start, parts, inner)
         uses += inner
         return text
+
+
+def _is_unicode(text: str) -> bool:
+    return text.isascii() or storable(text) == text
+
+
+def _scalar(data: Any) -> str:
+    """JSON reads two lone surrogates in a row as one character."""
+    if type(data) is not str or _is_unicode(data):
+        return _dumps(data)
+    pieces = re.split("(?<=[\ud800-\udbff])(?=[\udc00-\udfff])", data)
+    return _dumps(data if len(pieces) == 1 else {"$+": pieces})
 
 
 def _link(start: Blob | None, parts: list[str], uses: list[Blob]) -> str:
@@ -158,11 +173,20 @@ class Unpacker:
         if mark == "$" and type(inside) is str:
             return data if self._leave is not None and inside in self._leave else self._named(inside)
         if mark == "$+" and type(inside) is list and inside:
+            if all(type(piece) is str for piece in inside):
+                return self._value("".join(inside)) if self._leave is None else data
             return self._chain(inside)
-        if mark == "$=" and type(inside) is list and len(inside) == 2 and inside[0] in _MARKS:
-            value = self._value(inside[1])
-            return {inside[0]: value} if self._leave is None else {"$=": [inside[0], value]}
+        if mark == "$=":
+            return self._pairs(self._value(inside))
         raise CodecError(f"a {mark!r} mark is malformed")
+
+    def _pairs(self, flat: Any) -> Any:
+        if type(flat) is list and len(flat) % 2 == 0 and all(type(key) is str for key in flat[::2]):
+            if self._leave is None or len(flat) > 2:
+                return dict(zip(flat[::2], flat[1::2], strict=True))
+        elif self._leave is None:
+            raise CodecError("an object is malformed")
+        return {"$=": flat}
 
     def _named(self, name: str) -> Any:
         if name in self._made:

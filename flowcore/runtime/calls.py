@@ -1,10 +1,8 @@
 """One call of a handler: what it may know and report, and how plain, async and wrapped handlers are invoked."""
 
 import math
-import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from hashlib import blake2b
 from inspect import isawaitable
@@ -123,9 +121,12 @@ class LiveCall:
 
     def _add(self, text: str | None) -> None:
         job, watch = self._job, self._session.machine.watch
-        if self.cancelled or not (text or job.streamed):
+        if self.cancelled or not (text or job.pieces):
             return
-        job.streamed = job.streamed + text if text else ""
+        if text and job.pieces:
+            job.pieces.append(text)
+        else:
+            job.pieces = [text] if text else None
         if watch:
             where = (self.run_id, job.address, job.node)
             watch(events.Token(*where, text) if text else events.TokenReset(*where))
@@ -136,29 +137,3 @@ async def in_thread(fn: Callable[[], Any], *, abandon: bool = False) -> Any:
     import anyio.to_thread
 
     return await anyio.to_thread.run_sync(fn, abandon_on_cancel=abandon, limiter=anyio.CapacityLimiter(math.inf))
-
-
-@contextmanager
-def interrupt_held(held: list[BaseException], grace: float) -> Iterator[None]:
-    """Put off Ctrl-C until the block ends, and leave it in `held`. A second one, or `grace`, ends the wait."""
-    main = threading.main_thread()
-    if threading.current_thread() is not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    again: list[threading.Timer] = []
-
-    def hold(*_: object) -> None:
-        if held or not grace:
-            raise KeyboardInterrupt
-        held.append(KeyboardInterrupt())
-        if grace < threading.TIMEOUT_MAX and hasattr(signal, "pthread_kill"):
-            again.append(threading.Timer(grace, signal.pthread_kill, (main.ident, signal.SIGINT)))
-            again[0].start()
-
-    signal.signal(signal.SIGINT, hold)
-    try:
-        yield
-    finally:
-        for timer in again:
-            timer.cancel()
-        signal.signal(signal.SIGINT, signal.default_int_handler)

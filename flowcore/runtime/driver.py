@@ -5,6 +5,7 @@ and inline calls on the spot, and so never suspends. With one, it awaits a lone 
 or race a timer, does it get a task group.
 """
 
+import math
 import sys
 import time
 from collections import deque
@@ -17,7 +18,8 @@ from typing import TYPE_CHECKING, Any
 from flowcore.core import Cancelled, JournalError
 from flowcore.core.fiber import WAIT
 from flowcore.core.job import Job, Phase
-from flowcore.runtime.calls import LiveCall, in_thread, interrupt_held
+from flowcore.runtime.calls import LiveCall, in_thread
+from flowcore.runtime.interrupts import CtrlC
 from flowcore.runtime.result import Run
 from flowcore.runtime.session import Session
 
@@ -34,6 +36,7 @@ _NEVER_AWAITED = frozenset({str, int, float, bool, tuple, list, dict, type(None)
 class Driver:
     tasks: "TaskGroup | None" = None
     arrival: "anyio.Event | None" = None
+    ctrl_c: CtrlC | None = None
     hold_back: Callable[[], Awaitable[None]] | None = None  # awaited before more work starts
 
     def __init__(self, session: Session) -> None:
@@ -52,12 +55,16 @@ class Driver:
         """Drive the run to its end from plain code."""
         self.blocking = True
         try:
-            next(self._turns().__await__(), None)  # with no event loop, it never suspends
+            try:
+                next(self._turns().__await__(), None)  # with no event loop, it never suspends
+            finally:
+                if self.ctrl_c is not None:
+                    self.ctrl_c.restore()
             if self.session.over:
                 self._finish()
             else:
                 self.blocking = False
-                return _on_a_loop(self.drive)
+                return on_a_loop(self.drive)
         except KeyboardInterrupt as interrupt:
             if self.run is None and not self.session.machine.halted:
                 self.session.machine.stopped = self.interruption = interrupt
@@ -145,7 +152,7 @@ class Driver:
             if not outcomes:
                 if not self.begun:
                     await self._wait()
-            elif not self.blocking and (turn := turn + 1) % _TURNS_A_YIELD == 0:
+            elif not self.blocking and (session.machine.offer or (turn := turn + 1) % _TURNS_A_YIELD == 0):
                 await _sleep(0)
 
     async def _start(self) -> bool:
@@ -170,18 +177,29 @@ class Driver:
         elif not next(iter(jobs)).safe:
             return False
         else:
-            [job] = session.take()
-            try:
-                self.outcomes.append((job, await LiveCall(session, job).acall(), None))
-            except (Exception, Cancelled) as error:
-                self.outcomes.append((job, None, error))
+            await self._await_alone(*session.take())
         return True
+
+    async def _await_alone(self, job: Job) -> None:
+        """Await a handler in the caller's own task, where it sees that task's cancellation, and may disguise it."""
+        before = _times_cancelled()
+        try:
+            self.outcomes.append((job, await LiveCall(self.session, job).acall(), None))
+        except BaseException as error:
+            import anyio.lowlevel
+
+            cancellation = anyio.get_cancelled_exc_class()
+            if _times_cancelled() > before:
+                raise error if isinstance(error, cancellation) else cancellation() from None
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            self.outcomes.append((job, None, Cancelled() if isinstance(error, cancellation) else error))
 
     def _at_once(self, job: Job) -> Any:
         """Make an inline call with no turn of the loop, since nothing is to be written, told or timed meanwhile."""
         session, kind = self.session, job.kind
         handler = job.handler = session.machine.find(kind.cls)
-        if handler is None or not handler.inline or handler.middleware or not kind.counted:
+        owes_a_turn = not self.blocking and job.fiber.frame.spent[0] % _TURNS_A_YIELD == 0
+        if handler is None or not handler.inline or handler.middleware or not kind.counted or owes_a_turn:
             session.machine.go_live(job)
             return WAIT
         job.phase = Phase.STARTED
@@ -205,11 +223,10 @@ class Driver:
         self.outcomes.append((job, None, error))
 
     def _call(self, job: Job) -> None:
-        held: list[BaseException] = []
-        careful = self.blocking and not job.safe and not job.handler.inline
+        call = LiveCall(self.session, job).call
         try:
-            with interrupt_held(held, self.session.machine.limits.grace) if careful else _AS_IT_IS:
-                reply = LiveCall(self.session, job).call()
+            careful = self.blocking and not job.safe
+            reply = self._undisturbed(call, self.session.machine.limits.grace) if careful else call()
         except BaseException as error:
             self._failed(job, error)
         else:
@@ -217,10 +234,18 @@ class Driver:
                 self.begun[job] = reply
             else:
                 self.outcomes.append((job, reply, None))
-            if held:
-                self._interrupt(held[0])
         if self.interruption is not None:
             self.session.pump()  # so that the node is cancelled before it gets the outcome
+
+    def _undisturbed(self, work: Callable[[], Any], seconds: float) -> Any:
+        """Do `work` in plain code, and only then, or after `seconds`, act on a Ctrl-C."""
+        ctrl_c = self.ctrl_c = self.ctrl_c or CtrlC()
+        ctrl_c.hold(seconds)
+        try:
+            return work()
+        finally:
+            if ctrl_c.release():
+                self._interrupt(KeyboardInterrupt())
 
     async def _task(self, job: Job, begun: Any) -> None:
         with self.scopes[job] as scope:
@@ -258,19 +283,21 @@ class Driver:
                 await self.arrival.wait()
 
     async def _write(self, sync: bool) -> bool:
-        """Say whether the run may go on."""
-        scribe = self.session.scribe
+        """Say whether the run may go on as it was going to."""
+        scribe, interruption = self.session.scribe, self.interruption
         try:
             if scribe is None or not scribe.behind:
                 pass
-            elif self.blocking or not (sync or scribe.remote):
-                scribe.write(sync)
-            else:
+            elif self.blocking:
+                self._undisturbed(partial(scribe.write, sync), math.inf)
+            elif sync or scribe.remote:
                 await in_thread(partial(scribe.write, sync))
+            else:
+                scribe.write()
         except JournalError as error:
             self.session.machine.halt(error)
             return False
-        return True
+        return self.interruption is interruption
 
     def _interrupt(self, error: BaseException) -> None:
         if self.interruption is not None:
@@ -333,7 +360,7 @@ def _sleep(seconds: float) -> Awaitable[None]:
     return anyio.sleep(seconds)
 
 
-def _on_a_loop(drive: Callable[[], Awaitable[Run[Any]]]) -> Run[Any]:
+def on_a_loop(drive: Callable[[], Awaitable[Run[Any]]]) -> Run[Any]:
     """A thread has only one event loop, so where one is running, as in a notebook, the new one gets another thread."""
     import anyio.from_thread
 
@@ -341,6 +368,14 @@ def _on_a_loop(drive: Callable[[], Awaitable[Run[Any]]]) -> Run[Any]:
         return anyio.run(drive)
     with anyio.from_thread.start_blocking_portal() as portal:
         return portal.call(drive)
+
+
+def _times_cancelled() -> int:
+    """How often asyncio has been asked to cancel this task. Under trio, a cancellation cannot be lost."""
+    try:
+        return sys.modules["asyncio"].current_task().cancelling()  # type: ignore[no-any-return]
+    except (KeyError, RuntimeError, AttributeError):
+        return 0
 
 
 def _in_a_loop() -> bool:

@@ -10,19 +10,13 @@ from flowcore.core import Builtin, Handlers, Limits, Node, NotDone, Patch
 from flowcore.core.request import Work
 from flowcore.journal import Journal
 from flowcore.journal.journal import is_url
+from flowcore.journal.recording import RecordingLike
+from flowcore.runtime.assembly import NO_HANDLERS, JournalLike, Observer
 from flowcore.runtime.calls import in_thread
 from flowcore.runtime.driver import Driver
-from flowcore.runtime.opening import (
-    NO_HANDLERS,
-    JournalLike,
-    Observer,
-    RecordingLike,
-    begin,
-    begin_effect,
-    begin_fork,
-    begin_resume,
-)
+from flowcore.runtime.opening import begin, begin_effect, begin_fork
 from flowcore.runtime.result import Run
+from flowcore.runtime.revisiting import begin_resume
 from flowcore.runtime.session import Session
 
 S = TypeVar("S")

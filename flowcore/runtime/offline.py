@@ -9,10 +9,12 @@ from flowcore.core import Node
 from flowcore.core.entries import Ended, entry_of
 from flowcore.core.redacting import Redaction
 from flowcore.journal import Recording
+from flowcore.journal.recording import RecordingLike, as_recording
+from flowcore.runtime.assembly import Observer
 from flowcore.runtime.driver import Driver
 from flowcore.runtime.entry import checked
-from flowcore.runtime.opening import Observer, RecordingLike, as_recording, begin_replay
 from flowcore.runtime.result import Run
+from flowcore.runtime.revisiting import begin_replay
 
 S = TypeVar("S")
 
@@ -47,6 +49,7 @@ def redact(
         original.started,
         input=root.schema.encode(root.state),
         patch=None,
+        fork_patch=(at := past.fork_patch) and attrs.evolve(at, writes=past.writes(root.schema, at.writes)),
         meta=past.mapped(Any, original.started.meta),
         thread=original.started.thread and fn(original.started.thread),
     )

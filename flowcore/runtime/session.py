@@ -9,7 +9,6 @@ It does no waiting. Every driver uses it alike:
     session.settle(job, reply)      # after waiting for one outcome, or until `session.due`
 """
 
-import math
 import random
 import time
 from collections import deque
@@ -60,19 +59,19 @@ class Session:
     def pump(self) -> None:
         machine = self.machine
         answers: deque[tuple[Job, Any, BaseException | None]] | None = None
-        timed = self.timers or machine.limits.seconds is not None
-        now, newest = self.clock() if timed else -math.inf, self._ticket
         if machine.limits.seconds is not None and self.deadline is None:
-            self.deadline = now + machine.limits.seconds
+            self.deadline = self.clock() + machine.limits.seconds
+        newest = self._ticket
         while True:
             jobs = machine.advance()
             if jobs or machine.cancels or machine.halted:
                 answers = answers or deque()
                 self._sort(jobs, answers)
-            if answers:
-                self.settle(*answers.popleft())
-            elif now == -math.inf or not self._fire(now, newest):
+            if (self.timers or self.deadline is not None) and self._fire(self._ticket if answers else newest):
+                continue
+            if not answers:
                 break
+            self.settle(*answers.popleft())
         idle = not (self.running or self.starting)
         self.over = idle and (machine.root.ended or not self.waiting)
         if self.starting:
@@ -226,10 +225,10 @@ class Session:
         self._ticket += 1
         heappush(self.timers, (due, self._ticket, job))
 
-    def _fire(self, now: float, newest: int) -> bool:
-        """Do the first thing that is due. Timers set in this `pump` wait, so that the driver gets a turn."""
+    def _fire(self, newest: int) -> bool:
+        """Do the first thing that is due. Timers set after `newest` wait, so that the driver gets a turn."""
         due = self.due
-        if due is None or due > now:
+        if due is None or due > self.clock():
             return False
         if not self.timers or due < self.timers[0][0]:
             limit = self.machine.limits.seconds or 0

@@ -16,10 +16,12 @@ from typing_extensions import TypeVar
 
 from flowcore.core import FlowError, Handlers, Limits, Node, NotDone, Patch
 from flowcore.core.events import Event, Token
+from flowcore.runtime.assembly import NO_HANDLERS, JournalLike, Observer
 from flowcore.runtime.driver import Driver
 from flowcore.runtime.entry import checked, opened
-from flowcore.runtime.opening import NO_HANDLERS, JournalLike, Observer, begin, begin_resume
+from flowcore.runtime.opening import begin
 from flowcore.runtime.result import Run
+from flowcore.runtime.revisiting import begin_resume
 from flowcore.runtime.session import Session
 
 if TYPE_CHECKING:

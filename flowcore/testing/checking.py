@@ -12,7 +12,7 @@ from hypothesis.errors import Flaky, Unsatisfiable
 from flowcore.core import FlowError, Limits, Node
 from flowcore.core.flows import check_node
 from flowcore.core.state import state_type
-from flowcore.runtime.opening import RecordingLike, as_recording
+from flowcore.journal.recording import RecordingLike, as_recording
 from flowcore.runtime.states import read_state, recorded_schema
 from flowcore.testing import strategies
 from flowcore.testing.dice import Dice, Thrown

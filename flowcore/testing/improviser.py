@@ -17,7 +17,7 @@ from flowcore.core.declared import MISSING, form_of, name_of
 from flowcore.core.entries import Outcome
 from flowcore.core.job import Job
 from flowcore.effects import CallTool, Extract, Reply, Tool
-from flowcore.runtime.opening import RecordingLike, as_recording
+from flowcore.journal.recording import RecordingLike, as_recording
 from flowcore.testing.dice import Dice, Restless
 from flowcore.testing.likeness import changed, recorded_reply
 from flowcore.testing.replies import fault_of, reply_to, spoiled

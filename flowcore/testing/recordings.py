@@ -16,8 +16,8 @@ from flowcore.core.difference import explain
 from flowcore.core.flows import check_node
 from flowcore.journal import Recording
 from flowcore.runtime import Run, replay, run
+from flowcore.runtime.assembly import NO_HANDLERS, Observer
 from flowcore.runtime.entry import checked
-from flowcore.runtime.opening import NO_HANDLERS, Observer
 from flowcore.runtime.states import first_state, read_state
 
 S = TypeVar("S")

@@ -9,8 +9,9 @@ from flowcore.core.builtins import NEED_NO_HANDLER, Timeout
 from flowcore.core.job import Job
 from flowcore.journal import Recording
 from flowcore.runtime.driver import finish
-from flowcore.runtime.opening import begin, begin_effect, resuming
+from flowcore.runtime.opening import begin, begin_effect
 from flowcore.runtime.result import Run
+from flowcore.runtime.revisiting import resuming
 from flowcore.runtime.session import Session
 
 DAWN = 1_893_456_000.0  # 2030-01-01 00:00 UTC, when every simulation begins

@@ -1,3 +1,4 @@
+import httpx
 import pytest
 from returns.result import Failure, Success
 
@@ -86,6 +87,7 @@ def test_an_unsafe_effect_gets_its_grace_and_is_in_doubt_after_it():
     in_time = Stage(flow, Story(), limits=Limits(grace=5)).wait(1).wait(4).finish("pay").end()
     too_late = Stage(flow, Story(), limits=Limits(grace=5)).wait(1).wait(5).end()
     assert (in_time.error.in_doubt, in_time.recording.effects[-1].reply) == (False, "pay")
+    assert in_time.error.message.endswith("Its Charge finished all the same.")
     assert (too_late.error.in_doubt, too_late.recording.effects[-1].error.in_doubt) == (True, True)
 
 
@@ -130,6 +132,7 @@ def test_jitter_is_an_effect():
         (Echo, [EffectError("401")], 1),
         (Echo, [ValueError("bug")], 1),
         (Charge, [flaky()], 1),
+        (Echo, [httpx.ReadTimeout("slow"), ExceptionGroup("", [httpx.RemoteProtocolError("cut")])] * 9, 3),
         (Charge, [TimeoutError()], 1),
         (Charge, [EffectError("never sent", transient=True, in_doubt=False)] * 9, 3),
     ],
@@ -170,6 +173,48 @@ def test_a_retry_does_not_reuse_what_did_not_lead_to_the_charge():
     desk = Desk(last=[flaky()])
     run((parallel(asks("card", Charge), asks("beside")) >> asks("last")).retry(delay=0), Story(), desk.handlers)
     assert sorted(desk.calls) == ["beside", "beside", "card", "last", "last"]
+
+
+def test_an_outer_retry_goes_through_the_inner_ones_attempts_as_they_went():
+    pay = node(lambda s: Patch(log=((yield from Charge(f"pay {s.log}")),)))
+    price = asks("price").timeout(1).retry(delay=0).recover(lambda s, error: Patch(log=("default",)))
+    stage = Stage((price >> pay >> asks("last")).retry(delay=0), Story()).wait(1).wait(0).finish("price")
+    assert stage.finish("pay ('price',)").finish("last", flaky()).wait(0).calls == ["last"]
+
+
+def test_an_inner_attempt_that_made_more_requests_shifts_nothing():
+    def step():
+        if (yield from Echo("which")) == "long":
+            yield from Echo("extra")
+
+    def buy():
+        yield from retry(step, delay=0)
+        yield from Charge((yield from Echo("price")))
+        yield from Echo("last")
+
+    handlers = fake(Echo, "long", flaky(), "short", "10", flaky(), "ok") | fake(Charge, "only once")
+    assert run(writing(buy).retry(delay=0), Story(), handlers).status == "done"
+
+
+def test_a_retry_refuses_an_unsafe_request_that_has_changed():
+    desk, serial = Desk(last=[flaky()]), iter("12")
+    with pytest.raises(FlowError, match="another Charge request than on its last attempt"):
+        run((writing(lambda: Charge(next(serial))) >> asks("last")).retry(delay=0), Story(), desk.handlers)
+    assert desk.calls == ["1", "last"]
+
+
+def test_an_attempt_whose_clean_up_was_unsafe_is_the_last():
+    flow = (asks("charge", Charge) >> writing(lambda: tidy("ship", Charge))).timeout(1).retry(delay=0)
+    done = Stage(flow, Story()).finish("charge").wait(1).finish("tidy ship").end()
+    assert done.error.kind == replay(flow, done.recording, raises=False).error.kind == "timeout"
+
+
+def test_a_timeout_stops_a_node_that_only_asks_the_time():
+    def spin():
+        while True:
+            yield from Now()
+
+    assert run(writing(spin).timeout(0.01), Story(), limits=Limits(effects=10**9), raises=False).error.kind == "timeout"
 
 
 def test_an_error_that_led_to_an_unsafe_clean_up_is_not_retried():

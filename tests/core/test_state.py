@@ -116,13 +116,19 @@ def test_a_reducer_that_breaks_its_type_is_named():
 
 
 @pytest.mark.parametrize(
-    "change", [lambda s: s.books.append("b"), lambda s: s.counts.update(b=1), lambda s: s.tags.add("b")]
+    "change",
+    [
+        lambda s: s.books.append("b"),
+        lambda s: s.counts.update(b=1),
+        lambda s: s.tags.add("b"),
+        lambda s: s.draft.lines.append("b"),
+    ],
 )
 def test_changing_a_container_inside_the_state_is_refused(change):
-    given = Shelf(["a"], {"a": 1}, tags={"a"})
+    given = Shelf(["a"], {"a": 1}, tags={"a"}, draft=Draft())
     with pytest.raises(TypeError, match="read-only"):
         run(node(change), given)
-    assert given == Shelf(["a"], {"a": 1}, tags={"a"})
+    assert given == Shelf(["a"], {"a": 1}, tags={"a"}, draft=Draft())
 
 
 def test_a_copy_of_a_read_only_container_can_be_changed():
@@ -135,7 +141,7 @@ def test_changing_a_value_later_changes_neither_the_record_nor_the_callers_input
     mine, books = Draft(lines=["first"]), ["a"]
 
     def meddle(s):
-        s.draft.lines.append("meddled")
+        s.draft.lines = ["first", "meddled"]
         return Patch(books=books)
 
     flow = node(meddle)

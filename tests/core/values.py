@@ -86,6 +86,8 @@ VALUES = [
     (int, 7**2000),
     (str, "lone \ud800 surrogate \u2028 \x00 \r\n"),
     (datetime, datetime(2020, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Paris"), fold=1)),
+    (str, "two halves " + chr(0xD83D) + chr(0xDE00)),
+    (dict[str, int], {str(number): number for number in range(100)}),
     (datetime, datetime(2020, 1, 1, tzinfo=UTC)),
     (date, date(2020, 1, 2)),
     (time, time(3, 4)),

@@ -32,7 +32,8 @@ from flowcore.core.entries import Outcome, entry_of
 from flowcore.effects import AskHuman, Emit, Sleep
 from flowcore.journal.forms import check_order
 from flowcore.runtime.driver import finish
-from flowcore.runtime.opening import begin, begin_fork, resuming
+from flowcore.runtime.opening import begin, begin_fork
+from flowcore.runtime.revisiting import resuming
 from tests.stories import Charge, Desk, Echo, Story
 
 HANDLERS = Desk().handlers

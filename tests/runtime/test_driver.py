@@ -168,6 +168,22 @@ def test_an_unsafe_call_outlives_a_native_cancellation_by_its_grace(grace, reply
     assert (effect.reply, bool(effect.error and effect.error.in_doubt)) == (reply, not reply)
 
 
+def test_a_handler_cannot_disguise_the_callers_cancellation_or_pass_its_own_off_as_one():
+    async def disguises(request):
+        asyncio.current_task().cancel()
+        try:
+            await asyncio.sleep(60)
+        except asyncio.CancelledError:
+            raise ConnectionError from None
+
+    async def cancelled_inside(request):
+        raise asyncio.CancelledError
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(arun(asks("a").recover(lambda s, error: Patch()), Story(), Handlers().on(Echo, disguises)))
+    assert run(asks("a"), Story(), Handlers().on(Echo, cancelled_inside), raises=False).error.kind == "cancelled"
+
+
 def test_a_blocked_handler_is_told_that_it_is_cancelled():
     told = threading.Event()
 

@@ -14,6 +14,7 @@ from flowcore import (
     fork,
     node,
     parallel,
+    redact,
     replay,
     resume,
     run,
@@ -65,6 +66,30 @@ def test_a_patch_is_written_at_the_fork_and_survives_a_resume():
     done = resume(flow, made.journal, made.id, answers={made.pending[0].id: "yes"})
     assert done.state.log == ("a", "patched", "b", "c")
     assert forked(THREE, patch=Patch(n=5))[0].state.n == forked(THREE, state=Story(n=5))[0].state.n == 5
+
+
+def test_a_patch_survives_a_retry_a_pause_before_its_place_and_redaction():
+    flow = node(lambda s: Patch(text=(yield from AskHuman("?"))), name="q") >> asks("a").retry(delay=0)
+    original = run(flow, Story(), Desk().handlers | fake(AskHuman, "yes"))
+    made = fork(flow, original, at="a", patch=Patch(log=("secret",)), live=(AskHuman,))
+    done = resume(flow, made.journal, made.id, Desk(a=[flaky()]).handlers, answers={made.pending[0].id: "yes"})
+    assert done.state.log == ("secret", "a")
+    safe = redact(flow, done.recording, lambda text: text.replace("secret", "X"))
+    assert replay(flow, safe).state.log == ("X", "a") and "secret" not in repr(safe.entries)
+
+
+def test_a_charge_that_was_refunded_is_not_reused():
+    @node
+    def sell(s):
+        yield from Charge("charge")
+        try:
+            return Patch(text=(yield from Echo("ship")))
+        except EffectError:
+            yield from Charge("refund")
+            raise
+
+    original = run(sell, Story(), Desk(ship=[flaky()]).handlers, raises=False)
+    assert fork(sell, original, Desk().handlers).pending[0].request == Charge("charge")
 
 
 def test_a_what_if_replaces_one_reply():
@@ -141,4 +166,4 @@ def test_a_diff_shows_requests_replies_state_and_usage():
     ]
     assert {(d.what, d.address) for d in found} >= {("patch", "talk"), ("patch", "extra"), ("state", "")}
     assert str(found).endswith("tokens: 2 in, 1 out -> 5 in, 1 out\nsecond run: 1 reused, 1 live")
-    assert not diff(original.recording, original.recording)
+    assert not diff(original, original.recording)

@@ -146,3 +146,26 @@ def test_ctrl_c_cancels_cleans_up_and_lets_an_unsafe_effect_finish(
         "cancelled",
         outcome,
     )
+
+
+def test_ctrl_c_during_a_journal_write_waits_for_it_and_then_cleans_up(spawn, tmp_path):
+    child = spawn("""
+        import signal
+
+        @node
+        def work(s):
+            try:
+                yield from Charge("never")
+            finally:
+                yield from Echo("tidy")
+
+        journal, desk = Journal(path), Desk()
+        run(says("first"), Story(), journal=journal)
+        with journal.database.reading() as db:
+            db.set_trace_callback(lambda sql: '"opened"' in sql and signal.raise_signal(signal.SIGINT))
+        try:
+            run(work, Story(), desk.handlers, journal=journal, run_id="r")
+        except KeyboardInterrupt:
+            say((desk.calls, journal.summary("r").status, journal.recording("r").effects[0].error.in_doubt))
+    """)
+    assert child.communicate() == ("(['tidy'], 'cancelled', False)\n", "")

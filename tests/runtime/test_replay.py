@@ -158,6 +158,12 @@ def test_a_redacted_recording_holds_no_secret_and_still_replays(tmp_path):
     assert (again.last_state, again.pending[0].request.question) == (Story(("X red",), text="X"), "X?")
 
 
+def test_items_keep_their_outcomes_when_redaction_changes_their_keys():
+    flow = each(lambda s: s.log, lambda s, item: Patch(log=((yield from Echo(item)),)), key=len)
+    recording = run(flow, Story(("a", "bb")), Desk().handlers).recording
+    assert replay(flow, redact(flow, recording, lambda text: text * 2)).state.log == ("aa", "bbbb") * 2
+
+
 def test_a_redaction_that_changes_the_path_says_where():
     flow = branch(lambda s: s.text, {"a": asks("a")}, asks("b"))
     recording = run(flow, Story(text="a"), Desk().handlers).recording

@@ -6,11 +6,13 @@ import pytest
 from flowcore import (
     AnswerError,
     Divergence,
+    Effect,
     EffectError,
     FlowError,
     Handlers,
     Journal,
     JournalError,
+    MissingHandler,
     NotDone,
     Patch,
     RunAgain,
@@ -250,6 +252,33 @@ def test_a_safe_clean_up_is_done_again_but_after_an_unsafe_one_it_says_to_fork()
     Office(cleaning(Charge), work=[flaky()]).refuses(Divergence, "Fork the run instead")
 
 
+def test_a_bug_after_a_failure_was_dealt_with_can_be_mended():
+    def selling(then):
+        def sell(s):
+            try:
+                yield from Charge("card")
+            except EffectError:
+                yield from Charge("invoice")
+                return then()
+
+        return node(sell)
+
+    office = Office(selling(lambda: {}["typo"]), card=[EffectError("declined")])
+    assert (office.resume(flow=selling(Patch)).status, office.desk.calls) == ("done", ["card", "invoice"])
+
+
+def test_a_resume_that_lacks_a_handler_does_not_use_up_the_answer():
+    @node
+    def pay(s) -> Effect[Patch, Charge]:
+        return Patch(text=(yield from Charge("pay")))
+
+    office = Office(question("q") >> pay >> question("last"))
+    with pytest.raises(MissingHandler):
+        resume(office.flow, office.journal, "r", answers={"q/AskHuman#0": "yes"})
+    office.resume("yes")
+    assert resume(office.flow, office.journal, "r", answers={"last/AskHuman#0": "yes"}).status == "done"
+
+
 def broken(name):
     return fails(name, AssertionError("a finished node ran again"))
 
@@ -324,6 +353,7 @@ def test_resuming_what_is_done_runs_nothing_and_what_is_unknown_or_cancelled_is_
     office = Office(question("q"))
     office.journal.cancel("r")
     office.refuses(JournalError, "cancelled for good", "yes")
+    assert run(office.flow, Story(), journal=office.journal, run_id="r").status == "cancelled"
 
 
 def test_a_run_id_with_the_same_input_gives_that_run_and_with_another_is_refused(tmp_path):

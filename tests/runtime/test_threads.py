@@ -1,10 +1,24 @@
 import base64
 import random
+from typing import Annotated
 
 import attrs
 import pytest
 
-from flowcore import FlowError, Journal, JournalError, Patch, Request, ThreadBusy, loop, node, replay, resume, run
+from flowcore import (
+    FlowError,
+    Journal,
+    JournalError,
+    Patch,
+    Request,
+    ThreadBusy,
+    loop,
+    merge,
+    node,
+    replay,
+    resume,
+    run,
+)
 from flowcore.effects import AskHuman, RunInfo
 from flowcore.runtime.scribe import turns
 from flowcore.testing import fake
@@ -106,3 +120,22 @@ def test_twice_the_turns_take_twice_the_bytes_though_each_request_holds_the_hist
 
     small, large = stored(200), stored(400)
     assert 1.8 < large / small < 2.1 and large < 400 * 3500
+
+
+def test_a_growing_dict_is_stored_once_too(tmp_path):
+    @attrs.frozen
+    class Notes:
+        facts: Annotated[dict[str, str], merge] = attrs.field(factory=dict)
+
+    def stored(count):
+        with Journal(tmp_path / str(count)) as journal:
+            for number in range(count):
+                run(
+                    node(lambda s: Patch()),
+                    Patch(Notes, facts={str(number): message(number)}),
+                    journal=journal,
+                    thread="t",
+                )
+        return (tmp_path / str(count)).stat().st_size
+
+    assert stored(200) / stored(100) < 2.1

@@ -19,9 +19,9 @@ from flowcore.core.codec import canonical
 from flowcore.core.events import Pending
 from flowcore.core.flows import check_node
 from flowcore.journal import Recording
-from flowcore.runtime.driver import _on_a_loop
+from flowcore.runtime.assembly import NO_HANDLERS, check_handlers
+from flowcore.runtime.driver import on_a_loop
 from flowcore.runtime.entry import checked
-from flowcore.runtime.opening import NO_HANDLERS, _check_handlers
 from flowcore.runtime.result import Run
 from flowcore.runtime.temporal.effects import Served
 from flowcore.runtime.temporal.executions import Executions
@@ -82,7 +82,7 @@ class Temporal:
         queue = self.queue_for(flow)
         if not isinstance(handlers, Handlers):
             raise FlowError(f"handlers must be Handlers, joined with `|`, not a {type(handlers).__name__}.")
-        _check_handlers(flow.compiled, handlers)
+        check_handlers(flow.compiled, handlers)
         with self._server.explaining():
             client = await self._server.connected()
             await self._server.has_worker(queue)  # so that a wrong namespace or key is told now
@@ -93,7 +93,7 @@ class Temporal:
         self, flow: Node[S, Any], state: S | Patch[S], *, raises: bool = True, **options: Unpack[StartOptions]
     ) -> Run[S]:
         """Run `flow` on its workers, until it ends or pauses. If the caller goes away, the run goes on."""
-        return _on_a_loop(partial(self.arun, flow, state, raises=raises, **options))
+        return on_a_loop(partial(self.arun, flow, state, raises=raises, **options))
 
     async def arun(
         self, flow: Node[S, Any], state: S | Patch[S], *, raises: bool = True, **options: Unpack[StartOptions]
@@ -105,7 +105,7 @@ class Temporal:
         self, flow: Node[S, Any], run_id: str, *, raises: bool = True, **options: Unpack[ResumeOptions]
     ) -> Run[S]:
         """Answer a run, or go on with one that failed or was cancelled, and wait until it ends or pauses."""
-        return _on_a_loop(partial(self.aresume, flow, run_id, raises=raises, **options))
+        return on_a_loop(partial(self.aresume, flow, run_id, raises=raises, **options))
 
     async def aresume(
         self, flow: Node[S, Any], run_id: str, *, raises: bool = True, **options: Unpack[ResumeOptions]

@@ -16,7 +16,8 @@ from flowcore.core.replaying import Replay
 from flowcore.journal import Recording
 from flowcore.journal.forms import to_data
 from flowcore.runtime.calls import LiveCall
-from flowcore.runtime.opening import begin_effect, begin_replay, resuming
+from flowcore.runtime.opening import begin_effect
+from flowcore.runtime.revisiting import begin_replay, resuming
 from flowcore.runtime.temporal import portable
 from flowcore.runtime.temporal.messages import Errand, Transcript, fingerprint, loads
 from flowcore.runtime.temporal.service import patiently, query

@@ -23,7 +23,7 @@ from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.resuming import Resume
 from flowcore.journal import Recording
 from flowcore.journal.forms import from_data
-from flowcore.runtime.opening import resuming
+from flowcore.runtime.revisiting import resuming
 from flowcore.runtime.temporal import portable
 from flowcore.runtime.temporal.effects import Served
 from flowcore.runtime.temporal.messages import Errand, Order, dumps, fingerprint
@@ -80,7 +80,7 @@ class Leg:
             raise FlowError("A run's limits can change only while it is paused or has ended. Nothing was changed.")
         past = Resume(self.session.earlier[:1], order.all_answers, workflow.time())
         past.machine = self.session.machine
-        return past._checked_answers()
+        return past.checked_answers()
 
     def answer(self, order: Order) -> None:
         for job, value in self.checked(order):

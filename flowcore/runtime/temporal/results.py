@@ -9,9 +9,11 @@ from flowcore.core.entries import Started, entry_of
 from flowcore.core.events import Pending
 from flowcore.core.machine import Machine
 from flowcore.journal import Recording
+from flowcore.runtime.assembly import NO_HANDLERS
 from flowcore.runtime.offline import replay
-from flowcore.runtime.opening import NO_HANDLERS, begin, resuming
+from flowcore.runtime.opening import begin
 from flowcore.runtime.result import Run
+from flowcore.runtime.revisiting import resuming
 from flowcore.runtime.states import read_state, recorded_schema
 
 _THE_WORKERS: Handlers[Any] = Handlers().on(Request, id)  # it stands for their handlers, and is never called

@@ -17,7 +17,7 @@ from temporalio.exceptions import ApplicationError
 from flowcore.core import FlowcoreError
 from flowcore.core.codec import decode
 from flowcore.core.entries import Closed, Ended, Opened, Waiting
-from flowcore.runtime.opening import resuming
+from flowcore.runtime.revisiting import resuming
 from flowcore.runtime.temporal.effects import Served
 from flowcore.runtime.temporal.leg import LONGEST, Leg
 from flowcore.runtime.temporal.messages import Order, Transcript, dumps, loads

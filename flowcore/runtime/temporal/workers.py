@@ -9,7 +9,7 @@ from typing import Any
 from temporalio.client import Client
 from temporalio.worker import Interceptor, UnsandboxedWorkflowRunner, Worker, WorkflowInterceptorClassInput
 
-from flowcore.runtime.opening import DEFAULT_LIMITS
+from flowcore.runtime.assembly import DEFAULT_LIMITS
 from flowcore.runtime.temporal import parcels, runs
 from flowcore.runtime.temporal.effects import Performer, Served
 
