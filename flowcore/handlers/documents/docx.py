@@ -28,8 +28,15 @@ def read_docx(data: bytes) -> Document:
     for unseen in list(body.iter(*_NOT_SHOWN)):
         unseen.getparent().remove(unseen)
     levels = {style.style_id: _level(style) for style in document.styles}
-    title = document.core_properties.title
-    return outlined(_blocks(body, levels), "" if title == "Word Document" else title)
+    return outlined(_blocks(body, levels), _title(document))
+
+
+def _title(document: Any) -> str:
+    """The title on the page comes first: the one in the properties is often left over from a template."""
+    styles = {style.style_id for style in document.styles if (style.name or "").casefold() == "title"}
+    shown = (_text(paragraph) for paragraph in document.element.body.iter(_PARAGRAPH) if paragraph.style in styles)
+    stated: str = document.core_properties.title
+    return next(filter(None, shown), "" if stated == "Word Document" else stated)
 
 
 def _level(style: Any) -> int:

@@ -10,7 +10,7 @@ from flowcore.handlers.documents.cutting import cut
 from flowcore.handlers.documents.decoding import tidy
 from flowcore.handlers.documents.document import MAX_FILE_BYTES, MAX_UNPACKED_BYTES, Document, Unreadable
 
-VERSION = 1
+VERSION = 2
 """Raise this when a file would give other passages: the next sync then reads every file again."""
 
 _READERS = {
@@ -69,12 +69,15 @@ def _reader(suffix: str) -> Callable[[bytes], Document]:
 def _hits(document: Document, path: PurePosixPath) -> list[Hit]:
     hits: list[Hit] = []
     name, size = str(path), 0
+    cover: list[Hit] = []
     for section in document.sections:
         title = tidy(section.title or document.title or path.stem)
         metadata = {**section.place, "path": name}
         labels = len(title) + len(repr(section.place))
         for text in cut(map(tidy, section.paragraphs)):
-            hits.append(Hit(passage_id(name, len(hits) + 1), text, 0.0, title, name, "document", metadata))
+            hit = Hit(passage_id(name, len(hits) + 1), text, 0.0, title, name, "document", metadata)
+            # Every passage is found by the title. One that is only the title would outrank them, and say nothing.
+            (cover if text.casefold().split() == document.title.casefold().split() else hits).append(hit)
             if (size := size + len(text) + labels) > MAX_UNPACKED_BYTES:
                 raise Unreadable(f"its passages come to more than {MAX_UNPACKED_BYTES // 10**6} MB; split it")
-    return hits
+    return hits or cover[:1]

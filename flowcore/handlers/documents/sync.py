@@ -60,10 +60,11 @@ def quiet(done: int, total: int, name: str) -> None:
 
 
 def resolved(folder: str | os.PathLike[str]) -> Path:
-    if not os.path.isdir(folder):
-        problem = "is a file. Give the folder that holds it" if os.path.exists(folder) else "does not exist"
+    path = os.path.expanduser(folder)
+    if not os.path.isdir(path):
+        problem = "is a file. Give the folder that holds it" if os.path.exists(path) else "does not exist"
         raise StoreError(f"The folder {os.fspath(folder)!r} {problem}.")
-    return Path(folder).resolve()
+    return Path(path).resolve()
 
 
 def mirror(ledger: Ledger, root: Path, leave_out: Container[str], progress: Progress) -> SyncReport:

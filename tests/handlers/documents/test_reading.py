@@ -73,6 +73,31 @@ def test_the_title_is_the_front_matters_or_the_top_heading_or_the_files_name(rea
     assert (hit.title, hit.text) == (title, "Text.")
 
 
+def titled(document):
+    document.core_properties.title = "Company template"
+    document.add_heading("Travel policy", 0)
+    document.add_heading("Hotels", 1)
+    document.add_paragraph("Up to 140 euros.")
+
+
+TITLED = {
+    "a.docx": word(titled),
+    "a.md": "# Travel policy\n\n# Hotels\n\nUp to 140 euros.",
+    "a.html": "<title>Travel policy</title><p>Travel policy</p><h1>Hotels</h1>Up to 140 euros.",
+    "a.pdf": pdf("TRAVEL POLICY", "Up to 140 euros.", title="Travel policy"),
+}
+
+
+@pytest.mark.parametrize("name", TITLED)
+def test_a_title_is_no_passage_of_its_own(read, name):
+    [hit], _ = read(name, TITLED[name])
+    assert (hit.id, hit.title, hit.text) == (f"{name}#1", "Travel policy", "Up to 140 euros.")
+
+
+def test_a_file_that_is_only_a_title_can_still_be_found(passages):
+    assert passages("a.md", "# Travel policy") == ["Travel policy"]
+
+
 def test_html_gives_what_a_reader_sees(passages):
     page = """<title>T</title><style>p {}</style><nav>Home</nav><h2>Fees <a class="headerlink">¶</a></h2>
         <p>Tea &amp; <b>ca</b>ke<br>now<script>x()</script><p hidden>Secret</p>
