@@ -7,7 +7,8 @@ import attrs
 
 from flowcore.core import Effect, EffectError
 from flowcore.effects import Chat, Fact, Hit, Message, Reply
-from flowcore.steps.rag_chat.citations import Citation, cite, is_citable, place_of, title_of, unmentioned
+from flowcore.steps.places import place_of
+from flowcore.steps.rag_chat.citations import Citation, cite, is_citable, title_of, unmentioned
 from flowcore.steps.rag_chat.conversation import last_answer, last_turn, recent
 from flowcore.steps.rag_chat.intent import IntentName
 from flowcore.steps.rag_chat.markers import marked
@@ -76,8 +77,7 @@ def generate(
         raise EffectError('There is nothing to answer. Add a Message("user", ...) with some text.', kind="bad_request")
 
     earlier = recent(history, size.messages, size.message_chars)
-    # A passage that only repeats its title matches well, says nothing, and tempts a small model to repeat it.
-    shown = ([hit for hit in hits if hit.text.strip() != hit.title] or list(hits))[: size.passages]
+    shown = list(hits[: size.passages])
     if size.numbered:  # only those that can be cited get a number, so they go first
         shown.sort(key=lambda hit: not is_citable(hit, cited_types))
     if shown or facts:

@@ -7,21 +7,13 @@ from typing import Any
 import attrs
 
 from flowcore.effects import Hit
+from flowcore.steps.places import place_of
 from flowcore.steps.rag_chat.markers import marked, sentences, unmarked
 from flowcore.steps.rag_chat.words import one_line, terms, words
 
 CITED_BY_TYPE: Mapping[str, int] = {"book": 10, "video": 10, "qa": 10, "knowledge": 0, "web": 3}
 
 _IDENTITY = {"book": ("book_title", "page_start"), "video": ("video_id", "timestamp"), "qa": ("question",)}
-_PLACES = {
-    "chapter": "chapter {}",
-    "page_start": "page {}",
-    "page": "page {}",
-    "heading": "{}",
-    "timestamp": "at {}",
-    "row": "row {}",
-    "line": "line {}",
-}
 
 
 @attrs.frozen(kw_only=True)
@@ -46,14 +38,6 @@ class Citation:
 def title_of(hit: Hit) -> str:
     named = (hit.metadata.get(key) for key in ("book_title", "session_title", "question"))
     return hit.title or str(next(filter(None, named), hit.url or hit.id))
-
-
-def place_of(hit: Hit) -> str:
-    """Where in its document a passage is, such as "page 3" or its heading."""
-    places = {key: hit.metadata[key] for key in _PLACES if hit.metadata.get(key) not in (None, "")}
-    if "page_start" in places:
-        places.pop("page", None)
-    return ", ".join(_PLACES[key].format(value) for key, value in places.items())
 
 
 def is_citable(hit: Hit, allowed_types: Collection[str] | None = None) -> bool:

@@ -109,7 +109,9 @@ def detect_intent(
         return Intent(name=stock, text=query, language=language)
     earlier = recent(history, size.messages, size.message_chars)
     asked = [*_examples(), _asking(earlier, clipped(query, _MESSAGE_CHARS))]
-    reading = yield from Extract(Reading, asked, system=prompt or INTENT_PROMPT, temperature=0.0, max_tokens=256)
+    reading = yield from Extract(
+        Reading, asked, system=prompt or INTENT_PROMPT, temperature=0.0, max_tokens=size.extract_tokens
+    )
 
     own = terms(query)
     text = reading.message.strip() if _keeps(own, reading.message) else query

@@ -1,6 +1,7 @@
 """Searching side by side, and saying what could not be searched."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -70,7 +71,7 @@ def retrieve(
         _search(web),
         _facts(concepts, options.relations),
     )
-    hits = selection.merged(_unannotated(reply) for _, reply in own + online if not isinstance(reply, EffectError))
+    hits = selection.merged(_rankings(own + online))
     errors = [reply for _, reply in own + online if isinstance(reply, EffectError)]
     if errors and not hits:
         raise _together(errors)
@@ -83,7 +84,7 @@ def retrieve(
         return hit.source_type, options.limits.get(hit.source_type, KEPT_OF_OTHER_TYPES)
 
     if options.mmr < 1:
-        hits = selection.mmr(hits, sum(dict(map(quota, hits)).values()), options.mmr)
+        hits = selection.limited(selection.mmr(hits, options.mmr), quota)
     hits, rank_warnings = (yield from _reranked(queries[0], hits)) if rerank and hits else (hits, ())
     return Found(tuple(selection.limited(hits, quota)), facts, _failures(own + online), graph_warnings + rank_warnings)
 
@@ -123,6 +124,15 @@ def _search(searches: Sequence[Search]) -> Effect[_Answered, Search]:
             return error
 
     return list(zip(searches, (yield from gather(*map(one, searches))), strict=True))
+
+
+def _rankings(answered: _Answered) -> list[list[Hit]]:
+    """A search by type only lengthens the ranking of all types, since the best of a type may be a poor match."""
+    rankings: defaultdict[Hashable, list[Hit]] = defaultdict(list)
+    for search, reply in answered:
+        if not isinstance(reply, EffectError):
+            rankings[search.query, search.source, str((search.where or {}).get("domain"))] += _unannotated(reply)
+    return list(rankings.values())
 
 
 def _unannotated(hits: Sequence[Hit]) -> list[Hit]:

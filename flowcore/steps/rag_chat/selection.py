@@ -33,12 +33,12 @@ def by_score(hits: Iterable[Hit], scores: Iterable[float]) -> list[Hit]:
     return sorted(scored, key=lambda hit: -hit.score)
 
 
-def mmr(hits: Sequence[Hit], count: int, weight: float = 0.65) -> list[Hit]:
-    """Maximal marginal relevance: `count` hits, each the best by its score less its likeness to one before it."""
+def mmr(hits: Sequence[Hit], weight: float) -> list[Hit]:
+    """Maximal marginal relevance: each hit in turn is the best by its score less its likeness to one before it."""
     vocabularies = [vocabulary(hit.text) for hit in hits]
     likeness = dict.fromkeys(range(len(hits)), 0.0)
     chosen: list[Hit] = []
-    while likeness and len(chosen) < count:
+    while likeness:
         best = max(likeness, key=lambda at: weight * hits[at].score - (1 - weight) * likeness[at])
         chosen.append(hits[best])
         del likeness[best]

@@ -17,6 +17,7 @@ class PromptSize:
     messages: int = attrs.field(default=2, validator=ge(0))
     message_chars: int = attrs.field(default=400, validator=ge(1))
     answer_tokens: int | None = 300
+    extract_tokens: int | None = 256
     numbered: bool = False
 
 
@@ -24,6 +25,13 @@ SMALL_PROMPTS = PromptSize()
 """For a small model, which reads slowly and is led astray by whatever is beside the point."""
 
 LARGE_PROMPTS = PromptSize(
-    passages=15, passage_chars=2000, facts=30, messages=10, message_chars=2000, answer_tokens=None, numbered=True
+    passages=15,
+    passage_chars=2000,
+    facts=30,
+    messages=10,
+    message_chars=2000,
+    answer_tokens=None,
+    extract_tokens=None,
+    numbered=True,
 )
-"""For a strong model."""
+"""For a strong model. Its reasoning counts against a limit on tokens, and would leave none for the reply."""

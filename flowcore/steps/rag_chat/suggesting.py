@@ -53,7 +53,11 @@ def suggest(
     ]
     asked = Message("user", "\n".join([*transcript(earlier), "Notes:", *(f"- {note}" for note in notes)]))
     reply = yield from Extract(
-        Suggestions, (*_EXAMPLE, asked), system=prompt or SUGGESTION_PROMPT, temperature=0.2, max_tokens=256
+        Suggestions,
+        (*_EXAMPLE, asked),
+        system=prompt or SUGGESTION_PROMPT,
+        temperature=0.2,
+        max_tokens=size.extract_tokens,
     )
     seen = [terms(message.text) for message in earlier]
     new = []

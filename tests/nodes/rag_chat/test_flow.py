@@ -209,3 +209,9 @@ def test_the_prompts_are_as_recorded(recorded, case):
     handlers = world.handlers | graph_facts([Fact("kettle", "has", "lid")] * found) | reranker(lambda q, hits: [2, 1])
     state = RagChat(messages=talk(ASKED, "Three years [1].", CASES[case]), prompt_size=size)
     assert len(recorded.run(EVERYTHING, state, handlers).state.citations) == found
+
+
+def test_large_prompts_leave_a_model_room_to_reason():
+    world = World(suggestions=["Which vinegar?"])
+    run(rag_chat, user_turn(ASKED, prompt_size=LARGE_PROMPTS), world.handlers)
+    assert [request.max_tokens for request in world.asked(Chat | Extract)] == [None] * 3

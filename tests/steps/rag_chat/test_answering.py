@@ -36,11 +36,6 @@ def test_a_passage_that_the_model_was_not_shown_is_not_cited():
     assert perform(effect, fake(Chat, "With white vinegar [2].")).citations == ()
 
 
-def test_a_passage_that_is_only_its_title_gives_way():
-    request = asked(talk("How long?"), [Hit("t", "Manual", title="Manual"), WARRANTY], size=PromptSize(passages=1))[1]
-    assert ("Manual" in text_of(request), "three years" in text_of(request)) == (False, True)
-
-
 def test_a_new_topic_is_answered_without_the_history():
     assert len(asked(talk("a", "b", "c"), [WARRANTY], ignore_history=True)[1].prompt) == 1
 

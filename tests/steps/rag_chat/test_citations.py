@@ -60,3 +60,9 @@ def test_knowledge_is_never_cited_the_web_three_times_and_only_allowed_types():
     answer = "So [1, 2, 3, 4, 5, 6]."
     assert [cited.source_type for cited in cite(answer, hits)] == ["book", "web", "web", "web"]
     assert [cited.title for cited in cite(answer, hits, allowed_types=["book"])] == ["1"]
+
+
+def test_sections_with_one_name_under_different_headings_are_cited_apart():
+    trails = (["Install", "Linux"], ["Remove", "Linux"])
+    hits = [Hit(trail[0], "Run it.", url="a.md", metadata={"heading": "Linux", "headings": trail}) for trail in trails]
+    assert [cited.place for cited in cite("Run it [1][2].", hits)] == ["Install > Linux", "Remove > Linux"]

@@ -42,6 +42,12 @@ def test_each_type_has_its_limit_and_none_is_crowded_out():
     assert kept(hits) == {"book": 10, "video": 10, "qa": 3, "knowledge": 5}
 
 
+def test_the_best_of_a_type_does_not_outrank_a_better_match():
+    hits = [WARRANTY, DESCALING, *many("video", 1), *many("memo", 30), *many("book", 1)]
+    ranked = ids(perform(retrieve(["q"], Retrieval(mmr=1)), World(hits).handlers))
+    assert (ranked[:4], ranked[-1]) == (["k#2", "k#3", "video0", "memo0"], "book0")
+
+
 def test_web_and_unlisted_types_are_kept_beside_listed_ones():
     assert kept(many("book", 2) + many("memo", 12) + many("web", 2)) == {"book": 2, "memo": 10, "web": 2}
 
