@@ -18,6 +18,7 @@ from flowcore.core.builtins import NEED_NO_HANDLER
 from flowcore.core.codec import canonical, decode, encode, identity
 from flowcore.core.handlers import Middleware, Next
 from flowcore.effects.chat import Reply
+from flowcore.effects.search import Search
 
 APPLICATION_ID = int.from_bytes(b"flwk")
 VERSION = 1
@@ -47,6 +48,8 @@ def cache(path: str | os.PathLike[str], *, namespace: str = "") -> Middleware:
             else:
                 return attrs.evolve(reply, usage=Usage()) if isinstance(reply, Reply) else reply
         reply = await call_next(request)
+        if isinstance(request, Search) and any("failed_sources" in hit.metadata for hit in reply):
+            return reply  # kept, it would leave that source down for good
         try:
             await anyio.to_thread.run_sync(_write, file, key, json.dumps(encode(request.reply_type(), reply)))
         except (CodecError, EffectError) as error:  # the reply is paid for, and worth more than the cache

@@ -7,8 +7,8 @@ import attrs
 import pytest
 
 from flowcore import EffectError, Handlers, Request, Usage, perform, run
-from flowcore.effects import AskHuman, Chat, Extract, Reply
-from flowcore.handlers import cache, caching
+from flowcore.effects import AskHuman, Chat, Extract, Hit, Reply, Search
+from flowcore.handlers import cache, caching, sources
 from tests.handlers.providers.flows import Talk, ask, failure
 
 
@@ -55,6 +55,24 @@ def test_a_reply_comes_back_as_its_declared_type(tmp_path, counting):
 @pytest.mark.parametrize("effect", [Charge(), AskHuman("Sure?")])
 def test_unsafe_requests_and_questions_are_never_cached(file, counting, effect):
     assert [perform(effect, counting.wrap(cache(file))) for _ in range(2)] == ["1", "2"]
+
+
+def test_a_search_that_lacked_a_source_is_made_again(file):
+    @attrs.define
+    class Shelf:
+        name: str
+        up: bool = True
+
+        def search(self, query, k=5, *, where=None):
+            if not self.up:
+                raise ConnectionError("it is offline")
+            return (Hit(self.name, query),)
+
+    flaky, found = Shelf("b"), []
+    handlers = sources(a=Shelf("a"), b=flaky).wrap(cache(file))
+    for flaky.up in (False, True, False):
+        found.append([hit.id for hit in perform(Search("otters"), handlers)])
+    assert found == [["a"], ["a", "b"], ["a", "b"]]
 
 
 def test_a_failure_is_not_kept(file, counting):
