@@ -1,10 +1,7 @@
 """What a provider's refusal means, as an `EffectError` whose kind is the same for every provider."""
 
-import math
 import re
-import time
 from collections.abc import Iterable, Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import attrs
@@ -12,8 +9,7 @@ import httpx2
 
 from flowcore.core import EffectError
 from flowcore.handlers.providers.endpoint import Endpoint
-
-MAX_DETAIL = 400
+from flowcore.handlers.refusals import retry_after, shown
 
 # Providers have no shared code for this, so their wording is all there is to go by.
 _TOO_LONG = re.compile(
@@ -60,20 +56,20 @@ def refused(refusal: Refusal, endpoint: Endpoint, server: str, secrets: Iterable
         "bad_request": ("refused the request", "Change it, or use another model."),
     }[kind]
     # A server that turns a key down often quotes part of it, which no scrubbing would find.
-    detail = "" if refusal.status == 401 else _shown(refusal.detail, secrets)
+    detail = "" if refusal.status == 401 else shown(refusal.detail, secrets)
     should_retry = refusal.headers.get("x-should-retry")
     return EffectError(
         f"{endpoint.name}: {server} {problem} ({refusal.status}{': ' if detail else ''}{detail}). {fix}",
         kind=kind,
         transient=should_retry == "true" or (should_retry != "false" and kind in _TRANSIENT),
-        retry_after=_retry_after(refusal),
+        retry_after=retry_after(refusal.headers, refusal.retry_after),
     )
 
 
 def broken(error: BaseException, endpoint: Endpoint, server: str, secrets: Iterable[str]) -> EffectError:
     """The error for an exchange that ended with no word from the server."""
     cause = error if isinstance(error, httpx2.RequestError) else error.__cause__
-    detail = _shown(str(cause or error) or type(cause or error).__name__, secrets)
+    detail = shown(str(cause or error) or type(cause or error).__name__, secrets)
     if isinstance(cause, httpx2.TimeoutException):
         kind, problem = "timeout", f"{server} did not answer in time. Try again."
     elif isinstance(cause, httpx2.ConnectError):
@@ -90,7 +86,7 @@ def _kind(refusal: Refusal) -> str:
     status, code = refusal.status, refusal.code
     if status in (401, 403) or code == "API_KEY_INVALID":
         return "auth"
-    if status == 402 or code == "insufficient_quota":
+    if status == 402 or code == "insufficient_quota" or "credit balance is too low" in refusal.detail:
         return "quota"
     if status == 404 or code == "model_not_found":
         return "unknown_model"
@@ -101,26 +97,3 @@ def _kind(refusal: Refusal) -> str:
     if status in (408, 504):
         return "timeout"
     return "server" if status == 409 or (status >= 500 and status != 501) else "bad_request"
-
-
-def _retry_after(refusal: Refusal) -> float | None:
-    for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        try:
-            seconds = float(refusal.headers.get(header, "")) / per_second
-        except ValueError:
-            continue
-        if 0 <= seconds < math.inf:
-            return seconds
-    try:
-        return max(0.0, parsedate_to_datetime(refusal.headers.get("retry-after", "")).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return refusal.retry_after
-
-
-def _shown(text: str, secrets: Iterable[str]) -> str:
-    """A server's words, made fit for a terminal and a journal: one short line, with no key."""
-    for secret in secrets:
-        if len(secret) >= 4:  # anything shorter is a placeholder, and part of ordinary words
-            text = text.replace(secret, "[key]")
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[: MAX_DETAIL * 4]).split()).rstrip(".")
-    return line if len(line) <= MAX_DETAIL else f"{line[:MAX_DETAIL]}..."

@@ -22,7 +22,7 @@ class LanceDB:
             import lancedb
         except ImportError:
             raise MissingExtra("A LanceDB source", "lancedb") from None
-        folder = Path(path).resolve()
+        folder = Path(path).expanduser().resolve()
         if not folder.is_dir():
             raise StoreError(f"There is no LanceDB database at {folder}. Check the path.")
         db = lancedb.connect(folder, read_consistency_interval=timedelta(0))

@@ -1,12 +1,16 @@
 """One HTTP exchange with a remote source, and its failures as `EffectError`s."""
 
 import json
+import logging
 import time
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from flowcore.core.errors import EffectError
+from flowcore.handlers.refusals import retry_after, shown
 from flowcore.handlers.search import StoreError
 
 if TYPE_CHECKING:
@@ -15,25 +19,35 @@ if TYPE_CHECKING:
 MAX_REPLY_BYTES = 20_000_000
 TIMEOUT_SECONDS = 30.0
 
+_fetching = ContextVar("flowcore.fetching", default=False)
+
 
 def web_address(url: str, what: str) -> str:
     """`url`, checked. It is never shown, as it may hold a token."""
-    if not (isinstance(url, str) and url.lower().startswith(("http://", "https://"))):
-        raise StoreError(f"{what} must be a URL that starts with http:// or https://.")
-    return url
+    with suppress(ValueError):
+        if isinstance(url, str) and url.lower().startswith(("http://", "https://")):
+            parts = urlsplit(url)
+            if parts.hostname and parts.port != 0:
+                return url
+    raise StoreError(
+        f"{what} must be a URL that starts with http:// or https://, "
+        "with any special character in a password percent-encoded."
+    )
 
 
 def fetch(service: str, method: str, url: str, *, secret: str = "", **options: Any) -> tuple[bytes, "httpx.Response"]:
-    """The body of a successful reply, and the reply. No error holds `url` or `secret`."""
+    """The body of a successful reply, and the reply. No error or log holds `url` or `secret`."""
     import httpx
 
-    def failure(problem: str, kind: str, transient: bool, retry_after: float | None = None) -> EffectError:
-        message = f"{service} {problem.replace(secret, '***') if secret else problem}"
-        return EffectError(message, kind=kind, transient=transient, retry_after=retry_after)
+    def failure(problem: str, kind: str, transient: bool, wait: float | None = None) -> EffectError:
+        parts = urlsplit(url)
+        secrets = [secret, unquote(parts.password or ""), *(value for _, value in parse_qsl(parts.query))]
+        return EffectError(f"{service} {shown(problem, secrets)}.", kind=kind, transient=transient, retry_after=wait)
 
     if not (secret.isascii() and secret.isprintable()):
         raise EffectError(f"The key for {service} holds a character that no key has. Set it again.", kind="auth")
     body, deadline = bytearray(), time.monotonic() + TIMEOUT_SECONDS
+    fetching = _fetching.set(True)
     try:
         with _client().stream(method, url, timeout=TIMEOUT_SECONDS, **options) as reply:
             for chunk in reply.iter_bytes():
@@ -47,15 +61,17 @@ def fetch(service: str, method: str, url: str, *, secret: str = "", **options: A
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         transient = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
         raise failure(f"cannot be reached: {error}", "connection", transient) from None
+    finally:
+        _fetching.reset(fetching)
     if reply.is_success:
         return bytes(body), reply
 
-    status, detail, wait = reply.status_code, reply.reason_phrase, reply.headers.get("retry-after", "")
+    status, detail = reply.status_code, reply.reason_phrase
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         detail = str(json.loads(body)["error"]["message"])  # as all of Google's APIs put it
     kind = {401: "auth", 403: "auth", 429: "rate_limit"}.get(status, "server" if status >= 500 else "bad_request")
     transient = status in (408, 429) or status >= 500
-    raise failure(f"answered {status}: {detail}", kind, transient, float(wait) if wait.isdecimal() else None)
+    raise failure(f"answered {status}: {detail}", kind, transient, retry_after(reply.headers))
 
 
 def fetch_json(service: str, method: str, url: str, **options: Any) -> dict[str, Any]:
@@ -73,4 +89,7 @@ def _client() -> "httpx.Client":
 
     import httpx
 
+    # httpx logs each whole URL, and httpcore each redirect's. A private feed has its token there.
+    for name in ("httpx", "httpcore.http11"):
+        logging.getLogger(name).addFilter(lambda _: not _fetching.get())
     return httpx.Client(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())), headers={"user-agent": "flowcore"})

@@ -24,7 +24,7 @@ class SqliteDoc:
     """
 
     def __init__(self, path: str | os.PathLike[str], *, scan_limit: int | None = None) -> None:
-        self._path = Path(path).resolve()
+        self._path = Path(path).expanduser().resolve()
         if scan_limit is not None and scan_limit < 1:
             raise StoreError(f"scan_limit must be at least 1, or None to scan every document, not {scan_limit}.")
         self._limit = scan_limit or -1

@@ -188,6 +188,11 @@ def test_an_empty_account_is_not_worth_another_try(openai_server):
     assert (error.kind, error.transient) == ("quota", False)
 
 
+def test_anthropic_reports_an_empty_account_as_a_bad_request():
+    with serving("anthropic") as server:
+        assert failure(Chat("Hi"), server.will(Refuse(400, "Your credit balance is too low."))).kind == "quota"
+
+
 def test_a_server_may_say_that_trying_again_is_no_use(openai_server):
     assert not failure(Chat("Hi"), openai_server.will(Refuse(500, headers={"x-should-retry": "false"}))).transient
 
