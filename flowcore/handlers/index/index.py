@@ -39,9 +39,9 @@ class Index:
     def __init__(self, path: str | os.PathLike[str], embed: str | Embedding | None = None) -> None:
         from flowcore.handlers.index.terms import FOLDER
 
-        self.path = Path(path).resolve()
+        self.path = Path(path).expanduser().resolve()
         self._spec = embed if isinstance(embed, str) else None
-        self._vectors = None if embed is None else _vectors(embedding(embed))
+        self._vectors = None if embed is None else _vectors(embed)
         self._terms_folder = self.path / FOLDER
         self._refreshing = Lock()
         self._loaded: int | None = None
@@ -218,9 +218,10 @@ def _catch_up(catalog: Catalog, terms: "Terms") -> None:
             catalog.query("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM passages)")
 
 
-def _vectors(embed: Embedding) -> "Vectors":
+def _vectors(embed: str | Embedding) -> "Vectors":
     try:
         from flowcore.handlers.index.vectors import Vectors
     except ImportError:
-        raise MissingExtra("Hybrid search", "hybrid") from None
-    return Vectors(embed)
+        is_local = isinstance(embed, str) and embed.partition("/")[0] == "local"
+        raise MissingExtra("Hybrid search", "local" if is_local else "hybrid") from None
+    return Vectors(embedding(embed))

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
@@ -71,15 +72,16 @@ class Terms:
         words = analysis.query_words(text)[:_MOST_WORDS]
         if not (words and searcher.num_docs):
             return {}
-        stems, grams, alike = _word_queries(words)
-        score = _any([*stems, *(Query.boost_query(gram, _GRAM_WEIGHT) for gram in grams)])
+        stems = [_term("words", stem) for stem in dict.fromkeys(_STEMMED.analyze(" ".join(w.word for w in words)))]
+        grams = dict.fromkeys(gram for word in words for gram in word.grams)
+        score = _any([*stems, *map(_gram, grams)])
         filters = _filters(allowed)
         # Every shared gram adds to the score, but a hit needs a whole word, or one much like it. Asking for that
         # makes tantivy score every passage, and mostly changes nothing; so first see whether it would.
         with self._explained():
             found = _top(searcher, _all(score, filters), k)
-            with_a_word = _all(Query.term_set_query(_SCHEMA, "row", list(found)), [_any(stems)])
-            if found and len(searcher.search(with_a_word, len(found), count=False).hits) < len(found):
+            if found and not _each_matches(searcher, found, stems):
+                alike = [_any(map(_gram, w.grams), math.ceil(len(w.grams) * _LIKENESS)) for w in words if w.grams]
                 return _top(searcher, _all(score, [_any(stems + alike), *filters]), k)
         return found
 
@@ -113,6 +115,12 @@ def _top(searcher: tantivy.Searcher, query: Query, k: int) -> dict[int, float]:
             kept = [score for score in scores if score >= scores[min(k, len(scores)) - 1]]
             return dict(zip(_rows(searcher, found[: len(kept)]), kept, strict=True))
         limit *= 8
+
+
+def _each_matches(searcher: tantivy.Searcher, rows: Collection[int], options: Sequence[Query]) -> bool:
+    # For a few rows, a union of terms is several times quicker than a set of them.
+    among = _any(Query.term_query(_SCHEMA, "row", row, "basic") for row in rows)
+    return len(searcher.search(_all(among, [_any(options)]), len(rows), count=False).hits) == len(rows)
 
 
 def _rows(searcher: tantivy.Searcher, found: Sequence[tuple[float, tantivy.DocAddress]]) -> list[int]:
@@ -154,12 +162,9 @@ def _filters(allowed: Mapping[str, Sequence[Scalar]]) -> list[Query]:
     return filters
 
 
-def _word_queries(words: Sequence[analysis.Word]) -> tuple[list[Query], list[Query], list[Query]]:
-    """A query for each stem, one for each gram, and one for the likeness of each word."""
-    stems = [_term("words", stem) for stem in dict.fromkeys(_STEMMED.analyze(" ".join(w.word for w in words)))]
-    grams = {gram: _term("grams", gram) for word in words for gram in word.grams}
-    alike = [_any(map(grams.__getitem__, w.grams), math.ceil(len(w.grams) * _LIKENESS)) for w in words if w.grams]
-    return stems, list(grams.values()), alike
+@lru_cache(maxsize=1 << 14)
+def _gram(gram: str) -> Query:
+    return Query.boost_query(_term("grams", gram), _GRAM_WEIGHT)
 
 
 def _all(scored: Query, required: Sequence[Query]) -> Query:

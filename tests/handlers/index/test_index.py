@@ -110,3 +110,12 @@ def test_a_file_in_place_of_the_folder_is_an_error(tmp_path):
     (tmp_path / "file").write_text("mine")
     with pytest.raises(StoreError, match="a file in the way"):
         Index.open(tmp_path / "file")
+
+
+def test_a_tilde_means_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/a.txt").write_text("Otters.")
+    assert Index.open("~/index").sync("~/notes").added == ("a.txt",)
+    assert sorted(child.name for child in tmp_path.iterdir()) == ["index", "notes"]
