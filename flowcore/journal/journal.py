@@ -93,7 +93,10 @@ class Journal:
 
     def recording(self, run_id: str) -> Recording:
         with self.database.reading() as db:
-            return self._recording(db, run_id, self._find(db, run_id)[0])
+            number, status, _ = self._find(db, run_id)
+            recording = self._recording(db, run_id, number)
+            recording.is_live = status == "running" and self.database.is_owned(db, number)
+            return recording
 
     def cancel(self, run_id: str) -> None:
         """End a paused or interrupted run for good, which frees its thread."""

@@ -24,6 +24,7 @@ class Recording(Displayable):
     def __init__(self, entries: Iterable[Entry], state_class: type | None = None) -> None:
         self.entries = tuple(entries)
         self.state_class = state_class  # known only in the process that made the run
+        self.is_live = False  # whether the run had an owner when this was read from a journal
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Recording":
@@ -50,10 +51,10 @@ class Recording(Displayable):
 
     @property
     def status(self) -> str:
-        """A run's status, or "interrupted" if the recording stops short of one."""
+        """A run's status, or "running" or "interrupted" if the recording stops short of one."""
         if isinstance(self.entries[-1], Closed):
             return "cancelled"
-        return self.ended.status if self.ended else "interrupted"
+        return self.ended.status if self.ended else "running" if self.is_live else "interrupted"
 
     @cached_property
     def effects(self) -> tuple[Outcome, ...]:

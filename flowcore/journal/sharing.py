@@ -22,7 +22,7 @@ MAX_EXPANDED = 1 << 30
 
 _WORTH_SHARING = 200
 _LISTS_REMEMBERED = 16
-_MANY_KEYS = 24
+_MANY_KEYS = 64
 _MARKS = ("$", "$+", "$=")
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode

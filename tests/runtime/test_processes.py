@@ -54,6 +54,7 @@ def test_one_process_owns_a_run_and_its_death_frees_it_at_once(spawn, tmp_path):
         with pytest.raises(RunBusy):
             attempt()
     assert (journal.recording("r"), journal.summary("r").status) == (before, "running")
+    assert before.status == "running"
     owner.kill()
     owner.wait()
     assert journal.summary("r").status == "interrupted"
