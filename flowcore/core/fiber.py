@@ -1,7 +1,7 @@
 """Fibers, the lines of work in a run, and the groups in which one starts others."""
 
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 from flowcore.core.errors import Halt
 
@@ -123,31 +123,38 @@ class Group:
             result = yield from script
             if self.running:
                 yield from self._cancel()
+        except BaseException as error:
+            yield from self.fail(error, keep)
+        self.close()
+        return result
+
+    def fail(self, error: BaseException, keep: Callable[[], None] | None) -> Steps[NoReturn]:
+        """Cancel the children, wait for them, and raise `error` or what has overtaken it."""
+        if isinstance(error, GeneratorExit):
+            raise error
+        try:
+            yield from self._cancel()
+            self.outdone_by(error)
         except GeneratorExit:
             raise
-        except BaseException as error:
-            try:
-                yield from self._cancel()
-                self.outdone_by(error)
-            except GeneratorExit:
-                raise
-            except BaseException as interruption:
-                self.outdone_by(interruption, error)
-                raise
-            finally:
-                if keep:
-                    keep()
-            raise
-        finally:
-            parent, causes = self.parent, []
-            for child in self.children:
-                if child.causes is not parent.causes:
-                    causes.append(child.causes)
-                if child.novelty > parent.novelty:
-                    parent.novelty = child.novelty
-            if causes:
-                parent.causes = (0, None, *causes)
-        return result
+        except BaseException as interruption:
+            self.outdone_by(interruption, error)
+            error = interruption
+        self.close()
+        if keep:
+            keep()
+        raise error
+
+    def close(self) -> None:
+        """Count all that led to the children's ends among what led to the parent."""
+        parent, causes = self.parent, []
+        for child in self.children:
+            if child.causes is not parent.causes:
+                causes.append(child.causes)
+            if child.novelty > parent.novelty:
+                parent.novelty = child.novelty
+        if causes:
+            parent.causes = (0, None, *causes)
 
     def outdone_by(self, error: BaseException, *more: BaseException) -> None:
         """Note the children's errors as lost to `error`, so that a resume tries their effects again too."""

@@ -57,6 +57,7 @@ class Kind:
         if form_of(cls).kind != "record":
             raise FlowError(f"The request {cls.__name__} has no fields to record. Declare it with @attrs.frozen.")
         self.cls, self.tag = cls, cls.request_tag
+        self.first = f"{self.tag}#0"  # the end of the address of a node's first
         self.admit = admitter(cls, True)
         self.write = writer(cls, True)
         self.mutable = can_change(cls)

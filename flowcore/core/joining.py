@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from operator import itemgetter
 
 from flowcore.core.errors import WriteConflict
 from flowcore.core.fiber import Fiber, Group, Steps
 from flowcore.core.state import Change, Slot
 from flowcore.core.visit import Visited
+
+
+_overwrites = itemgetter(2)
 
 
 def fan_out(
@@ -25,8 +30,7 @@ def fan_out(
     A `wide` one leaves a join in the log, so that what follows names one predecessor and not thousands.
     """
     group, machine = Group(fiber), fiber.machine
-
-    def script() -> Steps[None]:
+    try:
         for index in range(count):
             if wide and index and (machine.credit <= 0 or machine.past is not None):
                 live = machine.past is None or machine.past.over
@@ -38,23 +42,28 @@ def fan_out(
                 group.start(child, rest)
         if group.running:
             yield from group.wait()
+    except BaseException as error:
+        yield from group.fail(error, partial(keep, fiber, group.children))
+    group.close()
+    join(fiber, group.children, address if wide or fiber.schema.custom else None, node, checked=False)
 
-    yield from group.run(script(), lambda: keep(fiber, group.children))
-    changes = _without_conflict(fiber, group.children)
-    join(fiber, group.children, changes, address if wide or fiber.schema.custom else None, node)
 
-
-def join(fiber: Fiber, children: Sequence[Fiber], changes: Sequence[Change], address: str | None, node: str) -> None:
-    """Give `fiber` the work of `children`, which made `changes`. With an `address`, log the join."""
-    fiber.state = fiber.schema.apply(fiber.state, changes)
-    visits = fiber.visits
+def join(fiber: Fiber, children: Sequence[Fiber], address: str | None, node: str, checked: bool = True) -> None:
+    """Give `fiber` the work of `children`, whose writes may have been `checked` for conflicts. Log it at `address`."""
+    visits: list[Visited] = []
+    changes: list[Change] = []
     after: list[str] = []
     for child in children:
         if child.visits:
             visits += child.visits
             after += (child.after,) if type(child.after) is str else child.after
-    if after:
-        fiber.after = tuple(after)
+    for visited in visits:
+        changes += visited.changes
+    if not checked and any(map(_overwrites, changes)):
+        _check_conflicts(fiber, children)
+    fiber.state = fiber.schema.apply(fiber.state, changes)
+    fiber.visits += visits
+    fiber.after = tuple(after) or fiber.after
     if address is not None:
         log_join(fiber, address, node, changes)
 
@@ -70,31 +79,25 @@ def log_join(fiber: Fiber, address: str, node: str, changes: Iterable[Change]) -
 
 def keep(fiber: Fiber, children: Sequence[Fiber]) -> None:
     """Give `fiber` what `children` had finished when their work was cut short."""
-    join(fiber, children, changes_of(children), None, "")
+    join(fiber, children, None, "")
 
 
 def changes_of(fibers: Iterable[Fiber]) -> list[Change]:
     return [change for fiber in fibers for visited in fiber.visits for change in visited.changes]
 
 
-def _without_conflict(fiber: Fiber, children: Sequence[Fiber]) -> list[Change]:
-    changes = []
+def _check_conflicts(fiber: Fiber, children: Sequence[Fiber]) -> None:
     writers: dict[Slot, tuple[Fiber, Visited]] = {}
     overwriters: dict[Slot, tuple[Fiber, Visited]] = {}
     for child in children:
         for visited in child.visits:
-            for change in visited.changes:
-                slot = change[0]
-                if slot not in writers:
-                    writers[slot] = (child, visited)
-                if change[2] or overwriters:
-                    rival = writers[slot] if change[2] else overwriters.get(slot)
-                    if rival and rival[0] is not child:
-                        raise conflict(fiber, slot, rival[1], visited)
-                    if change[2]:
-                        overwriters[slot] = (child, visited)
-                changes.append(change)
-    return changes
+            for slot, _, overwrites, _ in visited.changes:
+                rival = (writers if overwrites else overwriters).get(slot)
+                if rival and rival[0] is not child:
+                    raise conflict(fiber, slot, rival[1], visited)
+                writers.setdefault(slot, (child, visited))
+                if overwrites:
+                    overwriters[slot] = (child, visited)
 
 
 def conflict(fiber: Fiber, slot: Slot, first: Visited, second: Visited) -> WriteConflict:

@@ -340,7 +340,9 @@ class Machine:
         kind = KINDS.get(type(request)) or kind_of(request, frame.node)
         if frame.allowed is not None and not kind.builtin and not isinstance(request, frame.allowed):
             raise undeclared(kind.cls, frame)
-        job = fiber.job = Job(fiber, kind, request, f"{frame.prefix}{kind.tag}#{frame.count(kind.tag)}", frame.node)
+        number = frame.count(kind.tag)
+        address = f"{frame.prefix}{kind.tag}#{number}" if number else frame.prefix + kind.first
+        job = fiber.job = Job(fiber, kind, request, address, frame.node)
         spent = frame.spent[0] = frame.spent[0] + 1
         over = spent > self.limits.effects
         if kind.cls is Emit and not over and self._emitted(job):

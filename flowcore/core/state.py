@@ -44,6 +44,8 @@ class Slot:
         self.name, self.key, self.type, self.required = field.name, field.alias, field.type, field.required
         self.form = form_of(field.type)
         self.plain = self.form.cls if self.form.kind == "scalar" and self.form.cls in PRIMITIVES else None
+        is_tuple = self.form.kind == "sequence" and self.form.cls is tuple
+        self.plain_items = {self.form.args[0]} if is_tuple and self.form.args[0] in PRIMITIVES else set()
         self.admit = admitter(field.type)
         self.write = writer(field.type)
         self.mutable = can_change(field.type)
@@ -131,7 +133,10 @@ class StateType:
         if not patch._parts and (patch._given == self._alone or not patch._given):
             for key, value in patch._fields.items():
                 slot = self.slots.get(key)
-                if slot is not None and type(value) is slot.plain:
+                if slot is not None and (
+                    type(value) is slot.plain
+                    or (type(value) is tuple and value and slot.plain_items.issuperset(map(type, value)))
+                ):
                     changes.append((slot, value, slot.overwrites, value))
                 else:
                     changes.append(self._change(key, value, False, who))

@@ -212,7 +212,7 @@ class _Stage:
         self.offers = {name: [(-1, copies)] for name, copies in chosen.items()}
         yield from self.group.run(self._script(), lambda: keep(self.fiber, self._in_order()))
         ran, fiber = self._in_order(), self.fiber
-        join(fiber, ran, changes_of(ran), join_at if fiber.schema.custom else None, "join")
+        join(fiber, ran, join_at if fiber.schema.custom else None, "join")
         left: Choices = {}
         inside = {name for block in self.blocks for name in block.nodes} - {self.head}
         for child in ran:

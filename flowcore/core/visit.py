@@ -123,7 +123,7 @@ def commit(fiber: Fiber, site: Site, address: str, patch: Any) -> None:
     machine, schema = fiber.machine, fiber.schema
     if fiber.cancelled:  # it caught the exception, but its work is not wanted all the same
         raise Halt() if machine.halted else Cancelled()
-    if not isinstance(patch, Patch):
+    if type(patch) is not Patch and not isinstance(patch, Patch):
         raise no_patch(site.who, patch, schema)
     changes, moves = schema.check(patch, site.who)
     visited = Visited(address, site.name, fiber.after, changes)
