@@ -5,7 +5,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 unexport PYTHONDONTWRITEBYTECODE
-export PATH := $(PATH):$(CURDIR)/.services/bin
+# First, since a PostgreSQL that the system has may lack pgvector.
+export PATH := $(CURDIR)/.services/bin:$(PATH)
 
 .PHONY: demo test lint coverage test-services bench
 
