@@ -27,8 +27,8 @@ NEEDS = {
 }
 PROGRAM = """
 import json, sys
-absent = "anthropic docx feedparser google huggingface_hub lancedb lxml mistralrs numpy onnxruntime psycopg pypdf pysubs2"
-sys.modules.update(dict.fromkeys(absent.split()))
+sys.modules.update(dict.fromkeys("anthropic docx feedparser google huggingface_hub lancedb lxml mistralrs".split()))
+sys.modules.update(dict.fromkeys("numpy onnxruntime psycopg pypdf pysubs2 tokenizers".split()))
 from flowcore import perform
 from flowcore.effects import Chat, Embed
 from flowcore.handlers import *

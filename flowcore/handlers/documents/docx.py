@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from io import BytesIO
+from itertools import groupby
 from typing import Any
 from zipfile import ZipFile
 
@@ -13,6 +14,7 @@ from flowcore.handlers.documents.document import MAX_UNPACKED_BYTES, Block, Docu
 
 _OLD_OR_LOCKED = b"\xd0\xcf\x11\xe0"
 _HEADING = re.compile(r"heading ([1-9])|title", re.IGNORECASE)
+_TITLE = -1  # the level of a paragraph in the style Title
 _PARAGRAPH, _ROW, _CELL, _RUN = map(qn, ("w:p", "w:tr", "w:tc", "w:r"))
 _NOT_SHOWN = (qn("w:del"), qn("w:moveFrom"), "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback")
 
@@ -28,15 +30,17 @@ def read_docx(data: bytes) -> Document:
     for unseen in list(body.iter(*_NOT_SHOWN)):
         unseen.getparent().remove(unseen)
     levels = {style.style_id: _level(style) for style in document.styles}
-    return outlined(_blocks(body, levels), _title(document))
-
-
-def _title(document: Any) -> str:
-    """The title on the page comes first: the one in the properties is often left over from a template."""
-    styles = {style.style_id for style in document.styles if (style.name or "").casefold() == "title"}
-    shown = (_text(paragraph) for paragraph in document.element.body.iter(_PARAGRAPH) if paragraph.style in styles)
-    stated: str = document.core_properties.title
-    return next(filter(None, shown), "" if stated == "Word Document" else stated)
+    blocks: list[Block] = []
+    titles = []
+    for is_title, run in groupby(_blocks(body, levels), lambda block: block.level == _TITLE):
+        if is_title:  # it may take several paragraphs
+            titles.append(" ".join(block.text for block in run).strip())
+            blocks.append(Block(titles[-1], 1))
+        else:
+            blocks += run
+    # The title on the page comes first: the one in the properties is often left over from a template.
+    stated = document.core_properties.title
+    return outlined(blocks, next(filter(None, titles), "" if stated == "Word Document" else stated))
 
 
 def _level(style: Any) -> int:
@@ -45,7 +49,7 @@ def _level(style: Any) -> int:
         if style is None or style.name == "TOC Heading":
             break
         if found := _HEADING.fullmatch(style.name or ""):
-            return int(found[1] or 1)
+            return int(found[1] or _TITLE)
         style = getattr(style, "base_style", None)
     return 0
 

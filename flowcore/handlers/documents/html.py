@@ -47,7 +47,8 @@ class _Page:
         self._within = ""  # the open heading, title, row or `pre`, which is one block whatever it holds
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
-        if self._unseen or tag in _UNSEEN or "hidden" in attributes or attributes.get("class") == "headerlink":
+        hidden = attributes.get("hidden", "until-found") != "until-found"  # that value only folds a section away
+        if self._unseen or tag in _UNSEEN or hidden or attributes.get("class") == "headerlink":
             self._unseen += 1
         elif tag == "br":
             self._text.append("\n" if self._within == "pre" else " ")

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from io import StringIO
@@ -30,12 +30,22 @@ def read_csv(data: bytes) -> Document:
 
 def _rows(text: str, separator: str) -> Iterator[list[str]]:
     """The rows that hold anything, without the empty cells at their end."""
-    for row in csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True):
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" and not _is_quoted_well(text) else csv.QUOTE_MINIMAL
+    for row in csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True, quoting=quoting):
         cells = [cell.strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
             yield cells
+
+
+def _is_quoted_well(text: str) -> bool:
+    """Many programs write tabs with no quoting. There, a cell that opens with a quote would swallow the rows below."""
+    try:
+        deque(csv.reader(StringIO(text), delimiter="\t", skipinitialspace=True, strict=True), maxlen=0)
+    except csv.Error:
+        return False
+    return True
 
 
 def _fit(text: str, separator: str) -> tuple[int, int]:

@@ -75,7 +75,8 @@ def test_the_title_is_the_front_matters_or_the_top_heading_or_the_files_name(rea
 
 def titled(document):
     document.core_properties.title = "Company template"
-    document.add_heading("Travel policy", 0)
+    document.add_heading("Travel", 0)
+    document.add_heading("policy", 0)
     document.add_heading("Hotels", 1)
     document.add_paragraph("Up to 140 euros.")
 
@@ -103,6 +104,10 @@ def test_html_gives_what_a_reader_sees(passages):
         <p>Tea &amp; <b>ca</b>ke<br>now<script>x()</script><p hidden>Secret</p>
         <table><tr><th>Tea<td><p>2</p></table><pre>a\n  b</pre>"""
     assert passages("a.html", page, "heading") == [("Tea & cake now\n\nTea | 2\n\na\n  b", "Fees")]
+
+
+def test_a_folded_section_of_a_page_is_read(passages):
+    assert passages("a.html", '<div hidden="until-found">Fees.</div>') == ["Fees."]
 
 
 def test_html_may_declare_its_encoding_and_nest_to_any_depth(passages):
@@ -155,6 +160,12 @@ def test_a_word_file_gives_headings_tables_and_tracked_changes_as_accepted(passa
 )
 def test_separators_give_the_same_rows(passages, table):
     assert passages("a.csv", table, "row") == [("name: Tea\nprice: 1,5", 1), ("name: Cake\nprice: 2", 2)]
+
+
+def test_a_quote_between_tabs_may_be_only_text(passages):
+    table = 'name\tnote\n"Best" TV\tgood\n"Open\tbad\nTea\thot\n'
+    assert passages("a.tsv", table) == ['name: "Best" TV\nnote: good', 'name: "Open\nnote: bad', "name: Tea\nnote: hot"]
+    assert passages("a.tsv", 'name\tnote\nTea\t"hot,\nsweet"\n') == ["name: Tea\nnote: hot,\nsweet"]
 
 
 def test_a_caption_above_a_table_is_not_its_header(passages):
