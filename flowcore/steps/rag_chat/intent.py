@@ -75,6 +75,7 @@ _STOCK_PHRASES: Mapping[IntentName, str] = {
     ),
 }
 _QUESTION_WORDS = frozenset({"what", "who", "when", "where", "which", "why", "how"})
+_TO_BE = frozenset({"is", "are", "was", "were"})
 _ABOUT_THE_CHAT = frozenset({"i", "my", "we", "you", "your", "it", "that", "this"})
 
 _BRIDGE = (Message("user", "Who built the Oslo bridge?"), Message("assistant", "Eva Lund built it."))
@@ -141,7 +142,9 @@ def _stock_intent(query: str) -> IntentName | None:
 def _asks_a_fact(query: str) -> bool:
     """Whether it is plainly about some subject. A small model that takes this for small talk makes up the answer."""
     said = words(query)
-    return bool(_QUESTION_WORDS.intersection(said[:1]) and _ABOUT_THE_CHAT.isdisjoint(said) and len(terms(query)) > 1)
+    enough = 1 if _TO_BE.intersection(said[1:2]) else 2  # "What is CRISPR?", but not "What else?"
+    is_question = not _QUESTION_WORDS.isdisjoint(said[:1])
+    return is_question and _ABOUT_THE_CHAT.isdisjoint(said) and len(terms(query)) >= enough
 
 
 def _keeps(own: frozenset[str], rewritten: str) -> bool:

@@ -63,7 +63,13 @@ def test_bad_json_or_an_unknown_intent_is_an_error_and_no_search(reply, monkeypa
 
 @pytest.mark.parametrize(
     ("query", "name"),
-    [("What is the capital of Peru?", "rag_search"), ("What did I ask first?", "direct"), ("What's up?", "direct")],
+    [
+        ("What is the capital of Peru?", "rag_search"),
+        ("What did I ask first?", "direct"),
+        ("What's up?", "direct"),
+        ("What is CRISPR?", "rag_search"),
+        ("What else?", "direct"),
+    ],
 )
 def test_a_plain_question_is_searched_even_if_the_model_takes_it_for_small_talk(query, name):
     assert detected(query, kind="chat").name == name
