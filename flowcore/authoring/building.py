@@ -85,7 +85,8 @@ class Builder:
     usual: Model | None
     known_tools: Mapping[str, Tool]
     is_ir: bool
-    models: dict[str, Model | None] = attrs.field(factory=dict)
+    models: dict[str, Model] = attrs.field(factory=dict)
+    without_model: Item | None = None  # the first node that has none
     tools: dict[str, Tool] = attrs.field(factory=dict)
     sources: dict[str, Source] = attrs.field(factory=dict)
 
@@ -108,7 +109,10 @@ class Builder:
                 self.models[""] = self.usual
             return dict(config)
         name, model = node_model(config, item, self.usual) or ("", self.usual)
-        self.models.setdefault(name, model)
+        if model is None:
+            self.without_model = self.without_model or item
+        else:
+            self.models.setdefault(name, model)
         key = "query" if getattr(config, "query", None) else "input"
         field = self._field(getattr(config, key) or grammar.KINDS[given.kind].input, item[key])
         return {"input": field, "instructions": config.instructions, "model": name or None} | self._own(config, item)
@@ -144,7 +148,9 @@ class Builder:
 
     def _tool(self, item: Item) -> Tool:
         name = str(item.value) if self.is_ir else versioned(str(item.value))
-        found = self.known_tools.get(name) or registry.tools.find(name) or registry.tools.find(name.removesuffix("@1"))
+        with item.blamed():
+            find = registry.tools.find
+            found = self.known_tools.get(name) or find(name) or find(name.removesuffix("@1"))
         if found is None:
             known = [*self.known_tools, *registry.tools.names()]
             raise item.mistake(f"There is no tool {item.value!r:.80}. {nearest(name, known)}")

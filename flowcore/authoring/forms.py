@@ -29,12 +29,13 @@ class Declared:
 class Rule:
     """After `node`, or any if that is None, go to `target`, or halt if that is None, if each field has its value.
 
-    An `initial` rule holds only after the first node's first visit.
+    An `initial` rule holds only after the first node's first visit. One that is `idle` has no action.
     """
 
     node: Item | None = None
     tests: tuple[tuple[Item, Item], ...] = ()
     initial: bool = False
+    idle: bool = False
     target: Item | None = None
 
 
@@ -138,14 +139,14 @@ def _check_unique(listed: Item, what: str) -> None:
 
 
 def _rules(item: Item) -> list[Rule]:
-    """One for each action."""
+    """One for each action, or else an idle one, whose names are checked all the same."""
     condition, rules = _condition(item["when"]), []
     for action in item["then"].members:
         goes = action["kind"].value == "goto"
         if goes == action["target"].is_null or (goes and not action["reason"].is_null):
             raise action.mistake("An action is {kind: goto, target: NODE} or {kind: halt, reason: TEXT}.")
         rules.append(attrs.evolve(condition, target=action["target"] if goes else None))
-    return rules
+    return rules or [attrs.evolve(condition, idle=True)]
 
 
 def _condition(when: Item) -> Rule:

@@ -11,7 +11,7 @@ from flowcore.core import EffectError, FlowcoreError, Handlers, Patch, Usage, cu
 from flowcore.core.state import state_type
 from flowcore.effects import INJECTED, Injected, Tool, tool
 from flowcore.handlers.tools import Settings
-from flowcore.runtime import arun
+from flowcore.runtime import Run, arun
 
 MAX_DEPTH = 5
 
@@ -24,6 +24,7 @@ class Invocation(TypedDict):
     run_id: str
     graph_hash: str
     error: NotRequired[str]
+    in_doubt: NotRequired[bool]
 
 
 def graph_invoker(
@@ -51,6 +52,8 @@ def graph_invoker(
 
         def prepare() -> tuple[Authored, Any, Handlers[Any]]:
             loaded = load(settings.locate_file(graph), allow_import=allow_import, tools=tools)
+            for source in loaded.sources:
+                source.check_under(settings.root)
             handlers = loaded.handlers(
                 model,
                 default_model=default_model,
@@ -77,14 +80,22 @@ def graph_invoker(
         finally:
             _depth.reset(outer)
         current_call().report(Usage(run.usage.input_tokens, run.usage.output_tokens))
-        ended = Invocation(
-            status=run.status, final_state=run.recording.last_state, run_id=run.id, graph_hash=loaded.digest
-        )
-        if run.error is not None:
-            ended["error"] = str(run.error)
-        return ended
+        return _invocation(run, loaded.digest)
 
     return graph_invoke
+
+
+def _invocation(run: Run[Any], digest: str) -> Invocation:
+    ended = Invocation(status=run.status, final_state=run.recording.last_state, run_id=run.id, graph_hash=digest)
+    if run.error is not None:
+        ended["error"] = str(run.error)
+    elif run.status == "paused":
+        ended["error"] = "The flow needs a person's answer, and an invoked flow cannot wait for one. Run it by itself."
+    # To invoke an unfinished flow again would repeat the unsafe effects that it had got through.
+    unsafe = [effect for effect in run.recording.effects if not effect.safe]
+    if any(effect.error.in_doubt if effect.error else run.status != "done" for effect in unsafe):
+        ended["in_doubt"] = True
+    return ended
 
 
 def _first_state(cls: type, inputs: Mapping[str, Any]) -> Any:

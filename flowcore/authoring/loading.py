@@ -9,13 +9,13 @@ import attrs
 
 from flowcore.authoring import state
 from flowcore.authoring.building import Builder, configured
-from flowcore.authoring.document import Item, parse, text_of
+from flowcore.authoring.document import Item, YamlError, parse, text_of
 from flowcore.authoring.forms import outline
 from flowcore.authoring.invoking import graph_invoke, graph_invoker
 from flowcore.authoring.routing import graph_of, ways_of
 from flowcore.authoring.servers import file_model
 from flowcore.authoring.stores import Source
-from flowcore.core import FlowError, Handlers, Node
+from flowcore.core import Handlers, Node
 from flowcore.effects import Tool
 from flowcore.effects.std import STANDARD_TOOLS, versioned
 from flowcore.handlers import llm, models, sources, toolbox
@@ -41,17 +41,28 @@ class Authored:
     def grants(self) -> tuple[str, ...]:
         """What a run may need the operator to allow, as far as the file shows it."""
         tools = [tool.capability for tool in self._needs.tools.values()]
-        hosts = [model.grant for model in self._needs.models.values() if model]
+        hosts = [model.grant for model in self._needs.models.values()]
         return tuple(dict.fromkeys(grant for grant in (*tools, *hosts) if isinstance(grant, str)))
 
     @property
     def sources(self) -> tuple[Source, ...]:
         return tuple(self._needs.sources.values())
 
+    def warnings(self) -> list[str]:
+        """What loads, but would not run: nodes that nothing leads to, unknown providers, and missing stores."""
+        found = [at.mistake(f"Nothing leads to {name!r}, so it never runs.") for name, at in self.unreached.items()]
+        checks = [model.check for model in self._needs.models.values()]
+        for check in (*checks, *(source.open for source in self.sources)):
+            try:
+                check()
+            except YamlError as error:
+                found.append(error)
+        return list(map(str, found))
+
     @property
     def lacks_model(self) -> bool:
         """Whether some node asks a model, and the file does not say which."""
-        return None in self._needs.models.values()
+        return self._needs.without_model is not None
 
     def handlers(
         self,
@@ -84,11 +95,11 @@ class Authored:
 
     def _models(self, default: Handlers[Any] | None, allow: frozenset[str]) -> dict[str, Handlers[Any]]:
         """By the name that requests give. The run's own comes first, which makes it the default."""
-        named = {name: model.handlers(allow) for name, model in sorted(self._needs.models.items()) if model}
+        named = {name: model.handlers(allow) for name, model in sorted(self._needs.models.items())}
         if default is not None:
             return {"": default} | named
-        if named and self.lacks_model:
-            raise FlowError(f"{self.path} names no model for some of its nodes. Add `lm`, or give default_model=.")
+        if named and (at := self._needs.without_model):
+            raise at.mistake("This node has no model, though others do. Add `model` or `lm`, or give default_model=.")
         return named
 
     def __repr__(self) -> str:

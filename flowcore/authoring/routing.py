@@ -41,7 +41,8 @@ def ways_of(
         source = START if rule.initial else rule.node and _node(rule.node, outline)
         target = _node(rule.target, outline, ends=not outline.is_ir) if rule.target else END
         tests = tuple(_tests(rule, fields, verdicts.get(str(source)), outline.is_ir))
-        after[source].append(Way((target != END, number), tests, again if target == first else target))
+        if not rule.idle:
+            after[source].append(Way((target != END, number), tests, again if target == first else target))
     if len(after[None]) * len(names) > MAX_WAYS:
         problem = f"Rules with no node apply to every one, which makes over {MAX_WAYS:,} edges. Give them nodes."
         raise next(rule.tests[0][0] for rule in outline.rules if rule.tests and not rule.node).mistake(problem)

@@ -17,10 +17,14 @@ from flowcore.core.handlers import Next
 from flowcore.handlers import llm
 from flowcore.handlers.providers.endpoint import PROVIDERS, endpoint_of
 
+_PLAIN_URL = re.compile(
+    r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?(/((?![?#])[!-~])*)?", re.IGNORECASE | re.ASCII
+)
+
 
 @attrs.frozen
 class Model:
-    """`url` is a server that the file names, and `key` the variable whose value it would be sent."""
+    """`url` is a server that the file names, and `key` the variable whose value it, or the provider, would be sent."""
 
     at: Item = attrs.field(eq=False)
     spec: str
@@ -31,22 +35,34 @@ class Model:
         with self.at.blamed():
             endpoint_of("openai/any", self.url, self.key, None)  # so that no pasted secret reaches a request
         # URL parsers differ over odd characters, and the host that is granted must be the one that is called.
-        if self.url and not re.fullmatch(r"(?i)https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?(/[!-~]*)?", self.url):
+        if self.url and not _PLAIN_URL.fullmatch(self.url):
             raise self.at.mistake("The server's address must be like http://localhost:8080/v1, in ASCII.")
 
     @property
     def grant(self) -> str | None:
         """What the operator must allow before this model is called."""
-        if self.url is None:
+        if not (host := urlsplit(self._destination).hostname):
             return None
-        host = urlsplit(self.url).hostname or ""
         return f"key:{self.key}@{host}" if self.key else None if _is_loopback(host) else f"net:{host}"
+
+    @property
+    def _destination(self) -> str:
+        """Where the file sends something by its own choice. A provider may have its own key, and no other."""
+        provider = PROVIDERS.get(_provider(self.spec) or "")
+        foreign = provider.url if provider and self.key and self.key not in provider.key_variables else ""
+        return self.url or foreign
+
+    def check(self) -> None:
+        """Refuse a provider that flowcore does not know. Loading cannot: the operator may name another model."""
+        if self.url is None:
+            with self.at.blamed():
+                endpoint_of(self.spec, None, self.key, None)
 
     def handlers(self, allow: Iterable[str]) -> Handlers[Any]:
         if (grant := self.grant) and not any(fnmatchcase(grant, given) for given in allow):
             what = f"the key in {self.key}" if self.key else "the flow's text"
             raise self.at.mistake(
-                f"This would send {what} to {self.url}. If you trust that, allow it with --allow {grant} "
+                f"This would send {what} to {self._destination}. If you trust that, allow it with --allow {grant} "
                 f"or handlers(allow={{{grant!r}}}). Or name another model with --model."
             )
         with self.at.blamed():

@@ -1,5 +1,6 @@
 """The stores that a file's `rag` nodes name. They are opened only for a live run, and never created."""
 
+import os
 from pathlib import Path
 
 import attrs
@@ -21,6 +22,14 @@ class Source:
         """What searches call it. Two sources have one name only if they give the same hits."""
         detail = {"lancedb": self.store.table_name, "sqlite_doc": self.scan_limit}.get(self.store.provider)
         return f"{self.store.provider}:{self.store.path}" + (f"#{detail}" if detail else "")
+
+    def check_under(self, root: Path) -> None:
+        """Refuse a store outside `root`, through links too."""
+        places = (self.store.path, os.path.expanduser(self.store.path))  # not every provider expands a ~
+        if "\0" in self.store.path or not all(Path(os.path.realpath(place)).is_relative_to(root) for place in places):
+            raise self.at.mistake(
+                f"The store {self.store.path!r:.80} is outside the tools' root folder. Move it there."
+            )
 
     def open(self) -> Store:
         try:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from flowcore.cli import exits, terminal
-from flowcore.core import FlowError, Handlers
+from flowcore.core import Handlers
 from flowcore.effects import Chat, Extract
 
 if TYPE_CHECKING:
@@ -43,12 +43,7 @@ def handlers(file: "Authored", args: Namespace, own: Handlers[Any], model: Handl
 
 def check(file: "Authored", args: Namespace, **simulated: Any) -> int:
     """Loading has found every mistake in the file. This says what a run of it will need, and touches no model."""
-    notes = [str(at.mistake(f"Nothing leads to {name!r}, so it never runs.")) for name, at in file.unreached.items()]
-    for source in file.sources:
-        try:
-            source.open()
-        except FlowError as error:
-            notes.append(str(error))
+    notes = file.warnings()
     if args.json:
         terminal.say_json({"valid": True, "id": file.flow.name, "grants": file.grants, "warnings": notes} | simulated)
         return exits.DONE

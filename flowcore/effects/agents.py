@@ -1,10 +1,11 @@
 """Calls to agents that run elsewhere."""
 
+import re
 from typing import Literal, TypeAlias
 
 import attrs
 
-from flowcore.core import Request
+from flowcore.core import FlowError, Request
 
 TaskState: TypeAlias = Literal["completed", "input_required", "auth_required"]
 
@@ -32,3 +33,10 @@ class CallAgent(Request[AgentReply]):
     task_id: str = attrs.field(default="", kw_only=True)
     context_id: str = attrs.field(default="", kw_only=True)
     timeout: float = attrs.field(default=30.0, kw_only=True, converter=float)
+
+    def __attrs_post_init__(self) -> None:
+        if isinstance(self.url, str) and re.search(r"//[^/]*@|\?", self.url):
+            raise FlowError(
+                "An agent's URL is recorded, so it must hold no password or query. "
+                "Give a key with a2a_agents(headers=...)."
+            )

@@ -46,12 +46,12 @@ class CallTool(Request[T]):
     def is_safe(self) -> bool:
         return self.safe
 
-    def approval(self) -> Effect[Self, AskHuman[bool]]:
+    def approval(self, warning: str = "") -> Effect[Self, AskHuman[bool]]:
         """This call, ready to make: a person is asked if it needs that. A no is the `EffectError` `"refused"`."""
         if self.approved or not self.approve:
             return self
         shown = json.dumps(dict(self.arguments), ensure_ascii=False, sort_keys=True)
-        if not (yield from AskHuman(f"Run {self.name} with {shown}?", bool)):
+        if not (yield from AskHuman(f"{warning} Run {self.name} with {shown}?".lstrip(), bool)):
             raise EffectError(f"A person refused this call of {self.name}, so it did not run.", kind="refused")
         return attrs.evolve(self, approved=True)
 

@@ -4,20 +4,29 @@ import json
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
 from flowcore.core import Builtin, EffectError, FlowError, Handlers, MissingExtra, current_call
 from flowcore.effects import AgentReply, CallAgent
+from flowcore.handlers.refusals import retry_after
 from flowcore.handlers.tools.secrets import scrub, spellings, strings_in
 
 if TYPE_CHECKING:
     from a2a.client import Client
     from a2a.types import Part, Task
 
+_MOST_CHARACTERS = 1200
 _UNDER_WAY = ("submitted", "working")
 _WAITING = ("input_required", "auth_required")
+
+
+@attrs.define
+class _Progress:
+    """How far a call has got, which decides whether its failure is in doubt."""
+
+    stage: Literal["card", "unsent", "sending", "accepted"] = "card"
 
 
 def a2a_agents(*, headers: Mapping[str, Mapping[str, str]] | None = None) -> Handlers[Builtin | CallAgent]:
@@ -53,20 +62,20 @@ async def _call(request: CallAgent, keys: Mapping[str, Mapping[str, str]], hidde
             if (known := httpx.URL(url)).scheme == outgoing.url.scheme and known.netloc == outgoing.url.netloc:
                 outgoing.headers.update(given)
 
-    host, found = web_url(request.url).host, False
+    host, progress = web_url(request.url).host, _Progress()
     try:
         with anyio.fail_after(request.timeout):
             async with httpx.AsyncClient(verify=tls(), timeout=None, event_hooks={"request": [add_keys]}) as http:
                 config = ClientConfig(streaming=False, httpx_client=http)
                 client = await ClientFactory(config).create_from_url(request.url)
-                found = True
-                return await _converse(client, request)
+                progress.stage = "unsent"
+                return await _converse(client, request, progress)
     except Exception as error:
-        failure = _failure(error, host, request.timeout, found, hidden)
+        failure = _failure(error, host, request.timeout, progress, hidden)
     raise failure  # out here, it has no context to carry a key
 
 
-async def _converse(client: "Client", request: CallAgent) -> AgentReply:
+async def _converse(client: "Client", request: CallAgent, progress: _Progress) -> AgentReply:
     import anyio
     from a2a.types import GetTaskRequest, Message, Part, Role, SendMessageRequest
     from a2a.utils.errors import MethodNotFoundError, UnsupportedOperationError
@@ -83,7 +92,9 @@ async def _converse(client: "Client", request: CallAgent) -> AgentReply:
             earlier = await client.get_task(GetTaskRequest(id=request.task_id))
             if _state(earlier) not in _UNDER_WAY + _WAITING:
                 message.task_id, message.context_id = "", request.context_id or earlier.context_id
+    progress.stage = "sending"
     [answer] = [event async for event in client.send_message(SendMessageRequest(message=message))]
+    progress.stage = "accepted"
     if answer.HasField("message"):
         return AgentReply(_text(answer.message.parts), answer.message.task_id, answer.message.context_id)
     task, pause = answer.task, 0.05
@@ -107,7 +118,7 @@ def _reply(task: "Task") -> AgentReply:
         said = "" if message.role == Role.ROLE_USER else _text(message.parts) or said
     said = _text(task.status.message.parts) or said
     if (state := _state(task)) not in ("completed", *_WAITING):
-        raise EffectError(f"its task ended as {state}. {said:.1000}".strip(), kind="agent_error")
+        raise EffectError(f"its task ended as {state}. {said}".strip(), kind="agent_error")
     artifacts = tuple(_text(artifact.parts) for artifact in task.artifacts)
     return AgentReply(said or next(iter(artifacts), ""), task.id, task.context_id, state, artifacts)
 
@@ -120,22 +131,30 @@ def _text(parts: "Iterable[Part]") -> str:
     return "\n".join(get_text_parts(parts) or [json.dumps(data, ensure_ascii=False) for data in get_data_parts(parts)])
 
 
-def _failure(error: Exception, host: str, seconds: float, found: bool, hidden: list[str]) -> EffectError:
-    """`found` says that the card was read, so the message may have arrived."""
+def _failure(error: Exception, host: str, seconds: float, progress: _Progress, hidden: list[str]) -> EffectError:
     import httpx
+    from a2a.client import A2AClientError
+    from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
 
-    cause = error.__cause__
-    kind, transient, fault = "agent_error", False, f"failed: {error}"
+    cause, retry_in = error.__cause__, None
+    kind, transient, fault = "agent_error", False, f"failed: {str(error) or type(error).__name__}"
+    unclear = A2AClientError | InternalError | InvalidAgentResponseError
+    turned_away = isinstance(error, A2AError) and not isinstance(error, unclear)
     if isinstance(error, TimeoutError):
         kind, transient, fault = "timeout", True, f"did not answer in {seconds:g} s."
-    elif isinstance(cause, httpx.HTTPStatusError):
-        status = cause.response.status_code
+    elif isinstance(cause, httpx.HTTPStatusError) and not turned_away:
+        status, retry_in = cause.response.status_code, retry_after(cause.response.headers)
         kind, transient, fault = "http", status == 429 or status >= 500, f"answered HTTP {status}."
-        fault += "" if found else " Its card should be at /.well-known/agent-card.json under the URL."
+        if progress.stage == "card":
+            fault += " Its card should be at /.well-known/agent-card.json under the URL."
         fault += " Give its key with a2a_agents(headers=...)." if status in (401, 403) else ""
-        found = found and status != 429
+        turned_away = status < 500
     elif isinstance(cause, httpx.TransportError):
         kind, transient, fault = "connection", True, f"cannot be reached: {str(cause) or type(cause).__name__}"
-        found = found and not isinstance(cause, httpx.ConnectError)
-    message = scrub(f"The agent at {host} {fault}", hidden)
-    return EffectError(message, kind=kind, transient=transient, in_doubt=transient and found)
+        turned_away = isinstance(cause, httpx.ConnectError)
+    task_ended = isinstance(error, EffectError)
+    arrived = progress.stage == "accepted" or (progress.stage == "sending" and not turned_away)
+    message = scrub(f"The agent at {host} {fault}", hidden)[:_MOST_CHARACTERS]  # half a key would not be found
+    return EffectError(
+        message, kind=kind, transient=transient, in_doubt=arrived and not task_ended, retry_after=retry_in
+    )

@@ -49,11 +49,11 @@ def mcp_tools(
         raise MissingExtra("mcp_tools", "mcp") from None
     connection = Connection(_address(server), dict(env or {}), dict(headers or {}), timeout)
     try:
-        listed = {found.name: found for found in connection.submit(_list_tools).result()}
+        listed = {found.name: found for found in connection.submit(_list_tools, safe=True).result()}
         kept, asking, safe = (_chosen(c, listed) for c in (True if only is None else only, approve, safe_to_repeat))
         tools = [
             Tool(
-                partial(_call_tool, connection, name),
+                partial(_call_tool, connection, name, name in safe),
                 prefix + name,
                 _Signature.of(listed[name]),
                 description=listed[name].description,
@@ -130,10 +130,10 @@ async def _list_tools(client: "Client") -> "list[types.Tool]":
     raise ValueError(f"its list of tools has more than {_MOST_PAGES} pages")
 
 
-async def _call_tool(connection: "Connection", name: str, /, **arguments: Any) -> Any:
+async def _call_tool(connection: "Connection", name: str, safe: bool, /, **arguments: Any) -> Any:
     import anyio
 
-    future = connection.submit(lambda client: client.call_tool(name, arguments))
+    future = connection.submit(lambda client: client.call_tool(name, arguments), safe=safe)
     try:
         result = await anyio.to_thread.run_sync(future.result, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
     except CancelledError:

@@ -53,9 +53,10 @@ def tool_dispatch(
     wiring, listed = Wiring("tool_dispatch", [messages]), offered("tool_dispatch", tools)
 
     def tool_dispatch(state: Any) -> Effect[Patch[Any], CallTool[Any] | AskHuman[bool]]:
-        if not (calls := open_calls(_conversation(wiring, state))):
+        earlier, ruling = _conversation(wiring, state), partial(gate, state) if gate else None
+        if not (calls := open_calls(earlier)):
             return Patch()
-        results = yield from steps.tool_dispatch(calls, listed, gate=partial(gate, state) if gate else None)
+        results = yield from steps.tool_dispatch(calls, listed, gate=ruling, earlier=earlier)
         return _appending(state, messages, results)
 
     return node(tool_dispatch)
@@ -137,6 +138,7 @@ def a2a_caller(
     """
     if not (isinstance(url, str) and url.lower().startswith(("http://", "https://"))):
         raise FlowError("a2a_caller takes the agent's URL, which starts with http:// or https://.")
+    CallAgent(url, "")  # refuses a password in the URL
     wiring, limit = Wiring("a2a_caller", [input_key], text=output_key), seconds("timeout", timeout, 86_400)
 
     def a2a_caller(state: Any) -> Effect[Patch[Any], CallAgent]:

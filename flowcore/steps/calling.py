@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import count, takewhile
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
@@ -15,6 +16,8 @@ from flowcore.steps.replies import whole_text
 Ruling: TypeAlias = Literal["allow", "deny", "ask"]
 
 _INTERRUPTED = "The call was interrupted, and may or may not have run."
+_MAYBE_DONE = "The call may have taken effect all the same: do not repeat it."
+_MAYBE_TWICE = "An earlier call of this tool may have taken effect, so this one may repeat it."
 
 
 class ToolUse(TypedDict):
@@ -52,13 +55,19 @@ def llm_call(
 
 
 def tool_dispatch(
-    calls: Sequence[ToolCall], tools: Sequence[Tool], *, gate: Callable[[ToolCall], Ruling] | None = None
+    calls: Sequence[ToolCall],
+    tools: Sequence[Tool],
+    *,
+    gate: Callable[[ToolCall], Ruling] | None = None,
+    earlier: Sequence[Message] = (),
 ) -> Effect[tuple[Message, ...], CallTool[Any] | AskHuman[bool]]:
     """Run `calls` at once, and give one tool message for each, in their order. None runs until all are ruled on.
 
     A call that is wrong, denied or refused does not run. The model is told that, and any failure, as `{"error": ...}`.
+    `earlier` is the conversation so far. A call that may repeat one which it leaves in doubt is put to a person.
     """
-    cleared = yield from gather(*(_cleared(call, tools, gate) for call in calls))
+    may_repeat = _repeats_of_doubted(earlier, tools)
+    cleared = yield from gather(*(_cleared(call, tools, gate, may_repeat) for call in calls))
     told = yield from gather(*map(_observed, cleared))
     return tuple(Message("tool", text, tool_call_id=call.id) for call, text in zip(calls, told, strict=True))
 
@@ -79,7 +88,7 @@ def react(
         reply = yield from llm_call(sent, offered, instructions=system, model=model, temperature=None)
         if not reply.tool_calls:
             break
-        results = yield from tool_dispatch(reply.tool_calls, tools)
+        results = yield from tool_dispatch(reply.tool_calls, tools, earlier=messages)
         messages += [reply.message, *results]
         trace += map(_use, reply.tool_calls, results)
     return Reaction(whole_text(reply, "answer").strip(), tuple(trace))
@@ -100,7 +109,8 @@ def settled(messages: Sequence[Message]) -> tuple[Message, ...]:
     whole: list[Message] = []
     for message in (*messages, None):
         if message is None or message.role != "tool":
-            whole += [Message("tool", _error(_INTERRUPTED), tool_call_id=call.id) for call in open_calls(whole)]
+            told = _error(_INTERRUPTED, in_doubt=True)
+            whole += [Message("tool", told, tool_call_id=call.id) for call in open_calls(whole)]
         if message is not None:
             whole.append(message)
     return tuple(whole)
@@ -150,8 +160,40 @@ def _with_ids(calls: Sequence[ToolCall], earlier: Sequence[Message]) -> tuple[To
     return tuple(named)
 
 
+def _repeats_of_doubted(messages: Sequence[Message], tools: Sequence[Tool]) -> Callable[[CallTool[Any]], bool]:
+    """The test of whether a request may do again what an unsafe call in `messages` may have done.
+
+    A model rewords its arguments, so any will do until the user has spoken twice. From then on only the same will.
+    """
+    calls: dict[str, ToolCall] = {}
+    doubted: list[tuple[int, CallTool[Any]]] = []
+    turn = 0
+    for message in messages:
+        turn += message.role == "user"
+        calls |= {call.id: call for call in message.tool_calls}
+        if message.role == "tool" and message.tool_call_id in calls and _is_in_doubt(message.text):
+            with suppress(EffectError):  # no call that can be made now is like it
+                doubted.append((turn, bind_call(calls[message.tool_call_id], tools)))
+    return lambda request: (
+        not request.safe
+        and any(
+            not made.safe and (made == request or (made.name == request.name and turn - when < 2))
+            for when, made in doubted
+        )
+    )
+
+
+def _is_in_doubt(observation: str) -> bool:
+    with suppress(ValueError, AttributeError, RecursionError):
+        return '"in_doubt"' in observation and json.loads(observation).get("in_doubt") is True
+    return False
+
+
 def _cleared(
-    call: ToolCall, tools: Sequence[Tool], gate: Callable[[ToolCall], Ruling] | None
+    call: ToolCall,
+    tools: Sequence[Tool],
+    gate: Callable[[ToolCall], Ruling] | None,
+    may_repeat: Callable[[CallTool[Any]], bool],
 ) -> Effect[CallTool[Any] | EffectError, AskHuman[bool]]:
     try:
         request = bind_call(call, tools)
@@ -162,8 +204,10 @@ def _cleared(
         raise FlowError(f"A tool gate must give 'allow', 'deny' or 'ask', not {ruling!r:.80}.")
     if ruling == "deny":
         return EffectError(f"This call of {call.name} is not allowed, so it did not run.", kind="denied")
+    warning = _MAYBE_TWICE if may_repeat(request) else ""
+    asks = request.approve or ruling == "ask" or bool(warning)
     try:
-        return (yield from attrs.evolve(request, approve=request.approve or ruling == "ask").approval())
+        return (yield from attrs.evolve(request, approve=asks).approval(warning))
     except EffectError as error:
         if error.kind != "refused":  # nobody could be asked, which the model cannot mend
             raise
@@ -176,12 +220,12 @@ def _observed(request: CallTool[Any] | EffectError) -> Effect[str, CallTool[Any]
     try:
         return request.observation((yield from request))
     except EffectError as error:
-        doubt = " The call may have taken effect all the same: do not repeat it." if error.in_doubt else ""
-        return _error((error.message or error.kind) + doubt)
+        problem = error.message or error.kind
+        return _error(f"{problem} {_MAYBE_DONE}", in_doubt=True) if error.in_doubt else _error(problem)
 
 
-def _error(message: str) -> str:
-    return json.dumps({"error": message}, ensure_ascii=False)
+def _error(message: str, **more: bool) -> str:
+    return json.dumps({"error": message, **more}, ensure_ascii=False)
 
 
 def _use(call: ToolCall, result: Message) -> ToolUse:

@@ -78,3 +78,36 @@ def test_a_child_can_use_its_callers_tools_and_their_dependencies(loaded):
     model = fake(Chat, calls("std_graph_invoke", graph="child.yaml"), calls("note"), "Noted.", "Done.")
     run(file.flow, file.State(), file.handlers(model, allow=GRANT, deps={"ledger": ledger}))
     assert ledger == ["noted"]
+
+
+def test_a_child_that_stopped_after_an_unsafe_effect_is_not_invoked_again_in_silence(loaded):
+    notes = []
+
+    @tool
+    def note() -> None:
+        notes.append("noted")
+
+    Path("child.yaml").write_text(CALLER.replace("std.graph_invoke", "note"))
+    file, invoke = loaded(CALLER, tools=[note]), calls("std_graph_invoke", graph="child.yaml")
+    model = fake(Chat, invoke, calls("note"), EffectError("The model broke."), invoke)
+    paused = run(file.flow, file.State(), file.handlers(model, allow=GRANT))
+    assert (paused.status, notes) == ("paused", ["noted"])
+
+
+def test_a_child_that_needs_a_person_says_that_it_cannot_wait():
+    Path("child.yaml").write_text(CALLER.replace("std.graph_invoke", "pay"))
+    pay = tool(name="pay", approve=True)(lambda: None)
+    invoker = graph_invoker(fake(Chat, calls("pay")), tools=[pay])
+    ended = perform(graph_invoke("child.yaml"), toolbox(invoker, allow=GRANT))
+    assert (ended["status"], "cannot wait" in ended["error"], "in_doubt" in ended) == ("paused", True, False)
+
+
+@pytest.mark.parametrize("path", ["private.db", "root/link.db"])
+def test_a_childs_stores_stay_under_the_root(path):
+    Path("root").mkdir()
+    Path("private.db").touch()
+    Path("root/link.db").symlink_to("../private.db")
+    node = {"kind": "rag", "stores": [{"provider": "sqlite_doc", "path": path}]}
+    Path("root/child.yaml").write_text(json.dumps({"state": {"query": "str"}, "nodes": {"a": node}}))
+    with pytest.raises(EffectError, match="^child.yaml, line 1: .* outside the tools' root"):
+        perform(graph_invoke("child.yaml"), toolbox(graph_invoke, allow=GRANT, root="root"))

@@ -122,3 +122,11 @@ def test_too_many_edges_or_loops_are_refused(loaded):
         loaded(ir(nodes, [({"x": name}, [goto(name)]) for name in nodes]))
     with pytest.raises(YamlError, match="nested over"):
         loaded(ir(nodes, [({"node": "n199", "x": name}, [goto(name)]) for name in nodes]))
+
+
+def test_a_rule_with_no_action_changes_nothing_and_is_checked_all_the_same(loaded):
+    text = "ir_version: 1.0.0\nid: x\nnodes: [{id: a, kind: echo}, {id: b, kind: echo}]\n"
+    text += "rules: [{id: r, when: {node: %s}}]"
+    assert not loaded(text % "a").unreached
+    with pytest.raises(YamlError, match="line 4: There is no node 'c'"):
+        loaded(text % "c")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowcore import EffectError, FlowError, run
+from flowcore import EffectError, run
 from flowcore.authoring import YamlError
 from flowcore.effects import Chat
 from flowcore.testing import fake
@@ -47,7 +47,7 @@ def test_each_node_asks_its_own_model_or_else_the_runs(loaded, model):
     assert [got.body["model"] for got in model.received] == ["big", "small"]
     with pytest.raises(YamlError, match="line 2: 'big' is not 'provider/model'"):
         loaded(nodes).handlers(default_model=fake(Chat))
-    with pytest.raises(FlowError, match="no model for some of its nodes"):
+    with pytest.raises(YamlError, match="line 2: This node has no model"):
         loaded(nodes.replace("big", "local")).handlers()
 
 
@@ -85,3 +85,22 @@ def test_the_operators_model_overrides_every_one_in_the_file(loaded):
 def test_a_server_that_is_not_there_is_named_and_not_started(loaded):
     with refusing_url() as url, pytest.raises(EffectError, match=r"line 3: No model server answers .* starts none"):
         summarized(loaded(summary(f"model: m, api_base: '{url}'")))
+
+
+def test_a_provider_gets_its_own_key_freely_and_any_other_only_if_that_is_allowed(loaded):
+    assert loaded(summary("model: anthropic/x, api_key_env: ANTHROPIC_API_KEY")).grants == ()
+    file = loaded(summary("model: anthropic/x, api_key_env: OPENAI_API_KEY"))
+    with pytest.raises(YamlError, match="line 3: .* --allow key:OPENAI_API_KEY@api.anthropic.com"):
+        file.handlers()
+    assert file.handlers(allow=file.grants).find(Chat)
+
+
+@pytest.mark.parametrize("end", ["?", "#"])
+def test_a_servers_address_cannot_cut_off_the_path_that_is_added_to_it(loaded, end):
+    with pytest.raises(YamlError, match="line 3: The server's address"):
+        loaded(summary(f"model: m, api_base: 'https://gpu.example/v1{end}'"))
+
+
+def test_a_misspelt_provider_is_a_warning_before_any_run(loaded):
+    [warning] = loaded(summary("model: opnai/gpt")).warnings()
+    assert warning.startswith("flow.yaml, line 3: There is no model provider 'opnai'. Did you mean 'openai'?")

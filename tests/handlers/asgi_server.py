@@ -1,11 +1,13 @@
 """An ASGI application, served on loopback for the length of a block."""
 
+import json
 import socket
 import threading
 import time
 from contextlib import contextmanager
 
 import uvicorn
+from starlette.requests import Request
 
 
 @contextmanager
@@ -24,3 +26,20 @@ def serving(make_app, port=0):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def intercepted(app, answer):
+    """`app`, but a POST for whose JSON body `answer` gives a response gets that, as from a gateway in front."""
+
+    async def gateway(scope, receive, send):
+        if scope.get("method") != "POST":
+            return await app(scope, receive, send)
+        body = await Request(scope, receive).body()
+        unread = [{"type": "http.request", "body": body}]
+
+        async def again():
+            return unread.pop() if unread else await receive()
+
+        await (answer(json.loads(body)) or app)(scope, again, send)
+
+    return gateway

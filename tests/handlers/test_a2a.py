@@ -13,12 +13,13 @@ from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface
 from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response
 
 from flowcore import aperform, perform
 from flowcore.core import EffectError, FlowError
 from flowcore.effects import CallAgent
 from flowcore.handlers import a2a_agents
-from tests.handlers.asgi_server import serving
+from tests.handlers.asgi_server import intercepted, serving
 
 
 class Clerk(AgentExecutor):
@@ -106,6 +107,7 @@ def test_a_task_that_is_still_under_way_is_waited_for():
 def test_a_failed_task_is_an_error_that_does_not_show_the_key(url):
     error = failure_of(CallAgent(url, "fail"), headers={url: {"Authorization": "Bearer dummy-token"}})
     assert (error.kind, error.transient) == ("agent_error", False)
+    assert not error.in_doubt
     assert error.message.endswith("its task ended as failed. Refused ***")
     assert "dummy-token" not in "".join(traceback.format_exception(error, limit=0))
 
@@ -137,3 +139,27 @@ def test_a_wrong_url_or_task_is_explained(url):
 def test_headers_must_say_which_agent_they_are_for():
     with pytest.raises(FlowError, match="by URL"):
         a2a_agents(headers={"Authorization": "dummy"})
+
+
+@pytest.mark.parametrize(
+    ("method", "answer", "transient", "in_doubt"),
+    [
+        ("SendMessage", 429, True, False),
+        ("SendMessage", 401, False, False),
+        ("SendMessage", 504, True, True),
+        ("SendMessage", 200, False, True),
+        ("SendMessage", {"result": {}}, False, True),
+        ("SendMessage", {"error": {"code": -32602, "message": "No."}}, False, False),
+        ("GetTask", 429, True, True),
+        ("GetTask", 401, False, True),
+    ],
+)
+def test_a_failure_is_in_doubt_if_the_message_may_have_been_taken(method, answer, transient, in_doubt):
+    def respond(call):
+        if call["method"] == method:
+            whole = {"jsonrpc": "2.0", "id": call["id"]}
+            return Response(status_code=answer) if isinstance(answer, int) else JSONResponse(whole | answer)
+
+    with serving(lambda url: intercepted(application(url, handler=Hasty), respond)) as url:
+        error = failure_of(CallAgent(url, "hang"))
+    assert (error.transient, error.in_doubt) == (transient, in_doubt)

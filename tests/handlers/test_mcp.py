@@ -6,12 +6,13 @@ from pathlib import Path
 
 import anyio
 import pytest
+from starlette.responses import JSONResponse, Response
 
 from flowcore import aperform, gather, perform, timeout
 from flowcore.core import EffectError, FlowError
 from flowcore.effects import AskHuman, ToolCall, bind_call
 from flowcore.handlers import mcp_tools, toolbox
-from tests.handlers.asgi_server import serving
+from tests.handlers.asgi_server import intercepted, serving
 from tests.handlers.mcp_server import make_server
 from tests.handlers.tools.calling import failure_of, result_of
 
@@ -129,3 +130,49 @@ def test_a_server_that_does_not_start_is_named_without_its_arguments(command):
     with pytest.raises(EffectError, match=r"The MCP server .* failed") as caught:
         mcp_tools(command)
     assert (caught.value.kind, "dummy" in caught.value.message) == ("connection", False)
+
+
+def test_a_failure_is_in_doubt_if_an_unsafe_tool_may_have_run():
+    answers = []
+
+    def respond(call):
+        if call.get("method") == "tools/call":
+            if isinstance(answer := answers.pop(), int):
+                return Response(status_code=answer, headers={"retry-after": "7"})
+            return JSONResponse({"jsonrpc": "2.0", "id": call["id"]} | answer)
+
+    def told(answer, name="add"):
+        answers.append(answer)
+        error = failure_of(tools[name](**({"a": 1} if name == "add" else {})), tools)
+        return error.transient, error.in_doubt, error.retry_after
+
+    with (
+        serving(lambda url: intercepted(application(url), respond)) as url,
+        mcp_tools(f"{url}/mcp", safe_to_repeat={"pid"}) as tools,
+    ):
+        assert told(429) == (True, False, 7)
+        assert told(504) == (True, True, 7)
+        assert told(504, "pid") == (True, False, 7)
+        assert told(401)[:2] == (False, False)
+        assert told({"error": {"code": -32602, "message": "No."}}) == (False, False, None)
+        assert told({"result": {"content": [], "resultType": "complete"}}) == (False, True, None)
+
+
+def test_a_server_that_wants_a_key_says_how_to_give_it():
+    with (
+        serving(lambda url: intercepted(application(url), lambda call: Response(status_code=401))) as url,
+        pytest.raises(EffectError, match=r"HTTP 401.*mcp_tools\(headers="),
+    ):
+        mcp_tools(f"{url}/mcp")
+
+
+def test_every_page_of_the_list_of_tools_is_read():
+    def respond(call):
+        if call.get("method") == "tools/list":
+            page = call.get("params", {}).get("cursor", "first")
+            listed = {"tools": [{"name": page, "inputSchema": {"type": "object"}}], "resultType": "complete"}
+            listed |= {"ttlMs": 0, "cacheScope": "private"} | ({"nextCursor": "second"} if page == "first" else {})
+            return JSONResponse({"jsonrpc": "2.0", "id": call["id"], "result": listed})
+
+    with serving(lambda url: intercepted(application(url), respond)) as url, mcp_tools(f"{url}/mcp") as tools:
+        assert [found.name for found in tools] == ["first", "second"]

@@ -120,6 +120,41 @@ def test_a_call_that_is_in_doubt_is_not_told_as_a_plain_failure():
     assert "may have taken effect" in told
 
 
+@pytest.fixture
+def pay(ran):
+    @tool
+    def pay(note: str) -> str:
+        ran.append(note)
+        if len(ran) == 1:
+            raise TimeoutError("The bank did not answer.")
+        return "paid"
+
+    return pay
+
+
+@pytest.mark.parametrize("kind", ["agent", "react"])
+@pytest.mark.parametrize(("answer", "paid"), [(False, ["rent"]), (True, ["rent", "the rent"])])
+def test_a_call_in_doubt_runs_again_only_if_a_person_says_so(pay, ran, kind, answer, paid):
+    flow = getattr(nodes, kind)([pay, stock]).retry(delay=0)
+    first = talk("Pay.") if kind == "agent" else state(question="Pay.", answer="", tool_trace=[])
+    script = [calls("pay", note="rent"), EffectError("busy", transient=True), calls("stock", item="bolt")]
+    handlers = fake(Chat, *script, calls("pay", note="the rent"), "Done.") | toolbox(pay, stock)
+    paused = run(flow, first, handlers)
+    [question] = paused.pending
+    assert (ran, "may repeat it" in question.request.question) == (["rent"], True)
+    done = resume(flow, paused.journal, paused.id, handlers, answers={question.id: answer})
+    assert (ran, replay(flow, done.recording).state) == (paid, done.state)
+
+
+@pytest.mark.parametrize(
+    ("since", "note", "status"), [(1, "the rent", "paused"), (2, "rent", "paused"), (2, "gas", "done")]
+)
+def test_an_interrupted_call_stays_in_doubt_in_later_turns(pay, ran, since, note, status):
+    interrupted = talk("Pay.", asking(("pay", {"note": "rent"})), *["Well?"] * since)
+    done = run(nodes.agent([pay]), interrupted, fake(Chat, calls("pay", note=note), "Done.") | toolbox(pay))
+    assert (done.status, ran) == (status, [note] if status == "done" else [])
+
+
 def test_an_answered_or_overtaken_call_does_not_run(ship, ran):
     dispatch, two = nodes.tool_dispatch([ship]), asking(("ship", {"order": 1}), ("ship", {"order": 2}))
     run(dispatch >> dispatch, talk(two, Message("tool", "shipped", tool_call_id="0")), toolbox(ship))
@@ -242,6 +277,13 @@ def test_an_a2a_caller_keeps_and_resends_its_task_and_context():
     assert (asked.response, booked.response) == ("Which day?", "Booked Monday")
     assert booked.response_task_id == asked.response_task_id != ""
     assert booked.response_context_id == asked.response_context_id != ""
+
+
+@pytest.mark.parametrize("url", ["https://me:dummy@agent.example", "https://agent.example/?key=dummy"])
+def test_an_agents_url_may_hold_no_secret_since_it_is_recorded(url):
+    with pytest.raises(FlowError, match="no password or query") as caught:
+        nodes.a2a_caller(url)
+    assert "dummy" not in str(caught.value)
 
 
 def test_an_a2a_caller_sends_what_is_not_text_as_json():

@@ -7,21 +7,28 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import anyio
 import httpx2
 from anyio.abc import TaskStatus
 from anyio.from_thread import start_blocking_portal
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from flowcore.core import EffectError
+from flowcore.handlers.refusals import retry_after
 from flowcore.handlers.tools.secrets import scrub, spellings, strings_in
 
 T = TypeVar("T")
+
+_REJECTIONS = (types.PARSE_ERROR, types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
+
+# The SDK's errors do not say which HTTP status they stand for. It does post each request in its caller's context.
+_responses: ContextVar[list[httpx2.Response]] = ContextVar("flowcore.mcp.responses")
 
 
 class Connection:
@@ -32,8 +39,10 @@ class Connection:
         # A URL's query and a command's arguments may hold keys, so errors name neither.
         self._name = f"The MCP server {httpx2.URL(address).host if isinstance(address, str) else address[0]!r}"
         query = dict(httpx2.URL(address).params) if isinstance(address, str) else {}
-        self.hidden_in_errors = spellings(text for text, _ in strings_in([env, headers, query]))
-        self.hidden_in_results = spellings(text for text, secret in strings_in([env, headers, query]) if secret)
+        given = list(strings_in([env, headers, query]))
+        given += [(text, secret) for text, secret in strings_in(address) if secret]  # a password in a URL
+        self.hidden_in_errors = spellings(text for text, _ in given)
+        self.hidden_in_results = spellings(text for text, secret in given if secret)
         self._stack = ExitStack()
         self._portal = self._stack.enter_context(start_blocking_portal())
         self._portal.start_task(self._serve)
@@ -42,12 +51,12 @@ class Connection:
         self._closed = False
         atexit.register(self.close)
 
-    def submit(self, work: Callable[[Client], Awaitable[T]]) -> Future[T]:
+    def submit(self, work: Callable[[Client], Awaitable[T]], *, safe: bool) -> Future[T]:
         """Start `work(client)`. The future fails only with an `EffectError`, and cancelling it cancels the work."""
         with self._closing:
             if self._closed:
                 raise EffectError(f"{self._name} has been closed. Call mcp_tools again.", kind="connection")
-            return self._portal.start_task_soon(self._perform, work)
+            return self._portal.start_task_soon(self._perform, work, safe)
 
     def close(self) -> None:
         with self._closing:
@@ -63,11 +72,13 @@ class Connection:
             task_status.started()
             await anyio.sleep_forever()
 
-    async def _perform(self, work: Callable[[Client], Awaitable[T]]) -> T:
-        session = None
+    async def _perform(self, work: Callable[[Client], Awaitable[T]], safe: bool) -> T:
+        session, responses = None, list[httpx2.Response]()
+        _responses.set(responses)
         try:
             with anyio.fail_after(self._seconds):
                 session = await self._session()
+                responses.clear()
                 return await work(session[0])
         except Exception as error:
             cause = _first(error)
@@ -76,12 +87,23 @@ class Connection:
         late = isinstance(cause, TimeoutError)
         if session and lost:
             session[1].set()
+        status = responses[-1].status_code if responses and refused else 200
         fault = f"did not answer in {self._seconds:g} s." if late else f"failed: {str(cause) or type(cause).__name__}"
+        fault += f" (HTTP {status})" if status >= 400 else ""
+        fault += ". Give its key with mcp_tools(headers=...)." if status in (401, 403) else ""
+        # Anything else, such as a result that breaks its schema, may come after the tool has run.
+        never_ran = (
+            session is None
+            or (isinstance(cause, SessionNotFoundError) and len(responses) < 2)
+            or (400 <= status < 500 and len(responses) < 2)
+            or (isinstance(cause, MCPError) and cause.code in _REJECTIONS)
+        )
         raise EffectError(
             scrub(f"{self._name} {fault}", self.hidden_in_errors),
             kind="timeout" if late else "tool_error" if session and not lost else "connection",
-            transient=late or lost,
-            in_doubt=None if session and not isinstance(cause, SessionNotFoundError) else False,
+            transient=late or lost or status == 429 or status >= 500,
+            in_doubt=not (safe or never_ran),
+            retry_after=retry_after(responses[-1].headers) if status >= 400 else None,
         )
 
     async def _session(self) -> tuple[Client, anyio.Event]:
@@ -107,12 +129,19 @@ class Connection:
     @asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
         if isinstance(self._address, str):
-            async with httpx2.AsyncClient(headers=self._headers, timeout=None) as http:
+            async with httpx2.AsyncClient(
+                headers=self._headers, timeout=None, event_hooks={"response": [_note]}
+            ) as http:
                 yield streamable_http_client(self._address, http_client=http)
         else:
             command = StdioServerParameters(command=self._address[0], args=self._address[1:], env=self._env)
             # In a notebook or a test, sys.stderr is no file that a process could be given.
             yield stdio_client(command, errlog=sys.__stderr__ or subprocess.DEVNULL)  # type: ignore[arg-type]
+
+
+async def _note(response: httpx2.Response) -> None:
+    if response.request.method == "POST" and not response.is_redirect:
+        _responses.get([]).append(response)
 
 
 def _first(error: BaseException) -> BaseException:

@@ -79,7 +79,7 @@ async def exchange(
             if (answer.status == 303 and method != "HEAD") or (answer.status in (301, 302) and method == "POST"):
                 method, content = "GET", None
             url = target
-        raise EffectError(f"{url.host} redirected more than {_MOST_REDIRECTS} times.", kind="http")
+        raise EffectError(f"{url.host} redirected more than {_MOST_REDIRECTS} times.", kind="http", in_doubt=unsafe)
     raise EffectError(f"{url.host} did not answer in {seconds:g} s.", kind="timeout", transient=True)
 
 

@@ -13,6 +13,7 @@ import attrs
 
 from flowcore.core import EffectError
 from flowcore.effects.std import Article, Articles, Paper, Papers, WebResult, WebResults
+from flowcore.handlers.refusals import retry_after
 from flowcore.handlers.tools.exchange import exchange, port_of, web_url
 from flowcore.handlers.tools.pages import parse, words
 from flowcore.handlers.tools.settings import ENDPOINTS, Settings
@@ -109,12 +110,11 @@ async def _ask(settings: Settings, service: str, url: str, params: Mapping[str, 
     answer = await exchange(settings, target, seconds, _MOST_BYTES)
     if answer.status != 200:
         limited = answer.status in (202, 429)  # DuckDuckGo sends its test for robots as a 202
-        wait = answer.headers.get("retry-after", "")
         raise EffectError(
             f"{service} failed: {target.host} answered HTTP {answer.status}.",
             kind="rate_limit" if limited else "http",
             transient=limited or answer.status >= 500,
-            retry_after=float(wait) if re.fullmatch(r"[0-9]{1,6}", wait) else None,
+            retry_after=retry_after(answer.headers),
         )
     return as_text(answer.body, answer.charset, cut=answer.cut)
 

@@ -154,3 +154,12 @@ def test_an_injected_secret_reaches_no_error_result_or_file(tmp_path):
     with pytest.raises(EffectError) as caught:
         perform(careless(True), toolbox(careless, deps=SHOP))
     assert "token-123" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_timeout_is_still_in_doubt_once_its_secret_is_taken_out():
+    @tool
+    def charge(shop: Injected[Shop] = INJECTED) -> None:
+        raise TimeoutError(f"No answer for {shop.token}")
+
+    error = failure_of(charge(), charge, deps=SHOP)
+    assert (error.message, error.transient, error.in_doubt) == ("No answer for ***", True, True)

@@ -195,3 +195,8 @@ def test_a_certificate_is_checked_against_the_name_in_the_url(start_site, monkey
     monkeypatch.setattr(exchange, "tls", lambda: trusting)
     assert result_of(std.fetch_page(by_name), allow=site.grant)["text"] == "hello"
     assert "CERTIFICATE" in failure_of(std.fetch_page(by_address), allow=site.grant).message
+
+
+def test_a_post_that_is_redirected_for_ever_is_in_doubt(site):
+    call = std.http_request(site.put("/", status=303, location="/"), "POST")
+    assert failure_of(call, allow={site.grant, WRITE}).in_doubt
