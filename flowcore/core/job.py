@@ -180,7 +180,7 @@ class Job:
         elif isinstance(error, Cancelled):
             failure, doubt = Failure("The effect was cancelled.", "cancelled"), began
         else:
-            name, transient = type(error).__name__, _is_transient(error)
+            name, transient = type(error).__name__, is_transient(error)
             failure = Failure(f"{name}: {error}" if str(error) else name, name, transient=transient)
             doubt = began and transient
         self.failure = attrs.evolve(failure, in_doubt=bool(doubt), partial=failure.partial or self.streamed)
@@ -228,11 +228,11 @@ class Opening:
 _TRANSIENT = ("Timeout", "Connection", "Transport", "Network", "ProtocolError")
 
 
-def _is_transient(error: BaseException, depth: int = 0) -> bool:
+def is_transient(error: BaseException, depth: int = 0) -> bool:
     """Clients have classes of their own for a timeout or a broken connection, and name them so."""
     inner = [*getattr(error, "exceptions", ()), error.__cause__] if depth < 5 else []
     named = any(word in cls.__name__ for cls in type(error).__mro__ for word in _TRANSIENT)
-    return named or any(isinstance(each, Exception) and _is_transient(each, depth + 1) for each in inner)
+    return named or any(isinstance(each, Exception) and is_transient(each, depth + 1) for each in inner)
 
 
 def changed_on_retry(job: Job, earlier: Outcome) -> FlowError:

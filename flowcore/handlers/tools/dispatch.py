@@ -11,7 +11,7 @@ from typing import Any, get_origin
 
 from flowcore.core import Builtin, CodecError, EffectError, FlowError, Handlers, did_you_mean
 from flowcore.core.codec import decode, encode
-from flowcore.core.job import _is_transient
+from flowcore.core.job import is_transient
 from flowcore.effects.signature import Parameter
 from flowcore.effects.std import STANDARD_TOOLS, standard_tool, versioned
 from flowcore.effects.tools import CallTool, Tool
@@ -159,7 +159,7 @@ def _scrubbed(error: Exception, deps: object) -> EffectError | None:
     if isinstance(error, EffectError):
         failure = error
     else:  # a timeout must stay one, or an unsafe call would not be in doubt
-        failure = EffectError(str(error), kind=type(error).__name__, transient=_is_transient(error))
+        failure = EffectError(str(error), kind=type(error).__name__, transient=is_transient(error))
     shown = "".join(traceback.format_exception(error, limit=0)) + failure.partial
     if scrub(shown, hidden) == shown:
         return None
