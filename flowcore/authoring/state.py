@@ -91,12 +91,21 @@ def imported(item: Item, allowed: bool) -> dict[str, Field]:
     if not (isinstance(cls, type) and issubclass(cls, BaseModel)):
         raise item.mistake(f"{item.value!r:.80} is not a pydantic model. state_class takes `module:Class`.")
     with item.blamed():
-        return {
-            field_name(name): Field(
-                f.annotation, None if f.is_required() else partial(f.get_default, call_default_factory=True)
-            )
-            for name, f in cls.model_fields.items()
-        }
+        return {field_name(name): _of_model(name, info) for name, info in cls.model_fields.items()}
+
+
+def _of_model(name: str, info: Any) -> Field:
+    """pydantic never checks a default against its type, so models have `word: str = None`, and worse."""
+    field = Field(info.annotation, None if info.is_required() else partial(info.get_default, call_default_factory=True))
+    if info.is_required() or info.default_factory:
+        return field
+    if info.default is None:
+        return holding(field, type(None))
+    try:
+        admit(field.type, info.default)
+    except CodecError as error:
+        raise CodecError(f"The default of the field {name!r} does not fit its type: {error}.") from None
+    return field
 
 
 def holding(field: Field | None, written: type) -> Field:

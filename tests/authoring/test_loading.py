@@ -157,3 +157,13 @@ def test_a_missing_store_is_reported_before_the_first_effect_and_not_created(loa
     with pytest.raises(YamlError, match=r"flow.yaml, line 3: There is no .*lost"):
         file.handlers(fake(Chat))
     assert not Path("lost").exists()
+
+
+def test_a_state_class_may_default_to_none_and_any_other_misfit_has_a_line(loaded):
+    model = "class {}(pydantic.BaseModel):\n    word: str = {}\n"
+    Path("loose_states.py").write_text("import pydantic\n" + model.format("Unset", None) + model.format("Wrong", 5))
+    text = "ir_version: 1.0.0\nid: x\nstate_class: loose_states:%s\nnodes: [{id: a, kind: echo}]"
+    file = loaded(text % "Unset", allow_import=True)
+    assert run(file.flow, file.State()).state.word is None
+    with pytest.raises(YamlError, match="line 3: The default of the field 'word'"):
+        loaded(text % "Wrong", allow_import=True)
