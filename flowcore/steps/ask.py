@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from flowcore.core import Effect
 from flowcore.effects import Chat, Hit, Reply
+from flowcore.steps.places import place_of
 
 # Short, since reading the prompt is most of the time that a small model takes.
 SYSTEM = "Answer the question from the passages, in a sentence or two. If they do not hold the answer, say so."
-
-_PLACES = ("page", "row", "line", "timestamp")
 
 
 def answer_from(question: str, hits: Sequence[Hit]) -> Effect[Reply, Chat]:
@@ -19,10 +18,7 @@ def answer_from(question: str, hits: Sequence[Hit]) -> Effect[Reply, Chat]:
 
 def source_of(hit: Hit) -> str:
     """Where a reader finds a passage: its file, and the headings, page or row within that."""
-    headings = hit.metadata.get("headings")
-    places = [" > ".join(map(str, headings))] if isinstance(headings, list | tuple) else []
-    places += [f"{place} {hit.metadata[place]}" for place in _PLACES if place in hit.metadata]
-    return ": ".join(filter(None, [hit.url or hit.id, ", ".join(places)]))
+    return ": ".join(filter(None, [hit.url or hit.id, place_of(hit, with_title=True)]))
 
 
 def _topic(hit: Hit) -> str:

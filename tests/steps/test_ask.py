@@ -16,7 +16,8 @@ def test_the_prompt_stays_as_it_is_so_that_recorded_runs_still_replay():
 @pytest.mark.parametrize(
     ("hit", "source"),
     [
-        (Hit("a.md#1", "", url="a.md", metadata={"headings": ["Office", "Hours"]}), "a.md: Office > Hours"),
+        (Hit("a#1", "", title="Office", url="a", metadata={"headings": ["Office", "Hours"]}), "a: Office > Hours"),
+        (Hit("d.srt#1", "", url="d.srt", metadata={"timestamp": "00:01:05"}), "d.srt: at 00:01:05"),
         (Hit("b.pdf#4", "", url="b.pdf", metadata={"page": 3}), "b.pdf: page 3"),
         (Hit("c.txt#1", "", url="c.txt"), "c.txt"),
         (Hit("row-7", "", metadata={"headings": 3}), "row-7"),
