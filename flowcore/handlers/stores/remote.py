@@ -70,6 +70,8 @@ def fetch(service: str, method: str, url: str, *, secret: str = "", **options: A
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         detail = str(json.loads(body)["error"]["message"])  # as all of Google's APIs put it
     kind = {401: "auth", 403: "auth", 429: "rate_limit"}.get(status, "server" if status >= 500 else "bad_request")
+    if "API key not valid" in detail:  # Google answers a wrong key with a 400
+        kind = "auth"
     transient = status in (408, 429) or status >= 500
     raise failure(f"answered {status}: {detail}", kind, transient, retry_after(reply.headers))
 

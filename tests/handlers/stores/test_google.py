@@ -38,8 +38,9 @@ def test_pages_are_fetched_as_far_as_needed_and_allowed(custom_search, held, k, 
 @pytest.mark.parametrize(("key", "problem"), [("", "Set the variable GOOGLE_API_KEY"), ("wrong", "API key not valid")])
 def test_a_missing_or_wrong_key_is_explained(custom_search, monkeypatch, key, problem):
     monkeypatch.setenv("GOOGLE_API_KEY", key)
-    with pytest.raises(EffectError, match=problem):
+    with pytest.raises(EffectError, match=problem) as caught:
         google(custom_search, [], ["example.org"]).search("otters")
+    assert caught.value.kind == "auth"
 
 
 @pytest.mark.parametrize("domain", ["example.org/docs", "", "a b.org"])
