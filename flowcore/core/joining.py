@@ -11,7 +11,6 @@ from flowcore.core.fiber import Fiber, Group, Steps
 from flowcore.core.state import Change, Slot
 from flowcore.core.visit import Visited
 
-
 _overwrites = itemgetter(2)
 
 

@@ -79,7 +79,7 @@ class Redaction(Replay):
     def check(self, job: Job, entry: Outcome | Opened) -> bool:
         return True
 
-    def compare(self, was: Any, now: Any) -> None:
+    def compare(self, was: Any, now: Any, draft: Any) -> None:
         """Patches and decisions are made again."""
         if isinstance(now, Decision) and now.kind == "items":
             new, old = now.address.removesuffix("items:"), was.address.removesuffix("items:")

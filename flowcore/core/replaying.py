@@ -1,17 +1,21 @@
 """Replay: all the code runs against the recorded outcomes, and must do just what it did."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
+
+import attrs
 
 from flowcore.core.builtins import Timeout
 from flowcore.core.codec import canonical
 from flowcore.core.difference import explain, show
-from flowcore.core.entries import Decision, Draft, Ended, Entry, Outcome, Visit, Write
-from flowcore.core.errors import Halt, LimitExceeded
+from flowcore.core.entries import Decision, Draft, Ended, Entry, Outcome, Send, Visit, Write
+from flowcore.core.errors import CodecError, Halt, LimitExceeded
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.machine import RECORDED, Machine
 from flowcore.core.past import Past
+from flowcore.core.state import Slot
+from flowcore.core.visit import Visited, writes_of
 
 
 class Replay(Past):
@@ -50,6 +54,8 @@ class Replay(Past):
             raise machine.fatal from machine.root.error if isinstance(machine.root.error, Exception) else None
 
     def compare_states(self, was: Any, now: Any) -> None:
+        if canonical(was) != canonical(now):
+            was = {key: _rewritten(self.machine.root.schema.slots, key, value) for key, value in was.items()}
         if canonical(was) != canonical(now):
             self.diverge("", f"the last state differs.{explain(was, now)}")
 
@@ -105,13 +111,39 @@ class Replay(Past):
             raise self.machine.abort(None)
         if was is None:
             raise self.diverge(made.address, f"the code has {_said(made)} that the recording does not.")
-        self.compare(was, made)
+        self.compare(was, made, draft)
         return True
 
-    def compare(self, was: Visit | Decision | Outcome, now: Visit | Decision | Outcome) -> None:
+    def compare(self, was: Visit | Decision | Outcome, now: Visit | Decision | Outcome, draft: Draft) -> None:
         old, new = content_of(was), content_of(now)
+        if canonical(old) != canonical(new) and isinstance(was, Visit) and isinstance(draft, Visited):
+            old = content_of(_as_written_now(was, draft))
         if canonical(old) != canonical(new):
             raise self.diverge(now.address, f"{_said(now)} differs.{explain(old, new)}")
+
+
+def _rewritten(slots: Mapping[str, Slot], key: str, data: Any) -> Any:
+    """Recorded data as it would be written today, when its classes may have gained fields with defaults."""
+    try:
+        return slots[key].write(slots[key].read(data))
+    except (KeyError, CodecError):
+        return data
+
+
+def _as_written_now(was: Visit, draft: Visited) -> Visit:
+    slots = draft.slots()
+
+    def writes(recorded: Sequence[Write]) -> tuple[Write, ...]:
+        return tuple(attrs.evolve(write, value=_rewritten(slots, write.field, write.value)) for write in recorded)
+
+    known = {write.field for write in was.writes}
+    gained = writes_of(change for change in draft.changes if change[0].key not in known and was.kind == "input")
+    return attrs.evolve(
+        was,
+        writes=writes(was.writes) + gained,
+        sends=tuple(Send(send.to, tuple(map(writes, send.copies))) for send in was.sends),
+        values=was.values and {key: _rewritten(slots, key, value) for key, value in was.values.items()},
+    )
 
 
 def _said(entry: Any) -> str:

@@ -13,7 +13,7 @@ from flowcore.core.errors import Cancelled, FlowError, Halt, PatchError, did_you
 from flowcore.core.fiber import After, Fiber, Frame, Steps
 from flowcore.core.patch import Op, Patch, patch_of
 from flowcore.core.scalars import brief, never_run
-from flowcore.core.state import Change, StateType
+from flowcore.core.state import Change, Slot, StateType
 
 
 @attrs.frozen(eq=False)
@@ -40,6 +40,7 @@ class Visited:
     moves: Moves | None = None
     values: dict[str, Any] | None = None
     reducers: Any = None
+    reduced: Sequence[Slot] = ()  # the fields that it has `values` of
 
     def __init__(self, address: str, node: str, after: After, changes: Sequence[Change]) -> None:
         self.address, self.node = address, node
@@ -53,8 +54,14 @@ class Visited:
 
     def note_values(self, state: Any, changes: Iterable[Change]) -> None:
         """Keep what custom reducers made of `changes`, since a reader of the recording cannot work that out."""
-        slots = {slot.key: slot for slot, *_ in changes if slot.kind == "custom"}
-        self.values = {key: slot.write(getattr(state, slot.name)) for key, slot in slots.items()} or None
+        self.reduced = list(dict.fromkeys(slot for slot, *_ in changes if slot.kind == "custom"))
+        self.values = {slot.key: slot.write(getattr(state, slot.name)) for slot in self.reduced} or None
+
+    def slots(self) -> dict[str, Slot]:
+        """Each field that its entry has a value of."""
+        copies = [copy for copies in self.moves.sends.values() for copy in copies] if self.moves else []
+        written = [change[0] for changes in (self.changes, *copies) for change in changes]
+        return {slot.key: slot for slot in (*written, *self.reduced)}
 
 
 def writes_of(changes: Iterable[Change]) -> tuple[Write, ...]:

@@ -1,11 +1,16 @@
+import operator
+from typing import Annotated
+
 import attrs
 import pydantic
 import pytest
 
 from flowcore import (
+    START,
     Divergence,
     EffectError,
     FlowError,
+    Graph,
     Patch,
     Recording,
     branch,
@@ -15,6 +20,7 @@ from flowcore import (
     redact,
     replay,
     run,
+    subflow,
 )
 from flowcore.effects import AskHuman, Chat, Emit, Extract, Hit, Search
 from flowcore.testing import fake
@@ -109,6 +115,22 @@ def test_a_state_class_may_gain_an_optional_field_but_not_lose_one_or_change_a_r
         replay(says("a") >> says("b"), recording, state_type=story(log=old["log"]))
     with pytest.raises(Divergence, match="the last state differs"):
         replay(says("a") >> says("b"), recording, state_type=story(**old | {"log": (tuple[str, ...], ())}))
+
+
+def test_records_inside_the_state_may_gain_optional_fields_too():
+    def version(**gained):
+        note = attrs.make_class("Note", {"text": attrs.field(type=str), **gained}, frozen=True)
+        notes = attrs.field(type=Annotated[tuple[note, ...], operator.add], default=())
+        state = attrs.make_class("Notes", {"notes": notes, **gained}, frozen=True)
+        write = node(lambda s: Patch(notes=(note("a"),)))
+        graph = Graph(state).add_node("copy", subflow(write)).add_edge(START, "split")
+        graph.add_node("split", lambda s: Patch().send("copy", Patch(notes=(note("sent"),))), goes_to=["copy"])
+        return write >> graph.compile(), state
+
+    flow, state = version()
+    recording = run(flow, state()).recording
+    flow, state = version(stars=attrs.field(type=int, default=3))
+    assert [note.stars for note in replay(flow, recording, state_type=state).state.notes] == [3, 3]
 
 
 def test_nothing_that_a_recording_names_is_imported():
