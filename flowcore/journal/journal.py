@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 
 STATUSES = ("running", "interrupted", "paused", "done", "failed", "cancelled")
 _UNFINISHED = STATUSES[:3]
+# Taken for a file, one of these would put its password in the file's name and in messages.
+_MEANT_FOR_A_SERVER = re.compile(
+    r"://|^\s*postgres(ql)?(:|//)|^[^/\\]+:[^/\\]+@|\b(password|dbname)\s*=", re.IGNORECASE
+)
 
 
 @attrs.frozen
@@ -143,8 +148,8 @@ class Journal:
         """Add a run and own it. In a thread, `after` must still be its head, and can then no longer resume."""
         return persist(partial(self._create, started, after, packer or Packer()))
 
-    def _create(self, started: Started, after: Head | None, packer: Packer) -> "Writer":
-        writer = None
+    def _create(self, started: Started, after: Head | None, packer: Packer, closed: bool = False) -> "Writer":
+        writer, meta = None, json.dumps(started.meta)
         text, uses = packer.pack([to_data(started)])
         try:
             with self.database.writing() as db:
@@ -161,10 +166,10 @@ class Journal:
                     db.execute("UPDATE runs SET closed = 1 WHERE number = ?", (after.number,))
                 [(number,)] = db.execute(
                     "INSERT INTO runs (id, thread, status, closed, flow, meta, started) "
-                    "VALUES (?, ?, 'running', 0, ?, ?, ?) RETURNING number",
-                    (started.run_id, started.thread, _name(started), json.dumps(started.meta), started.time),
+                    "VALUES (?, ?, 'running', ?, ?, ?, ?) RETURNING number",
+                    (started.run_id, started.thread, int(closed), _name(started), meta, started.time),
                 ).fetchall()
-                writer = self._own(db, started.run_id, number, "running", False, packer)
+                writer = self._own(db, started.run_id, number, "running", closed, packer)
                 batches.write(db, number, 0, text, uses)
                 writer.size = 1
         except BaseException:
@@ -180,11 +185,9 @@ class Journal:
             if self.recording(recording.run_id).started != started:
                 raise RunExists(f"The journal has another run {recording.run_id!r}, so this one was not copied to it.")
             self.delete(recording.run_id)
-        with self.create(recording.started) as writer:
+        with persist(partial(self._create, recording.started, None, Packer(), closed=True)) as writer:
             if entries:
                 writer.write(entries)
-            with self.database.writing() as db:
-                db.execute("UPDATE runs SET closed = 1 WHERE number = ?", (writer.number,))
 
     def claim(self, run_id: str) -> "Writer":
         """Become the owner of a stored run."""
@@ -193,6 +196,7 @@ class Journal:
             with self.database.writing() as db:
                 self.database.exclude(db, f"run:{run_id}")
                 writer = self._own(db, run_id, *self._find(db, run_id), Packer())
+                writer.status = self._find(db, run_id)[1]  # the last owner could write until it let go
                 writer.size = batches.count(db, writer.number)
         except BaseException:
             if writer:
@@ -305,7 +309,7 @@ class Writer:
                     (
                         status,
                         last.time if isinstance(last, Ended | Closed) else None,
-                        int(isinstance(last, Closed)),
+                        int(self.closed or isinstance(last, Closed)),
                         self.number,
                     ),
                 )
@@ -332,7 +336,7 @@ def _database(location: "str | PathLike[str] | None") -> Database:
         except ImportError:
             raise MissingExtra("A journal in PostgreSQL", "postgres") from None
         return Postgres(path)
-    if path is not None and (not path or "://" in path):
+    if path is not None and (not path or _MEANT_FOR_A_SERVER.search(path)):
         raise JournalError("A journal's location is a file's path, or a URL that begins with postgresql://.")
     from flowcore.journal.sqlite import Sqlite
 

@@ -11,11 +11,12 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import attrs
 import psycopg
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
@@ -23,7 +24,7 @@ from flowcore.core import JournalError, RunBusy
 from flowcore.journal.database import Setback
 from flowcore.journal.postgres_tables import DISPLACED, FORGOTTEN, WRITTEN
 
-Link: TypeAlias = psycopg.Connection[Any]
+T = TypeVar("T")
 
 _DEFAULTS = {
     "application_name": "flowcore",
@@ -35,8 +36,13 @@ _DEFAULTS = {
 }
 _FIXED = {"autocommit": True, "client_encoding": "utf8", "cursor_factory": psycopg.ClientCursor}
 _BEFORE_THE_QUERY = re.compile(r"^(\w+://(?:[^@/]*@)?[^?]*)\??")  # as libpq has it: a password may hold a "?"
+# A slip in a URL's punctuation spills its password, or a piece of it, into parts that messages show. These are signs.
+_SPILT = {"user": "[:=]", "password": r"\?(.*&)?password=", "host": "[@=]", "port": r"[^\d,]", "dbname": "[@=]"}
 _CLASHES = ("40001", "40P01")  # serialization failure and deadlock
-_REFUSALS = re.compile("authentication failed|no password supplied|does not exist|pg_hba|permission denied")
+_REFUSALS = re.compile(
+    "authentication failed|no password supplied|does not exist|pg_hba|permission denied"
+    "|invalid .*(value|port)|bad value"
+)
 
 
 @attrs.frozen
@@ -89,9 +95,10 @@ def _options(url: str) -> dict[str, Any]:
     """libpq's errors quote the URL, so none is passed on."""
     try:
         options: dict[str, Any] = conninfo_to_dict(url)
-        # An unescaped @ or / in a password spills the rest of it into these.
-        spilt = "@" in f"{options.get('host')}{options.get('dbname')}" or "\0" in url
-        if not spilt and re.fullmatch(r"[\d,]*", options.get("port", "")):
+        for host in options.get("host", "").split(","):
+            if not host.startswith("/"):
+                host.encode("idna")  # as the resolver will
+        if "\0" not in url and not any(re.search(sign, options.get(key, "")) for key, sign in _SPILT.items()):
             return options
     except (psycopg.Error, ValueError):
         pass
@@ -101,12 +108,28 @@ def _options(url: str) -> dict[str, Any]:
     )
 
 
+class Link(psycopg.Connection[Any]):
+    """A connection that closes if an answer takes over `limit` seconds, since a frozen server keeps TCP alive."""
+
+    limit: float | None = None
+
+    def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
+        try:
+            return super().wait(gen, interval, self.limit if timeout is None else timeout)
+        except psycopg.OperationalError:
+            if self.info.transaction_status is psycopg.pq.TransactionStatus.ACTIVE:
+                self.close()
+            raise
+
+
 class Server:
     """One process's connections. `prepare` is given a transaction whenever the server is reached anew."""
 
     def __init__(self, settings: Settings, prepare: Callable[["Transaction"], None]) -> None:
         self.settings, self._prepare = settings, prepare
         self._options: dict[str, Any] = {**_DEFAULTS, **settings.options, **_FIXED}
+        # An answer may have to wait for a frozen process to lose its locks, which takes a lease.
+        self._links: type[Link] = type("Link", (Link,), {"limit": min(settings.lease + settings.patience, 86_400)})
         self._pool: ConnectionPool[Link] | None = None
         self._setback = Setback("")  # the last
         self._turn = threading.Lock()
@@ -114,7 +137,7 @@ class Server:
     def connect(self) -> Link:
         """A connection outside the pool. Unlike the pool, this says why there is none."""
         try:
-            return psycopg.connect(**self._options)
+            return self._links.connect(**self._options)
         except psycopg.Error as error:
             failure = self.explain(error, lost=not _REFUSALS.search(str(error)))
         raise failure
@@ -173,9 +196,14 @@ class Server:
                 except Setback as setback:
                     self._setback = copy.copy(setback)
                     raise
-                size = self.settings.pool
                 self._pool = ConnectionPool(
-                    kwargs=self._options, min_size=1, max_size=size, open=True, num_workers=1, reconnect_timeout=0
+                    connection_class=self._links,
+                    kwargs=self._options,
+                    min_size=1,
+                    max_size=self.settings.pool,
+                    open=True,
+                    num_workers=1,
+                    reconnect_timeout=0,
                 )
                 self._closer = weakref.finalize(self, _close, self._pool, os.getpid())
             return self._pool

@@ -26,6 +26,7 @@ from flowcore import (
     run,
 )
 from flowcore.effects import AskHuman
+from flowcore.journal.journal import Writer
 
 
 @attrs.frozen
@@ -230,6 +231,23 @@ def test_delete_keeps_what_others_share_and_nothing_else(journal):
     assert [rows(journal, table) for table in ("runs", "batches", "blobs")] == [0, 0, 0]
 
 
+def test_content_is_counted_in_each_form_that_it_is_packed_in(journal):
+    kept = say(journal, LONG, run_id="kept")
+    with journal.database.reading() as db:
+        before = db.execute("SELECT name, uses FROM blobs ORDER BY name").fetchall()
+    mimics = [{"$": name} for name, _ in before] + [f'{{"$":"{name}"}}' for name, _ in before]
+    meta = {
+        "wide": {f"key {n}": f"{n % 3} {LONG}" for n in range(40)},
+        "marks": [*mimics, {"$+": [LONG]}, {"$=": LONG}],
+    }
+    odd = say(journal, f"{LONG}\ud83d\ude00{LONG}", meta=meta)
+    assert journal.recording(odd.id) == odd.recording
+    journal.delete(odd.id)
+    with journal.database.reading() as db:
+        assert db.execute("SELECT name, uses FROM blobs ORDER BY name").fetchall() == before
+    assert journal.recording("kept") == kept.recording
+
+
 def test_runs_and_deletes_at_once_keep_the_counts_of_shared_content_right(journal):
     passages = [f"{n} {LONG}" for n in range(6)]
 
@@ -283,6 +301,15 @@ def test_a_copy_of_a_run_is_replaced_by_a_later_one_and_cannot_resume(journal):
     with pytest.raises(JournalError, match="has another run 'r'"):
         journal.copy(say(None, "other", run_id="r").recording)
     assert journal.recording("r") == done.recording
+
+
+def test_a_copy_that_was_cut_short_cannot_resume_either(journal, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        recording = say(None, "hi", run_id="r").recording
+        patch.setattr(Writer, "write", lambda *_: 1 / 0)
+        journal.copy(recording)
+    with pytest.raises(JournalError, match="it is a copy"):
+        resume(talk, journal, "r", handlers)
 
 
 def test_a_closed_journal_opens_again(journal):

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import psycopg
@@ -82,13 +83,30 @@ def unused_port():
         ("postgresql://me:hunter2@127.0.0.1:{}/db?lease=nan", "lease= takes"),
         ("postgresql://me:hunter2@127.0.0.1:{}/db?pool=0", "pool= takes"),
         ('postgresql://me:hunter2@127.0.0.1:{}/db?schema=a";b', "schema= takes"),
+        ("postgresql://127.0.0.1:{}/db&password=hunter2", "percent-encoded"),
+        ("postgresql://127.0.0.1:{}/db;Password=hunter2", "percent-encoded"),
+        ("postgresql://me:hunter2?password=x@127.0.0.1:{}", "percent-encoded"),
+        ("postgresql://me%3Ahunter2@127.0.0.1:{}/db", "percent-encoded"),
+        ("postgresql://me:hunter2@a..b:{}/db", "percent-encoded"),
+        ("postgresql://me:hunter2@127.0.0.1:{}/db?sslmode=yes", "Check the URL"),
+        ("postgresql://me:hunter2@127.0.0.1:{}/db?connect_timeout=soon", "Check the URL"),
         ("postgresql+psycopg://me:hunter2@127.0.0.1:{}/db", "begins with postgresql://"),
+        ("postgresql:/me:hunter2@127.0.0.1:{}/db", "begins with postgresql://"),  # as a Path has it
+        ("postgres//me:hunter2@127.0.0.1:{}/db", "begins with postgresql://"),
+        ("me:hunter2@127.0.0.1:{}/db", "begins with postgresql://"),
+        ("host=127.0.0.1 port={} password=hunter2", "begins with postgresql://"),
     ],
 )
 def test_a_bad_url_or_no_server_says_what_to_do_and_shows_no_password(form, advice, unused_port, caplog):
     said = refusal(form.format(unused_port))
     assert advice in said
     assert "hunter2" not in said + caplog.text
+
+
+@pytest.mark.parametrize("name", ["postgres.db", "postgres/runs.db", "user=7/runs.db", "me@work/runs:1.db"])
+def test_a_file_is_not_taken_for_a_mistyped_url(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Journal(name).runs() == []
 
 
 @services
@@ -289,6 +307,43 @@ def test_a_run_waits_out_a_restart_and_fails_clearly_past_its_patience():
 
 
 @services
+def test_a_connection_that_goes_silent_is_given_up(url):
+    frozen = []
+
+    def freezing(_):
+        ours = "SELECT pid FROM pg_stat_activity WHERE application_name = 'flowcore' AND datname = current_database()"
+        for (pid,) in sql(url, f"{ours} AND state = 'idle'"):
+            os.kill(pid, signal.SIGSTOP)
+            frozen.append(pid)
+        return "once"
+
+    journal = Journal(f"{url}?lease=0.5&patience=0.5")
+    with ThreadPoolExecutor() as pool:
+        try:
+            done = pool.submit(run, talk, Talk(), Handlers().on(Echo, freezing), journal=journal).result(20)
+        finally:
+            for pid in frozen:
+                os.kill(pid, signal.SIGCONT)
+    assert frozen and Journal(url).recording(done.id) == done.recording
+
+
+@services
+def test_a_run_that_ends_while_it_is_being_claimed_is_not_cancelled(url, monkeypatch):
+    journal, (started, *rest) = Journal(url), say(None, "hi", run_id="r").recording.entries
+    owner, own = Journal(url).create(started), journal.database.own
+
+    def just_after_its_end(db, number):
+        with owner:
+            owner.write(rest)
+        return own(db, number)
+
+    monkeypatch.setattr(journal.database, "own", just_after_its_end)
+    with pytest.raises(JournalError, match="is done"):
+        journal.cancel("r")
+    assert journal.recording("r").status == "done"
+
+
+@services
 def test_a_server_that_has_lost_a_commit_is_not_written_past_the_gap(url):
     def failing_over(request):
         sql(url, "DELETE FROM flowcore_journal.batches WHERE key = (SELECT max(key) FROM flowcore_journal.batches)")
@@ -339,15 +394,8 @@ def test_round_trips_grow_with_the_steps_and_not_with_the_content(url, messages)
     steps = loop(think, until=lambda s: len(s.lines) == 30)
     assert 30 < trips(lambda: run(steps, Talk(), inline, journal=journal)) <= 2 * 30 + 8
     long = tuple(f"{n} {LONG}" for n in range(2000))
-    assert (
-        trips(
-            lambda: (
-                say(journal, "", thread="t")
-                and run(talk, Patch(Talk, lines=long), handlers, journal=journal, thread="t", run_id="r")
-            )
-        )
-        < 50
-    )
+    say(journal, "", thread="t")
+    assert trips(lambda: run(talk, Patch(Talk, lines=long), handlers, journal=journal, thread="t", run_id="r")) < 40
     turns.clear()  # as in another process
     assert trips(lambda: say(journal, LONG, thread="t")) < 30
     assert trips(lambda: journal.recording("r")) <= 4
