@@ -44,10 +44,8 @@ def run(args: Namespace, loaded: Loaded, patch: Patch[Any], limits: Limits) -> i
 def resume(args: Namespace) -> int:
     temporal = _as_client(args)
     with options.journal(args) as journal:
-        copies = [run.id for run in journal.runs() if "temporal" in run.meta and run.id.startswith(args.run or "")]
-        if args.run is None and not copies:
-            raise UsageError("The journal has no run of Temporal's. Give the run's id.")
-        run_id = copies[-1] if args.run is None or len(copies) == 1 else args.run
+        # An id is never completed from the journal, which has copies of only some of Temporal's runs.
+        run_id = args.run or options.find_run(journal, None)
         recording = _wait(temporal.recording(run_id))
         loaded = options.flow(args, recording)
         limits = [recording.started.limits, *(entry.limits for entry in recording.standing(Resumed))][-1]

@@ -9,11 +9,13 @@ It does no waiting. Every driver uses it alike:
     session.settle(job, reply)      # after waiting for one outcome, or until `session.due`
 """
 
+import math
 import random
 import time
 from collections import deque
-from collections.abc import Callable
-from heapq import heappop, heappush
+from collections.abc import Callable, Mapping
+from heapq import heapify, heappop, heappush
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -23,7 +25,7 @@ from flowcore.core.addresses import in_order
 from flowcore.core.builtins import Breath, Timeout
 from flowcore.core.entries import Ended, Entry, Failure, Resumed
 from flowcore.core.errors import Halt
-from flowcore.core.job import Job, Phase
+from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.limits import exceeded
 from flowcore.core.machine import Machine
 from flowcore.core.replaying import Replay
@@ -86,6 +88,13 @@ class Session:
         self.starting.clear()
         return jobs
 
+    def take_some(self, most: int) -> list[Job]:
+        """As `take`, for a driver that cannot make all the calls at once."""
+        jobs, now = list(islice(self.starting, most)), self.clock()
+        for job in jobs:
+            self.running[job], job.time = self.starting.pop(job), now
+        return jobs
+
     def settle(self, job: Job, reply: Any = None, error: BaseException | None = None) -> None:
         """Give a job its outcome, unless it has one. Then `pump`."""
         if job.phase is not Phase.STARTED:
@@ -97,6 +106,36 @@ class Session:
             self.waiting -= 1
             job.seconds = max(0.0, self.clock() - (job.time or 0))
         self.machine.settle(job, reply, error)
+
+    def lose(self, job: Job) -> None:
+        """The process that was making this call is gone. As on a resume, it is made again if safe, or else in doubt."""
+        machine = self.machine
+        if job.fiber.cancelling:
+            self.settle(job, None, Cancelled())
+        elif job.safe:
+            self.starting[job] = self.running.pop(job)
+        else:
+            del self.running[job]
+            machine.in_flight -= 1
+            before = [entry for _, entry in machine.past.opened.get(job.address, ())] if machine.past else []
+            since = [item for item in machine.log if isinstance(item, Opening) and item.job is job]
+            times = sum(one.why == "started" for one in before) + sum(one.why == "started" for one in since)
+            machine.park(job, "in_doubt", news=False, times=times)
+
+    def dues(self) -> dict[str, float]:
+        """When each sleep and timeout runs out, by its address."""
+        return {job.address: due for due, _, job in self.timers if job.phase is Phase.STARTED and due < math.inf}
+
+    def keep_dues(self, dues: Mapping[str, float]) -> None:
+        """Give the timers that a resume has started again the `dues` of the session before."""
+        for place, (_, ticket, job) in enumerate(self.timers):
+            if (due := dues.get(job.address)) is not None:
+                self.timers[place] = (due, ticket, job)
+                if isinstance(job.request, Sleep):
+                    job.time = due - job.request.seconds
+                elif job.due is not None:
+                    job.due = due
+        heapify(self.timers)
 
     def cancel(self) -> None:
         """Cancel the run, as its caller. Then `pump`."""

@@ -69,7 +69,10 @@ def test_a_run_on_temporal_pauses_resumes_and_is_then_an_ordinary_recording(flow
     for local in (("resume", *answer), ("run", flow, "--set", "text=hello", "--run-id=order")):
         assert flowcore(*local, "--handlers", f"{FLOWS}:handlers").code == 2  # the copy must not run on here
     assert f"Add: --temporal {address}" in flowcore("resume", *answer).err
-    done = flowcore("resume", *answer, there, "--json")
+    asyncio.run(Temporal(address).start(flows.approval, flows.Work(text="with no copy here"), run_id="ord"))
+    assert json.loads(flowcore("resume", "ord", "--flow", flow, there, "--json").out)["id"] == "ord"
+    assert "with no copy here" in flowcore("resume", *answer, there, "--json").out
+    done = flowcore("resume", "order", *answer, there, "--json")
     assert json.loads(done.out)["state"] == {"n": 0, "text": "hello", "log": ["charged card", "Verdict(label='good')"]}
 
     serving.send_signal(signal.SIGTERM)
@@ -78,7 +81,7 @@ def test_a_run_on_temporal_pauses_resumes_and_is_then_an_ordinary_recording(flow
     assert flowcore("view", "--no-open", "--out=run.html").code == 0 and "charged card" in Path("run.html").read_text()
     assert flowcore("replay", "--flow", flow).code == 0
     assert flowcore("fork", "--flow", flow, "--handlers", f"{FLOWS}:handlers").code == 0
-    assert calls() == ["card"]
+    assert calls() == ["card", "card"]
 
 
 @services

@@ -8,10 +8,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack
 
-from temporalio.client import (
-    Client,
-    WorkflowExecutionStatus,
-)
+from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from flowcore.core import AnswerError, FlowError, Handlers, JournalError, Limits, Node, Patch
@@ -110,12 +107,9 @@ class Temporal:
     async def aresume(
         self, flow: Node[S, Any], run_id: str, *, raises: bool = True, **options: Unpack[ResumeOptions]
     ) -> Run[S]:
-        answers, cls = options.get("answers") or {}, options.get("state_type")
-        if not isinstance(answers, Mapping):
-            raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
-        order = Order.of(answers, options.get("limits"))
+        order, cls = Order.of(options.get("answers") or {}, options.get("limits")), options.get("state_type")
         with self._server.explaining(run_id):
-            async with self._server.telling_if_stuck(run_id, self.queue_for(flow)):
+            async with self._server.telling_if_stuck(run_id):
                 if not await self._server.tell(run_id, order):
                     await self._server.reopen(flow, self.queue_for(flow), run_id, order, cls)
         return await self.wait(flow, run_id, raises=raises, state_type=cls)
@@ -140,7 +134,7 @@ class Temporal:
     ) -> Run[S]:
         """The run, once it has ended or paused. This waits out a server that goes away."""
         with self._server.explaining(run_id):
-            async with self._server.telling_if_stuck(run_id, self.queue_for(flow)):
+            async with self._server.telling_if_stuck(run_id):
                 while (recording := await patiently(partial(self._server.outcome, run_id))) is None:
                     pass
         return checked(await asyncio.to_thread(run_of, flow, recording, state_type), raises)
@@ -148,8 +142,9 @@ class Temporal:
     async def answer(self, run_id: str, answers: Mapping[str, Any]) -> None:
         """Answer by the ids of `pending`, and do not wait for what follows."""
         with self._server.explaining(run_id):
-            if not await self._server.tell(run_id, Order.of(answers, None)):
-                raise AnswerError(f"Run {run_id!r} has ended, so it waits for no answer.")
+            async with self._server.telling_if_stuck(run_id):
+                if not await self._server.tell(run_id, Order.of(answers, None)):
+                    raise AnswerError(f"Run {run_id!r} has ended, so it waits for no answer.")
 
     async def pending(self, run_id: str) -> tuple[Pending, ...]:
         """What waits for a person, also while other branches run on. Each `request` is JSON data."""

@@ -36,7 +36,7 @@ from flowcore.core.entries import Closed
 from flowcore.journal import Recording
 from flowcore.runtime.temporal import runs
 from flowcore.runtime.temporal.messages import Order, Transcript, digest, dumps
-from flowcore.runtime.temporal.parcels import with_parcels
+from flowcore.runtime.temporal.parcels import INLINE, with_parcels
 from flowcore.runtime.temporal.results import check_resume
 from flowcore.runtime.temporal.service import arguments_of, patiently, query, warn
 
@@ -57,10 +57,10 @@ class Executions:
                 config["target_host"] = self.address
                 self._client = with_parcels(await asyncio.wait_for(Client.connect(**config), _TO_ANSWER.seconds))
             except (RuntimeError, TimeoutError, ValueError) as error:
-                cause = re.findall(r'(?:message: |Unauthenticated, )"([^"]*)"', str(error)) or [str(error)]
+                raise self._unreachable(error) from None
+            except OSError as error:
                 raise JournalError(
-                    f"Temporal at {self.address} cannot be reached: {cause[-1] or 'it does not answer'}. "
-                    "Check the address, or start a server: temporal server start-dev"
+                    f"Temporal's settings cannot be read: {error}. Check the TEMPORAL_ variables."
                 ) from None
         return self._client
 
@@ -79,6 +79,8 @@ class Executions:
         self, run_id: str, queue: str, order: Order, transcript: bytes, memo: Any, entries: int | None = None
     ) -> None:
         """Start a new run, or go on with one that has so many `entries`."""
+        if len(transcript) > INLINE // 2:
+            await self.has_worker(queue)  # this fails if the server is down, where storing parcels would wait
         await (await self.connected()).start_workflow(
             runs.NAME,
             args=[dumps(order), transcript],
@@ -188,16 +190,17 @@ class Executions:
         return bool((await client.workflow_service.describe_task_queue(request, timeout=_TO_ANSWER)).pollers)
 
     @asynccontextmanager
-    async def telling_if_stuck(self, run_id: str, queue: str) -> AsyncIterator[None]:
+    async def telling_if_stuck(self, run_id: str) -> AsyncIterator[None]:
         """Temporal waits for ever for a worker that can go on with a run, so the caller is told why."""
 
         async def look() -> None:
             for seconds in chain([_SLOW], repeat(60)):
                 await asyncio.sleep(seconds)
                 with suppress(RPCError, JournalError):
-                    if not await self.has_worker(queue):
+                    latest = await self.latest(run_id)
+                    if not await self.has_worker(queue := latest.task_queue):
                         warn(f"No worker serves the queue {queue} yet. Start one for this flow: flowcore worker")
-                    elif (await self.latest(run_id)).raw_description.pending_workflow_task.attempt > 1:
+                    elif latest.raw_description.pending_workflow_task.attempt > 1:
                         warn(f"Workers of {queue} fail to go on with a run. If its code has changed, put that back.")
 
         looking = asyncio.create_task(look())
@@ -220,6 +223,17 @@ class Executions:
             raise JournalError(
                 f"{where} failed: {error.message.rstrip('.')}. Check the server, the namespace and the workers.{again}"
             ) from None
+        except RuntimeError as error:
+            if not str(error).startswith("Failed client connect"):  # as a lazy client has it
+                raise
+            raise self._unreachable(error) from None
+
+    def _unreachable(self, error: Exception) -> JournalError:
+        cause = re.findall(r'(?:message: |Unauthenticated, )"([^"]*)"', str(error)) or [str(error)]
+        return JournalError(
+            f"Temporal at {self.address} cannot be reached: {cause[-1] or 'it does not answer'}. "
+            "Check the address, or start a server: temporal server start-dev"
+        )
 
 
 async def _is_paused(execution: WorkflowExecutionDescription) -> bool:

@@ -7,18 +7,16 @@ would, and an unsafe one is in doubt.
 
 import asyncio
 import json
-import math
 from collections import Counter, deque
 from datetime import timedelta
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from flowcore.core import Cancelled, CodecError, EffectError, FlowError, Sleep
-from flowcore.core.entries import Entry, Opened, Outcome, Resumed, entry_of
+from flowcore.core import CodecError, EffectError, FlowError
+from flowcore.core.entries import Entry, Outcome, Resumed, entry_of
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.resuming import Resume
 from flowcore.journal import Recording
@@ -32,7 +30,10 @@ LONGEST = timedelta(days=3650)
 
 # Temporal's limits are 51,200 events, 50 MB, 2,000 updates and 2,000 pending activities in a history, and 4 MB for all
 # that one workflow task starts. A payload has at most `parcels.INLINE` bytes.
-_EVENTS, _BYTES, _IN_FLIGHT, _STARTS_A_TASK = 9_000, 10_000_000, 500, 64
+_EVENTS, _BYTES, _ANSWERS, _IN_FLIGHT, _STARTS_A_TASK = 9_000, 10_000_000, 1_000, 500, 64
+# A full history may have to wait long for an unsafe effect. Timers then fire late by this part of the wait so far,
+# which keeps them to some hundreds however long it is.
+_LATENESS = 0.05
 _WORK_A_TASK = 5_000  # of pure nodes; the workflow's clock stands still within a task
 _LOSSES = 10
 _ONCE = RetryPolicy(maximum_attempts=1)
@@ -48,28 +49,30 @@ class Leg:
         session.pump()
         if session.machine.fatal is not None:
             raise session.machine.fatal
-        self._restore(order.dues)
+        session.keep_dues(order.dues)
         self._calls: dict[Job, workflow.ActivityHandle[str]] = {}
         self._arrived: deque[tuple[Job, workflow.ActivityHandle[str]]] = deque()
-        self._sent = Counter(entry.address for entry in recording.standing(Opened) if entry.why == "started")
+        self._sent: Counter[str] = Counter()
         self._alarm: tuple[float, asyncio.TimerHandle] | None = None
         self._woken = self._cancelled = False
-        self._task, self._starts_left = -1, 0
+        self._task, self._starts_left, self._answers = -1, 0, 0
 
     async def drive(self) -> None:
         """Unless `session.over` afterwards, the history is full, and the run must go on by `handover`."""
-        session, leave_by = self.session, None
+        session, full_since = self.session, None
         while True:
             self._turn()
             if session.over:
                 return
             due = session.due
             if self._is_full():
-                leave_by = leave_by or workflow.time() + session.machine.limits.grace
-                patient = workflow.time() < leave_by
-                if not any(patient or not job.safe for job in session.running):
+                now = workflow.time()
+                full_since = full_since or now
+                leave_by = full_since + session.machine.limits.grace
+                if not any(now < leave_by or not job.safe for job in session.running):
                     return
-                due = min(due or leave_by, leave_by) if patient else due
+                due = due and max(due, now + _LATENESS * (now - full_since))
+                due = min(due or leave_by, leave_by) if now < leave_by else due
             elif not self._start():
                 due = workflow.time()
             await self._wait(due)
@@ -86,7 +89,7 @@ class Leg:
         for job, value in self.checked(order):
             self.session.machine.answer(job, value)
         self.session.pump()
-        self._woken = True
+        self._woken, self._answers = True, self._answers + 1
 
     def entries(self) -> list[Entry]:
         """What this leg has added to the recording, less the unsafe effects that have not gone out."""
@@ -103,19 +106,7 @@ class Leg:
 
     def handover(self) -> Order:
         """A resume starts sleeps and timeouts again. The next leg must not."""
-        session = self.session
-        dues = {job.address: due for due, _, job in session.timers if job.phase is Phase.STARTED and due < math.inf}
-        return Order(dues=dues, deadline=session.deadline)
-
-    def _restore(self, dues: dict[str, float]) -> None:
-        timers = self.session.timers
-        for place, (due, ticket, job) in enumerate(timers):
-            timers[place] = (due := dues.get(job.address, due), ticket, job)
-            if isinstance(job.request, Sleep):
-                job.time = due - job.request.seconds if job.address in dues else job.time
-            elif job.due is not None:
-                job.due = due
-        timers.sort()
+        return Order(dues=self.session.dues(), deadline=self.session.deadline)
 
     def _turn(self) -> None:
         session, log = self.session, self.session.machine.log
@@ -141,16 +132,15 @@ class Leg:
             return False
         events = info.get_current_history_length()
         worth_it = info.is_continue_as_new_suggested() and events >= len(self.session.earlier)
-        return worth_it or events >= _EVENTS or info.get_current_history_size() >= _BYTES
+        return worth_it or events >= _EVENTS or info.get_current_history_size() >= _BYTES or self._answers >= _ANSWERS
 
     def _start(self) -> bool:
         """Send out the calls that are due. Say whether the rest, if any, waits only for room."""
         session, task = self.session, workflow.info().get_current_history_length()
         if task != self._task:
             self._task, self._starts_left = task, _STARTS_A_TASK
-        for job in list(islice(session.starting, min(self._starts_left, _IN_FLIGHT - len(session.running)))):
-            session.running[job] = session.starting.pop(job)
-            job.time, self._starts_left = workflow.time(), self._starts_left - 1
+        for job in session.take_some(min(self._starts_left, _IN_FLIGHT - len(session.running))):
+            self._starts_left -= 1
             self._send(job)
         return not session.starting or len(session.running) >= _IN_FLIGHT
 
@@ -196,18 +186,12 @@ class Leg:
         self.session.settle(job, reply, error)
 
     def _lose(self, job: Job) -> None:
-        session, times = self.session, self._sent[job.address]
-        if job.fiber.cancelling:
-            session.settle(job, None, Cancelled())
-        elif not job.safe:
-            del session.running[job]
-            session.machine.in_flight -= 1
-            session.machine.park(job, "in_doubt", news=False, times=times)
-        elif times < _LOSSES:
-            session.starting[job] = session.running.pop(job)
+        times = self._sent[job.address]
+        if times < _LOSSES or not job.safe or job.fiber.cancelling:
+            self.session.lose(job)
         else:
             message = f"{times} workers were lost in the middle of this {job.kind.tag}. See their logs."
-            session.settle(job, None, EffectError(message, kind="worker_lost", transient=True))
+            self.session.settle(job, None, EffectError(message, kind="worker_lost", transient=True))
 
     async def _wait(self, due: float | None) -> None:
         """A timer that is set already is kept unless it is too late, which spares two events for most timeouts."""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from flowcore.core import AnswerError, CodecError, Limits, RunAgain
+from flowcore.core import AnswerError, CodecError, FlowError, Limits, RunAgain
 from flowcore.core.codec import decode, describe, encode, identity_of
 from flowcore.core.declared import Json
 from flowcore.core.entries import Entry
@@ -57,6 +57,8 @@ class Order:
 
     @classmethod
     def of(cls, answers: Mapping[str, Any], limits: Limits | None) -> "Order":
+        if not isinstance(answers, Mapping):
+            raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
         again = tuple(name for name, value in answers.items() if isinstance(value, RunAgain) or value is RunAgain)
         try:
             return cls({name: describe(value) for name, value in answers.items() if name not in again}, again, limits)

@@ -31,8 +31,7 @@ def check_resume(
     flow: Node[Any, Any], recording: Recording, answers: Mapping[str, Any], limits: Limits | None, cls: type | None
 ) -> None:
     """Raise what would make a worker refuse to go on."""
-    machine = resuming(flow, recording, _THE_WORKERS, answers, limits, (), cls).machine
-    _parked(machine)
+    rehearse(resuming(flow, recording, _THE_WORKERS, answers, limits, (), cls).machine)
 
 
 def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[Any]:
@@ -40,7 +39,7 @@ def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[
     state = read_state(schema, recording.last_state, recording.run_id)
     run: Run[Any] = Run(recording.run_id, status, state, recording.entries)  # type: ignore[arg-type]
     if ended is not None and status == "paused":
-        parked = _parked(resuming(flow, recording, NO_HANDLERS, {}, None, (), schema.cls, lambda: 0.0).machine)
+        parked = rehearse(resuming(flow, recording, NO_HANDLERS, {}, None, (), schema.cls, lambda: 0.0).machine)
         run.pending = tuple(Pending(one.id, one.kind, parked.get(one.id)) for one in ended.pending)
         run.wake_at = ended.wake_at
     elif ended is not None and ended.error is not None:
@@ -50,7 +49,8 @@ def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[
     return run
 
 
-def _parked(machine: Machine) -> dict[str, Request[Any]]:
+def rehearse(machine: Machine) -> dict[str, Request[Any]]:
+    """Take a resume as far as its recording goes, and give what then waits for a person. Raises what refuses it."""
     machine.advance()
     parked = {name: job.request for name, job in machine.parked.items()}
     machine.halt()

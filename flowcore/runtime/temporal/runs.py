@@ -21,6 +21,7 @@ from flowcore.runtime.revisiting import resuming
 from flowcore.runtime.temporal.effects import Served
 from flowcore.runtime.temporal.leg import LONGEST, Leg
 from flowcore.runtime.temporal.messages import Order, Transcript, dumps, loads
+from flowcore.runtime.temporal.results import rehearse
 
 NAME = "flowcore.run"
 
@@ -90,11 +91,7 @@ class FlowRun:
                 self._leg.checked(given)
                 return
             options = (given.all_answers, given.limits, (), served.state_type, workflow.time)
-            machine = resuming(served.flow, self._recording, served.handlers, *options).machine
-            machine.advance()
-            machine.halt()
-            if machine.fatal is not None:
-                raise machine.fatal
+            rehearse(resuming(served.flow, self._recording, served.handlers, *options).machine)
 
     @property
     def _paused(self) -> Ended:

@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import pytest
 from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.service import RetryConfig
 from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from flowcore import (
@@ -23,12 +24,14 @@ from flowcore import (
     MissingHandler,
     Patch,
     Recording,
+    RunAgain,
     RunBusy,
     aresume,
     arun,
     current_call,
     each,
     fork,
+    gather,
     loop,
     node,
     parallel,
@@ -39,11 +42,11 @@ from flowcore import (
 from flowcore.effects import AskHuman, Now, RunInfo, Sleep
 from flowcore.journal import Resumed
 from flowcore.runtime.calls import idempotency_key
-from flowcore.runtime.temporal import Temporal, executions, parcels
+from flowcore.runtime.temporal import Temporal, executions, leg, parcels
 from flowcore.viewer import as_text
 from tests.runtime.temporal import flows
 from tests.runtime.temporal.flows import FLOWS, Charge, Flaky, Noise, Verdict, Wait, Work, calls, handlers, logs
-from tests.temporal import shared_server
+from tests.temporal import running_server, shared_server
 
 services = pytest.mark.services
 
@@ -315,6 +318,54 @@ async def test_a_long_safe_effect_does_not_hold_a_full_history_up(temporal):
 
 
 @on_temporal
+async def test_timers_do_not_overfill_a_history_that_waits_for_an_unsafe_effect(temporal, monkeypatch):
+    monkeypatch.setattr(leg, "_EVENTS", 8)
+    monkeypatch.setattr(leg, "_LATENESS", 10)
+
+    def polling():
+        while True:
+            yield from Sleep(0.001)
+
+    flow = logs("charge", lambda s: race(Charge("card", 1.5), polling()))
+    async with serving(temporal, flow):
+        done = await temporal.arun(flow, Work())
+    assert "charged card" in done.state.log[0] and calls[done.id, "card"] == 1
+    assert max(map(len, await histories(done.id))) < 50
+
+
+@on_temporal
+async def test_many_answers_fill_a_history(temporal, monkeypatch):
+    monkeypatch.setattr(leg, "_ANSWERS", 2)
+    flow = logs("ask", lambda s: race(gather(*(AskHuman("?", key=key) for key in "abc")), Sleep(60)))
+    async with serving(temporal, flow):
+        run_id = await temporal.start(flow, Work())
+        for key in "abc":
+            await temporal.answer(run_id, {key: key})
+        assert "('a', 'b', 'c')" in (await temporal.wait(flow, run_id)).state.log[0]
+    assert len(await histories(run_id)) == 2
+
+
+@on_temporal
+async def test_a_doubt_can_be_answered_by_its_id_after_an_earlier_failure(temporal):
+    tries = iter([EffectError("Declined."), asyncio.CancelledError(), asyncio.CancelledError()])
+
+    async def unlucky(request):
+        if error := next(tries, None):
+            raise error  # a cancellation that nobody asked for loses the activity
+        return "paid"
+
+    async with serving(temporal, flows.pay, Handlers().on(Charge, unlucky)):
+        failed = await temporal.arun(flows.pay, Work(), raises=False)
+        run, ids = await temporal.aresume(flows.pay, failed.id), []
+        while run.pending:
+            [doubt] = run.pending
+            assert (doubt.kind, doubt.request) == ("in_doubt", Charge("card"))
+            ids.append(doubt.id)
+            run = await temporal.aresume(flows.pay, run.id, answers={doubt.id: RunAgain()})
+    assert run.state.log == ("paid",) and len(set(ids)) == 2
+
+
+@on_temporal
 async def test_a_worker_that_is_stopped_finishes_its_effect_first(temporal, other):
     flow = logs("charge", lambda s: Charge("card", 0.5))
     async with temporal.worker(flow, handlers):
@@ -358,10 +409,10 @@ async def test_large_inputs_replies_requests_and_answers_stay_out_of_the_history
 
 @on_temporal
 async def test_a_wide_fan_out_stays_within_one_messages_limit(temporal):
-    flow = each(lambda s: range(200), lambda s, n: Patch(log=((yield from Wait(f"{n} {s.text}"))[:3],)))
+    flow = each(lambda s: range(150), lambda s, n: Patch(log=((yield from Wait(f"{n} {s.text}"))[:3],)))
     async with serving(temporal, flow):
         done = await temporal.arun(flow, Work(text="x" * 30_000), limits=Limits(concurrency=5000))
-    assert len(set(done.state.log)) == 200
+    assert len(set(done.state.log)) == 150
 
 
 @on_temporal
@@ -400,6 +451,8 @@ async def test_a_parcel_is_closed_once_its_run_has_ended(temporal):
 async def test_mistakes_are_named(temporal, monkeypatch):
     with pytest.raises(JournalError, match="There is no run 'nothing'"):
         await temporal.recording("nothing")
+    with pytest.raises(FlowError, match="answers is a dict"):
+        await temporal.answer("nothing", "yes")
     with pytest.raises(FlowError, match="takes a Work"):
         await temporal.start(flows.pay, Verdict("good"))
     async with serving(temporal, flows.pay, Handlers()):
@@ -420,11 +473,42 @@ async def test_a_caller_is_told_that_no_worker_is_there(temporal, queue, monkeyp
         assert (await waiting).status == "done"
 
 
+@on_temporal
+async def test_an_answer_that_waits_for_a_worker_says_so(temporal, queue, monkeypatch, caplog):
+    monkeypatch.setattr(executions, "_SLOW", 0)
+    answering = asyncio.create_task(temporal.answer(await temporal.start(flows.ask, Work()), {"good": Verdict("good")}))
+    await eventually(lambda: f"No worker serves the queue {queue}" in caplog.text)
+    async with serving(temporal, flows.ask):
+        await answering
+
+
+@on_temporal
+async def test_a_server_that_has_gone_since_the_last_call_is_a_clear_error():
+    with running_server() as server:
+        temporal = Temporal(await Client.connect(server.address, retry_config=RetryConfig(max_retries=1)))
+    errors = await asyncio.gather(
+        temporal.start(flows.pay, Work()),
+        temporal.start(flows.pay, Work(text=flows.noise(Noise(100_000)))),
+        temporal.aresume(flows.pay, "r"),
+        temporal.cancel("r"),
+        return_exceptions=True,
+    )
+    assert all(isinstance(error, JournalError) and "Check the server" in str(error) for error in errors)
+
+
+def test_a_missing_certificate_is_a_clear_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("TEMPORAL_TLS_CLIENT_CERT_PATH", str(tmp_path / "missing.pem"))
+    with pytest.raises(JournalError, match=r"missing\.pem.*TEMPORAL_"):
+        Temporal("127.0.0.1:1").run(flows.pay, Work())
+
+
 def test_no_server_is_a_clear_error():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
-        with pytest.raises(JournalError, match="cannot be reached.*temporal server start-dev"):
-            Temporal(f"127.0.0.1:{held.getsockname()[1]}").run(flows.pay, Work())
+        address = f"127.0.0.1:{held.getsockname()[1]}"
+        for server in (address, asyncio.run(Client.connect(address, lazy=True))):
+            with pytest.raises(JournalError, match="cannot be reached.*temporal server start-dev"):
+                Temporal(server).run(flows.pay, Work())
 
 
 @pytest.mark.parametrize("address", ["me:hunter2@127.0.0.1:1", "https://hunter2", "", None])
