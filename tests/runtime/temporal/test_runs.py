@@ -334,6 +334,17 @@ async def test_timers_do_not_overfill_a_history_that_waits_for_an_unsafe_effect(
 
 
 @on_temporal
+async def test_a_clean_up_in_an_earlier_history_still_forbids_a_retry(temporal, monkeypatch):
+    monkeypatch.setattr(leg, "_EVENTS", 12)
+    tidied = logs("tidy", lambda s: flows.failure_of(timeout(0.1, flows.tidy(s))))
+    flow = (tidied >> flows.count >> logs("flaky", lambda s: Flaky(2))).retry(attempts=3, delay=0.01)
+    async with serving(temporal, flow):
+        run = await temporal.arun(flow, Work(), raises=False)
+    assert (run.error.kind, calls[run.id, "refund-good"], calls[run.id, "flaky"]) == ("busy", 1, 1)
+    assert len(await histories(run.id)) > 1
+
+
+@on_temporal
 async def test_many_answers_fill_a_history(temporal, monkeypatch):
     monkeypatch.setattr(leg, "_ANSWERS", 2)
     flow = logs("ask", lambda s: race(gather(*(AskHuman("?", key=key) for key in "abc")), Sleep(60)))
