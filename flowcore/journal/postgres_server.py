@@ -21,6 +21,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from flowcore.core import JournalError, RunBusy
+from flowcore.core.secrecy import spills_password
 from flowcore.journal.database import Setback
 from flowcore.journal.postgres_tables import DISPLACED, FORGOTTEN, WRITTEN
 
@@ -36,8 +37,6 @@ _DEFAULTS = {
 }
 _FIXED = {"autocommit": True, "client_encoding": "utf8", "cursor_factory": psycopg.ClientCursor}
 _BEFORE_THE_QUERY = re.compile(r"^(\w+://(?:[^@/]*@)?[^?]*)\??")  # as libpq has it: a password may hold a "?"
-# A slip in a URL's punctuation spills its password, or a piece of it, into parts that messages show. These are signs.
-_SPILT = {"user": "[:=]", "password": r"\?(.*&)?password=", "host": "[@=]", "port": r"[^\d,]", "dbname": "[@=]"}
 _CLASHES = ("40001", "40P01")  # serialization failure and deadlock
 _REFUSALS = re.compile(
     "authentication failed|no password supplied|does not exist|pg_hba|permission denied"
@@ -98,7 +97,7 @@ def _options(url: str) -> dict[str, Any]:
         for host in options.get("host", "").split(","):
             if not host.startswith("/"):
                 host.encode("idna")  # as the resolver will
-        if "\0" not in url and not any(re.search(sign, options.get(key, "")) for key, sign in _SPILT.items()):
+        if "\0" not in url and not spills_password(options):
             return options
     except (psycopg.Error, ValueError):
         pass

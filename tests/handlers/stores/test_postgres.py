@@ -191,7 +191,13 @@ def test_a_server_that_is_down_is_transient_and_a_wrong_password_is_not():
 
 
 @pytest.mark.parametrize(
-    "url", ["postgresql://u:hunter2@x@127.0.0.1/db", "postgresql://u:hunter2/x@127.0.0.1", "hunter2"]
+    "url",
+    [
+        "postgresql://u:hunter2@x@127.0.0.1/db",
+        "postgresql://u:hunter2/x@127.0.0.1",
+        "postgresql://127.0.0.1/db&password=hunter2",
+        "hunter2",
+    ],
 )
 def test_a_url_that_cannot_be_read_is_not_shown(url):
     with pytest.raises(StoreError, match="percent-encoded") as caught:

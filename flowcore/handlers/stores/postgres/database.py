@@ -9,6 +9,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from flowcore.core.errors import EffectError
+from flowcore.core.secrecy import spills_password
 from flowcore.handlers.search import StoreError
 
 Connection: TypeAlias = psycopg.Connection[Any]
@@ -51,9 +52,7 @@ class Database:
     def __init__(self, url: str) -> None:
         try:
             options: dict[str, Any] = conninfo_to_dict(url)
-            # An unescaped @ or / in a password spills the rest of it into these, which errors quote.
-            spilt = "@" in f"{options.get('host')}{options.get('dbname')}"
-            valid = not spilt and re.fullmatch(r"[\d,]*", options.get("port", ""))
+            valid = not spills_password(options)
         except (psycopg.Error, TypeError, ValueError):
             valid = False
         if not valid:
