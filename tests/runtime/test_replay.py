@@ -1,4 +1,5 @@
 import operator
+import sys
 from typing import Annotated
 
 import attrs
@@ -136,7 +137,8 @@ def test_records_inside_the_state_may_gain_optional_fields_too():
 def test_nothing_that_a_recording_names_is_imported():
     started, *rest = recorded(says("a")).entries
     with pytest.raises(FlowError, match="pass state_type="):
-        replay(says("a"), Recording([attrs.evolve(started, state_type="antigravity:State"), *rest]))
+        replay(says("a"), Recording([attrs.evolve(started, state_type="this:NeverSeen"), *rest]))
+    assert "this" not in sys.modules
     with pytest.raises(FlowError, match="Give a Recording"):
         replay(says("a"), 5)
 
