@@ -16,8 +16,10 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from flowcore.core import Cancelled, JournalError
+from flowcore.core.events import RunEnded
 from flowcore.core.fiber import WAIT
 from flowcore.core.job import Job, Phase
+from flowcore.journal import RunUsage
 from flowcore.runtime.calls import LiveCall, in_thread
 from flowcore.runtime.interrupts import CtrlC
 from flowcore.runtime.result import Run
@@ -75,6 +77,7 @@ class Driver:
         finally:
             if self.session.scribe:
                 self.session.scribe.leave()
+            self._tell_of_crash()
         return self._result()
 
     async def drive(self) -> Run[Any]:
@@ -95,6 +98,7 @@ class Driver:
                     await in_thread(scribe.leave)
             elif scribe:
                 scribe.leave()
+            self._tell_of_crash()
         return self._result()
 
     async def _with_tasks(self) -> None:
@@ -308,6 +312,14 @@ class Driver:
     def _finish(self) -> None:
         self.session.machine.offer = None  # it refers back to this driver
         self.run = finish(self.session)
+
+    def _tell_of_crash(self) -> None:
+        """Observers get their last event also when an error, such as a `Divergence`, leaves no `Run` to give."""
+        machine = self.session.machine
+        if self.run is None and (watch := machine.watch):
+            machine.watch, error = None, sys.exception()
+            usage = RunUsage.of(item for item in machine.log if isinstance(item, Job))
+            watch(RunEnded(machine.run_id, "failed" if isinstance(error, Exception) else "cancelled", usage, error))
 
     def _result(self) -> Run[Any]:
         run = self.run

@@ -13,12 +13,14 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as co
 from opentelemetry.trace import SpanKind, StatusCode
 
 from flowcore import (
+    Divergence,
     EffectError,
     Handlers,
     Journal,
     MissingExtra,
     Patch,
     Usage,
+    aresume,
     arun,
     current_call,
     each,
@@ -26,6 +28,7 @@ from flowcore import (
     gather,
     node,
     parallel,
+    replay,
     resume,
     run,
     subflow,
@@ -297,3 +300,24 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(MissingExtra, match=r"flowcore\[otel\]"):
         Tracing()
+
+
+@pytest.mark.parametrize("how", ["replay", "resume", "aresume", "exit"])
+def test_a_run_that_raises_leaves_no_span_open(collector, how):
+    journal, changed = Journal(), asking("ask", AskHuman("Sure?"))
+    paused = run(asking("ask", AskHuman("Ready?")), State(), journal=journal)
+    seen = []
+    watched = {"observers": [Tracing(collector.provider), lambda event: seen.append(event.type)]}
+    with pytest.raises(SystemExit if how == "exit" else Divergence):
+        match how:
+            case "replay":
+                replay(changed, paused.recording, **watched)
+            case "resume":
+                resume(changed, journal, paused.id, **watched)
+            case "aresume":
+                anyio.run(lambda: aresume(changed, journal, paused.id, **watched))
+            case "exit":
+                run(asking("ask"), State(), Handlers().on(Chat, lambda _: sys.exit()), **watched)
+    assert seen.index("run_ended") == len(seen) - 1
+    assert collector.parents()["ask"] == "invoke_workflow"
+    assert collector.at("").attributes["error.type"] == ("SystemExit" if how == "exit" else "Divergence")
