@@ -12,7 +12,7 @@ from flowcore.testing.dice import Listed
 from flowcore.testing.improviser import Replies, Setting
 from flowcore.testing.report import Report, Tally
 from flowcore.testing.simulator import Simulator
-from flowcore.testing.story import Story, raised
+from flowcore.testing.story import Story, plain, raised, shown
 from flowcore.testing.world import RUN_ID, improviser
 
 S = TypeVar("S")
@@ -59,8 +59,8 @@ def _others(dice: Listed, depth: int) -> list[tuple[int, ...]]:
     """The runs that begin as this one was told to, and then take one turn that it did not."""
     start = len(dice.given)
     return [
-        (*dice.given, *(0,) * plain, case)
-        for plain, count in enumerate(dice.counts[start:depth])
+        (*dice.given, *(0,) * unturned, case)
+        for unturned, count in enumerate(dice.counts[start:depth])
         for case in range(1, count)
     ]
 
@@ -71,14 +71,15 @@ def _judge(story: Story, invariant: Callable[[Run[Any]], object] | None) -> None
     if error is not None and not isinstance(error, EffectError):
         raise AssertionError(f"The flow raised {raised(error)}\n\n{story.tell()}") from error
     try:
-        holds = invariant is None or invariant(story.run) is not False
+        verdict = None if invariant is None else invariant(story.run)
+        holds = verdict is None or bool(verdict)
     except Exception as failure:
         said = f"{type(failure).__name__}: {failure}".removesuffix(": ")
         if failure is error:
             said = "it read the .state of a run that failed. Check run.status first, or pass faults=False."
-        raise AssertionError(f"The invariant does not hold: {said}\n\n{story.tell()}") from failure
+        raise AssertionError(f"The invariant does not hold: {plain(said)}\n\n{story.tell()}") from failure
     if not holds:
-        raise AssertionError(f"The invariant does not hold: it returned False.\n\n{story.tell()}")
+        raise AssertionError(f"The invariant does not hold: it returned {shown(verdict)}.\n\n{story.tell()}")
 
 
 def _check_options(invariant: Any, **counts: Any) -> None:

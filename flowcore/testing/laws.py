@@ -18,7 +18,7 @@ from flowcore.runtime import Run, replay
 from flowcore.testing.improviser import Improviser
 from flowcore.testing.purity import Mutations, Sentry
 from flowcore.testing.simulator import LIMITS, Simulator, is_deadline
-from flowcore.testing.story import Story, raised, shown
+from flowcore.testing.story import Story, plain, raised, shown
 from flowcore.testing.world import RUN_ID
 
 Order: TypeAlias = Literal["same", "reverse", "any"]
@@ -35,7 +35,7 @@ class Broken(Exception):
         self.verdict, self.stories, self.cause = verdict, stories, cause
 
     def tell(self) -> str:
-        return "\n\n".join([self.verdict, *(story.tell(title) for title, story in self.stories.items())])
+        return "\n\n".join([plain(self.verdict), *(story.tell(title) for title, story in self.stories.items())])
 
 
 class Trial:

@@ -5,6 +5,7 @@ import random
 import sys
 import sysconfig
 from collections.abc import Collection, Iterator
+from opcode import opname
 from types import FrameType
 from typing import Any
 
@@ -23,12 +24,13 @@ _BUILT_INS = {
     (owner, name): deed
     for owners, names, deed in (
         ("time", "time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time", _CLOCK),
+        ("time", "localtime gmtime ctime asctime strftime clock_gettime clock_gettime_ns", _CLOCK),
         ("datetime date", "now utcnow today", _CLOCK),
         ("time", "sleep", _SLEEP),
         ("posix nt", "urandom getrandom", _CHANCE),
         ("random", "random getrandbits", _CHANCE),
         ("io _io", "open", _FILES),
-        ("posix nt", "open stat lstat listdir scandir mkdir rmdir remove unlink rename replace", _FILES),
+        ("posix nt", "open stat lstat access getcwd listdir scandir mkdir rmdir remove unlink rename replace", _FILES),
         ("_sqlite3", "connect", _FILES),
         ("Connection Cursor", "execute executemany", _FILES),
         ("posix nt", "system fork posix_spawn", _OUTSIDE),
@@ -40,6 +42,8 @@ _BUILT_INS = {
     for name in names.split()
 }
 _NAMES = frozenset(name for _, name in _BUILT_INS)
+# These read the clock only if they are given no time, and so have this many arguments.
+_UNTOLD = {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}
 _SHARED_CHANCE = random.random.__self__  # type: ignore[attr-defined]
 _READ_VARIABLE = type(os.environ).__getitem__.__code__
 LIBRARIES = tuple(
@@ -81,6 +85,8 @@ class Sentry:
     def _watch(self, frame: FrameType, event: str, called: Any) -> None:
         if event == "c_call":
             if called.__name__ in _NAMES and (deed := _BUILT_INS.get((owner := _owner(called), called.__name__))):
+                if called.__name__ in _UNTOLD and _arguments(frame) != _UNTOLD[called.__name__]:
+                    return
                 module = {"posix": "os.", "nt": "os.", "io": "", "_io": "", "builtins": ""}.get(owner, f"{owner}.")
                 self._object(frame, deed, f"{module.lstrip('_')}{called.__name__}()")
         elif frame.f_code is _READ_VARIABLE and event == "call":
@@ -105,6 +111,12 @@ def _owner(called: Any) -> str:
     if owner is _SHARED_CHANCE:
         return "random"
     return str(getattr(owner, "__name__", type(owner).__name__))
+
+
+def _arguments(frame: FrameType) -> int | None:
+    """How many the call that `frame` is making has, unless they are unpacked. A profiler is not told."""
+    operation, count = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    return count if opname[operation] == "CALL" else None
 
 
 def _callers(frame: FrameType | None) -> Iterator[FrameType]:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 from zlib import crc32
@@ -36,7 +36,7 @@ class Recorded:
         self,
         flow: Node[S, Any],
         state: S | Patch[S],
-        handlers: Handlers[Any] = NO_HANDLERS,
+        handlers: Handlers[Any] | Callable[[], Handlers[Any]] = NO_HANDLERS,
         *,
         raises: bool = True,
         limits: Limits | None = None,
@@ -44,12 +44,14 @@ class Recorded:
     ) -> Run[S]:
         """Replay this run's recording. Only under `--flowcore-record` are `handlers` called, to make it.
 
+        They may be a function that returns them, so that a replay opens no index or connection.
         A run that fails is recorded only with `raises=False`, so that a missing key overwrites nothing.
         """
         __tracebackhide__ = True
         self.paths.append(path := self._next_path())
         if self._mode == "all" or (self._mode == "missing" and not path.exists()):
-            done = run(flow, state, handlers, raises=raises, limits=limits, observers=observers)
+            live = handlers() if callable(handlers) else handlers
+            done = run(flow, state, live, raises=raises, limits=limits, observers=observers)
             done.recording.save(path)
             return done
         if not path.exists():

@@ -106,7 +106,12 @@ def raised(error: BaseException) -> str:
     """An error, and the last line of the user's code that it came through."""
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_NOT_USERS)]
     where = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{where}"
+    return plain(f"{type(error).__name__}: {error}{where}")
+
+
+def plain(text: str) -> str:
+    """`text` with what a terminal would obey spelled out. An error may quote a model."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def shown(value: Any) -> str:
@@ -163,4 +168,4 @@ def _few(parts: list[str]) -> str:
 def _printable(line: str) -> str:
     """Keeps both ends of a long line: a request begins it, and its reply ends it."""
     line = line if len(line) <= _LINE else f"{line[: _LINE // 2]} ... {line[-_LINE // 2 :]}"
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    return plain(line).replace("\n", "\\n")

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 RUN_ID = "simulated"
 
+_INVENTED = "The world made this run fail, and so its .state raises. Check .status first, or read .last_state."
+
 _hints: WeakKeyDictionary[Node[Any, Any], Hints] = WeakKeyDictionary()
 
 
@@ -42,6 +44,8 @@ class World:
         )
         if raises and (error := bug_in(story)):
             raise error
+        if story.run.error is not None and bug_in(story) is None:
+            story.run.error.add_note(_INVENTED)
         return story.run
 
     def perform(self, effect: Work[T, Any], *, limits: Limits | None = None) -> T:

@@ -42,6 +42,11 @@ def doing(deed):
     [
         (lambda: time.time(), "reads the clock"),
         (lambda: date.today(), "reads the clock"),
+        (lambda: time.strftime("%Y"), "reads the clock"),
+        (lambda: time.localtime(), "reads the clock"),
+        (lambda: time.ctime(), "reads the clock"),
+        (lambda: Path.cwd(), "uses the file system"),
+        (lambda: os.access("written", os.F_OK), "uses the file system"),
         (lambda: time.sleep(60), "sleeps"),
         (lambda: random.choice("abc"), "draws a random value"),
         (lambda: uuid.uuid4(), "draws a random value"),
@@ -213,3 +218,10 @@ def test_what_is_no_flow_or_has_no_known_state_is_refused():
         check_flow(lambda s: Patch(), Job)
     with pytest.raises(FlowError, match=r"check_flow\(flow, states\(State\)\)"):
         check_flow(says("yes"))
+
+
+def test_formatting_a_given_time_reads_no_clock():
+    def stamp(s):
+        return Patch(label=time.strftime("%Y", time.gmtime(0)) + date(2030, 1, 1).strftime("%d") + time.ctime(*[0]))
+
+    assert check_flow(node(stamp), Job(question="")).done

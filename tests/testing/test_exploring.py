@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from flowcore import END, START, FlowError, Graph, Patch, branch, loop, node, parallel, replay, subflow
 from flowcore.effects import AskHuman, Chat, Embed, Extract
-from flowcore.testing import explore
+from flowcore.testing import check_flow, explore
 from tests.testing.planted import PLANTED, Job, refund, says
 from tests.testing.searching import recordings_in
 
@@ -135,3 +135,23 @@ def test_an_invariant_cannot_pass_by_checking_nothing():
         explore(sort, JOB, awaited)
     with pytest.raises(FlowError, match="depth=1 or more"):
         explore(sort, JOB, depth=0)
+
+
+@pytest.mark.parametrize("nothing", ["", (), 0])
+def test_an_invariant_that_returns_an_empty_value_does_not_hold(nothing):
+    with pytest.raises(AssertionError, match="it returned"):
+        explore(sort, JOB, lambda run: run.status == "failed" or nothing)
+
+
+def test_an_error_that_quotes_a_model_sends_the_terminal_no_command():
+    def refuse(_):
+        raise ValueError("\x1b[2J")
+
+    for search in (
+        lambda: explore(sort, JOB, refuse),
+        lambda: explore(node(refuse), JOB),
+        lambda: check_flow(node(refuse), JOB),
+    ):
+        with pytest.raises(AssertionError, match=r"ValueError: \\x1b") as failure:
+            search()
+        assert "\x1b" not in str(failure.value)

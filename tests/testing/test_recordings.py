@@ -101,3 +101,9 @@ def test_fake_needs_neither_hypothesis_nor_pytest_and_the_rest_names_the_extra()
     )
     assert output.startswith("Because.")
     assert output.endswith("pip install 'flowcore[testing]'\n")
+
+
+def test_a_function_that_makes_the_handlers_is_called_only_to_record():
+    TEST.write_text(PROJECT.replace("fake(Chat, model)", "lambda: model(None) and fake(Chat, 'Because.')"))
+    assert pytest_("--flowcore-record=missing")[0] == 0
+    assert (pytest_()[0], Path("calls").read_text()) == (0, "xxxx")

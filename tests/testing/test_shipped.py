@@ -11,7 +11,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.mark.parametrize("name", FLOWS)
 def test_a_ready_flow_keeps_the_laws(name):
-    assert check_flow(registered_flow(name), bad_calls=True, examples=30).untaken == ()
+    assert check_flow(registered_flow(name), bad_calls=True).untaken == ()
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)

@@ -341,3 +341,9 @@ def test_a_story_keeps_text_from_the_terminal_and_is_told_where_nothing_can_be_s
 def test_passing_examples_leave_no_files(tmp_path):
     runs(retrieve, 10)
     assert not (tmp_path / ".flowcore").exists()
+
+
+def test_reading_the_state_of_a_run_that_the_world_failed_says_what_to_do():
+    [failed] = runs(retrieve, examples=1, replies={Search: EffectError("down")})
+    with pytest.raises(EffectError, match=r"Check \.status first"):
+        _ = failed.state
