@@ -5,16 +5,11 @@ Each command is the module of its name, imported only when it runs. The module's
 mistake by raising a `FlowcoreError`, and prints only through `terminal`.
 """
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from typing import NoReturn
 
-from flowcore.cli import exits, terminal
-from flowcore.cli.exits import UsageError
-from flowcore.core import did_you_mean
+from flowcore.cli import terminal
 
 COMMANDS = {
     "ask": "answer a question from a folder of documents, with sources",
@@ -34,56 +29,23 @@ COMMANDS = {
     "schema": "print the JSON Schema of YAML flows",
 }
 
+_PIPE_CLOSED = 141  # as a shell reports SIGPIPE
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command that `argv` names, and give its exit code."""
+    """Run the command that `argv` names, and give its exit code. The overview loads nothing of the library."""
+    words = list(sys.argv[1:] if argv is None else argv)
     terminal.prepare()
     try:
-        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
-        terminal.say(end="")  # so that a closed pipe is met here
+        if words in ([], ["help"]) or words[0] in ("-h", "--help"):
+            terminal.say(_overview())
+            return 0 if words else 2
+        from flowcore.cli.dispatching import dispatch
+
+        return dispatch(words)
     except BrokenPipeError:  # the reader has all that it wants, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return exits.PIPE_CLOSED
-    except KeyboardInterrupt as interrupt:
-        terminal.note(" ".join(["Cancelled.", *getattr(interrupt, "__notes__", ())[-1:]]))
-        return exits.INTERRUPTED
-    except (Exception, SystemExit) as error:  # a node that calls sys.exit(0) has not finished its run
-        return exits.complain(error)
-    finally:
-        terminal.status("")
-    return code
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[:1].upper()}{message[1:]}. See: {self.prog} --help")
-
-
-def _dispatch(words: list[str]) -> int:
-    name, *rest = words or ["--help"]
-    if name == "help" and rest:
-        name, rest = rest[0], ["--help"]
-    if name in ("-h", "--help", "help"):
-        terminal.say(_overview())
-        return exits.DONE if words else exits.BAD_INPUT
-    if name == "--version":
-        from importlib.metadata import version
-
-        terminal.say(f"flowcore {version('flowcore')}")
-        return exits.DONE
-    if name.startswith("-"):
-        raise UsageError("Options come after the command, as in: flowcore runs --json. See: flowcore --help")
-    if name not in COMMANDS:
-        raise UsageError(f"There is no command {name!r}. {did_you_mean(name, COMMANDS)}")
-    command = import_module(f"{__name__}.{name}")
-    parser = _Parser(f"flowcore {name}", description=command.__doc__, allow_abbrev=False)
-    command.arguments(parser)
-    try:
-        args = parser.parse_intermixed_args(rest) if "--" not in rest else parser.parse_args(rest)
-    except SystemExit:  # it has printed its help
-        return exits.DONE
-    code: int = command.main(args)
-    return code
+        return _PIPE_CLOSED
 
 
 def _overview() -> str:

@@ -32,6 +32,8 @@ def main(args: Namespace) -> int:
         raise UsageError(f"--examples takes 1 or more, not {args.examples}.")
     if args.set and args.like is not None:
         raise UsageError("--like takes the input from its run. Leave out --set, or --like.")
+    if args.pending and (args.set or args.like is not None):
+        raise UsageError("--pending checks recorded runs, and simulates none. Leave out --set and --like, or it.")
     loaded = options.flow(args)
     if args.pending:
         from flowcore.cli.stranding import check_pending

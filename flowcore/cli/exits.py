@@ -9,7 +9,7 @@ from flowcore.cli import terminal
 from flowcore.core import Divergence, EffectError, FlowcoreError, LimitExceeded, MissingHandler, PatchError
 
 DONE, FAILED, BAD_INPUT, PAUSED = range(4)
-INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+INTERRUPTED = 130  # as a shell reports SIGINT
 
 _USERS_TO_FIX = frozenset({"auth", "too_long", "unknown_model", "unknown_source", "missing_handler"})
 _AS_OPTIONS: dict[type, str] = {

@@ -39,7 +39,8 @@ def main(args: Namespace) -> int:
     patch = values.patch_of(cls, args.set) if args.set else None
     replies, limits = _what_ifs(recording, args.reply), live.limits(args, Limits())
     handlers = live.handlers(args, loaded, earlier)
-    meta = {key: earlier[key] for key in ("folder",) if key in earlier} | live.meta(args)
+    inherited = ("folder", "handlers") if args.model is None else ("folder",)
+    meta = {key: earlier[key] for key in inherited if key in earlier} | live.meta(args)
     with options.journal(args) as journal, live.watched(args) as watch:
         run = fork(
             loaded.flow,

@@ -36,8 +36,7 @@ def add_options(parser: ArgumentParser) -> None:
 def handlers(args: Namespace, loaded: Loaded, earlier: Mapping[str, Any] | None = None) -> Handlers[Any]:
     """All that the options name. `earlier` is the meta of the run that this one goes on from."""
     earlier = earlier or {}
-    options.recall_model(args, earlier)
-    chosen = options.handlers(args, loaded)
+    chosen = _models_and_tools(args, loaded, earlier)
     if args.folder is not None:
         return chosen | sources(docs=folders.searchable(args.folder, args.index))
     if args.index is not None:
@@ -50,9 +49,20 @@ def handlers(args: Namespace, loaded: Loaded, earlier: Mapping[str, Any] | None 
     return chosen
 
 
+def _models_and_tools(args: Namespace, loaded: Loaded, earlier: Mapping[str, Any]) -> Handlers[Any]:
+    """No default stands in for a run's own --handlers: it would go on with another model's replies, unasked."""
+    if isinstance(own := earlier.get("handlers"), str) and args.handlers is None and args.model is None:
+        was = terminal.as_options({"handlers": own})
+        terminal.note(f"The run had {was}. Without that or --model, no model or tool is called.")
+        return Handlers()
+    options.recall_model(args, earlier)
+    return options.handlers(args, loaded)
+
+
 def meta(args: Namespace) -> dict[str, str]:
     """What a later command needs to know of this one."""
-    named = {"flow": args.flow, "folder": args.folder and os.path.realpath(os.path.expanduser(args.folder))}
+    named = {name: getattr(args, name, None) for name in ("flow", "state", "handlers")}  # to be shown, never imported
+    named["folder"] = args.folder and os.path.realpath(os.path.expanduser(args.folder))
     return {key: value for key, value in named.items() if value} | options.model_meta(args)
 
 

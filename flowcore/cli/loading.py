@@ -14,6 +14,7 @@ from typing import Any
 
 import attrs
 
+from flowcore.cli import terminal
 from flowcore.cli.exits import UsageError, explain
 from flowcore.core import FlowcoreError, Graph, Handlers, Node, did_you_mean
 from flowcore.journal import Recording
@@ -67,10 +68,11 @@ def flow_of(recording: Recording, spec: str | None, state: str | None = None, al
     authored = recording.started.state_type == "flowcore.authoring:State"  # its id may be a registered name too
     flow = registered_flow(str(shape.get("name"))) if shape.get("type") == "group" and not authored else None
     if flow is None:
-        was = recording.started.meta.get("flow")
+        meta = recording.started.meta
+        was = terminal.as_options({key: meta[key] for key in ("flow", "state") if isinstance(meta.get(key), str)})
         raise UsageError(
             f"Run {recording.run_id} is not of a registered flow, so say where its code is: "
-            + (f"--flow {was}, if it has not moved." if isinstance(was, str) else "--flow file.py:name.")
+            + (f"{was}, if it has not moved." if was else "--flow file.py:name.")
         )
     return Loaded(flow)
 

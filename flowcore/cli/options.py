@@ -172,7 +172,7 @@ def recall_model(args: Namespace, meta: Mapping[str, Any]) -> None:
         return
     reached_by = [key for key in ("base_url", "api_key_env") if key in meta]
     if any(getattr(args, key) is None for key in reached_by):
-        was = " ".join(f"--{key.replace('_', '-')} {meta[key]}" for key in reached_by)
+        was = terminal.as_options({key: str(meta[key]) for key in reached_by})
         raise UsageError(f"The run reached {meta['model']} with {was}. Give that again, or choose a --model.")
     terminal.note(f"Using the run's model, {terminal.one_line(meta['model'])}.")
     args.recalled_model = meta["model"]

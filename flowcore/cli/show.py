@@ -4,9 +4,13 @@ import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
+
+import attrs
 
 from flowcore.cli import exits, options, terminal
 from flowcore.cli.exits import UsageError
+from flowcore.journal import Recording
 from flowcore.journal.forms import FORMAT, to_data
 from flowcore.viewer import as_text
 
@@ -26,9 +30,19 @@ def main(args: Namespace) -> int:
         recording.save(args.save)
         terminal.note(f"Saved run {recording.run_id} to {args.save}.")
     elif args.json:
-        entries = [to_data(entry) for entry in recording.entries]
-        terminal.say_json({"id": recording.run_id, "status": recording.status, "version": FORMAT, "entries": entries})
+        terminal.say_json(_as_data(recording))
     else:
         fits = terminal.is_terminal(sys.stdout) and not args.full
         terminal.say(as_text(recording, width=shutil.get_terminal_size().columns if fits else None))
     return exits.DONE
+
+
+def _as_data(recording: Recording) -> dict[str, Any]:
+    return {
+        "id": recording.run_id,
+        "status": recording.status,
+        "state": recording.last_state,
+        "pending": [attrs.asdict(waiting) for waiting in recording.ended.pending] if recording.ended else [],
+        "version": FORMAT,
+        "entries": [to_data(entry) for entry in recording.entries],
+    }

@@ -4,14 +4,17 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from flowcore.cli import exits, options, terminal
+from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Handlers, JournalError, Limits
 from flowcore.core.builtins import NEED_NO_HANDLER
 from flowcore.core.events import Pending
 from flowcore.journal import Journal, Recording, RunSummary
+from flowcore.journal.journal import is_url
 from flowcore.runtime.revisiting import resuming
 
 _UNFINISHED = ("paused", "interrupted", "running")
@@ -35,7 +38,10 @@ def rehearse(loaded: Loaded, recording: Recording, limits: Limits | None = None)
 
 
 def check_pending(loaded: Loaded, args: Namespace) -> int:
-    """`flowcore check FLOW --pending`."""
+    """`flowcore check FLOW --pending`. A mistyped journal must not pass for one in which all is well."""
+    named_file = args.journal != options.DEFAULT_JOURNAL and not is_url(args.journal)
+    if named_file and not Path(args.journal).expanduser().exists():
+        raise UsageError(f"There is no journal {args.journal}, so nothing was checked. Check the path.")
     with options.journal(args) as journal:
         runs = sorted((run for status in _UNFINISHED for run in journal.runs(status=status)), key=lambda r: r.started)
         found = [{"id": run.id, "status": run.status, **_verdict(loaded, args.flow, journal, run)} for run in runs]
@@ -47,7 +53,7 @@ def check_pending(loaded: Loaded, args: Namespace) -> int:
             why = run["reason"] and f"\n{run['reason']}".replace("\n", "\n  ")
             terminal.say(terminal.one_line(f"{run['id']} ({run['status']}): {run['verdict']}") + why)
     checked = terminal.count(sum(run["verdict"] != "another flow's" for run in found), "unfinished run")
-    terminal.note(f"Of this flow's {checked} in {journal.database.name}, {stranded or 'none'} could not resume.")
+    terminal.note(f"This flow has {checked} in {journal.database.name}. This code strands {stranded or 'none'}.")
     return exits.FAILED if stranded else exits.DONE
 
 

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,6 +33,11 @@ def safe(text: str) -> str:
 def one_line(text: str) -> str:
     """`safe`, for a name or a cell, which must not pass for a line or a column of its own."""
     return safe(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def as_options(values: Mapping[str, str]) -> str:
+    """Options to suggest. They may come from anyone's recording, so pasted into a shell each is still one word."""
+    return " ".join(f"--{name.replace('_', '-')} {shlex.quote(one_line(value))}" for name, value in values.items())
 
 
 def is_terminal(stream: TextIO | None) -> bool:

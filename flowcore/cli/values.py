@@ -1,8 +1,11 @@
 """Typed values from what a person types."""
 
 import json
+import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from flowcore.cli.exits import UsageError
@@ -15,28 +18,53 @@ from flowcore.core.state import state_type
 
 TRUTHS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
+_PAIR = re.compile(r"((?:/item=|[^=])++)=(.*)", re.DOTALL)  # the = of an address's `item=key` is part of the name
+
 
 def pairs(words: Iterable[str], option: str, form: str) -> dict[str, str]:
     """The `NAME=VALUE` words of a repeated option."""
     found: dict[str, str] = {}
     for word in words:
-        name, equals, value = word.partition("=")
-        if not (name and equals):
+        if (pair := _PAIR.fullmatch(word)) is None:
             raise UsageError(f"{option} takes {form}, not {brief(word)}.")
+        name, value = pair.groups()
         if name in found:
             raise UsageError(f"{option} gives {name!r} twice. Give it once.")
         found[name] = value
     return found
 
 
-def patch_of(cls: type, settings: Iterable[str]) -> Patch[Any]:
-    """The patch that `--set field=value` options spell, for a state of the class `cls`."""
-    slots, fields = state_type(cls).slots, {}
+def patch_of(cls: type, settings: Iterable[str], file: str | None = None) -> Patch[Any]:
+    """The patch that `--input file` and then `--set field=value` options spell, for a state of the class `cls`."""
+    fields = {}
+    for name, data in ({} if file is None else _object_in(file)).items():
+        try:
+            fields[name] = decode(_type_of(cls, name, "--input"), data)
+        except CodecError as error:
+            raise UsageError(f"--input has a value for {name!r} that does not fit: {error}") from None
     for name, text in pairs(settings, "--set", "FIELD=VALUE").items():
-        if name not in slots:
-            raise UsageError(f"--set names {name!r}, which {cls.__name__} does not have. {did_you_mean(name, slots)}")
-        fields[name] = from_text(slots[name].type, text, f"--set {name}")
+        fields[name] = from_text(_type_of(cls, name, "--set"), text, f"--set {name}")
     return Patch(cls, **fields)
+
+
+def _type_of(cls: type, name: str, option: str) -> Any:
+    slots = state_type(cls).slots
+    if name not in slots:
+        raise UsageError(f"{option} names {name!r}, which {cls.__name__} does not have. {did_you_mean(name, slots)}")
+    return slots[name].type
+
+
+def _object_in(file: str) -> dict[str, Any]:
+    """Read as bytes, so that `json` finds the encoding."""
+    try:
+        data = json.loads(sys.stdin.buffer.read() if file == "-" else Path(file).expanduser().read_bytes())
+    except OSError as error:
+        raise UsageError(f"--input {file} cannot be read: {error.strerror}. Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--input takes JSON in UTF-8 or UTF-16, and {file} is not that: {error}") from None
+    if not isinstance(data, dict):
+        raise UsageError(f'--input takes an object of the state\'s fields. Write {file} as {{"field": ...}}.')
+    return data
 
 
 def from_text(tp: Any, text: str, what: str) -> Any:

@@ -48,7 +48,7 @@ def _fork(args: Namespace, run: str | None, recording: Recording) -> ForkCommand
     known, shape = ForkCommand.of(recording), recording.started.flow
     given = {"flow": args.flow, "handlers": args.handlers}
     chosen = {**known.options, **{name: value for name, value in given.items() if value is not None}}
-    if chosen["flow"] == PLACEHOLDER and shape["type"] == "group" and shape["name"] in flows.names():
+    if chosen["flow"] == PLACEHOLDER and shape.get("type") == "group" and str(shape.get("name")) in flows.names():
         del chosen["flow"]
     if is_url(args.journal):  # it may hold a password, and pages get passed around
         known = attrs.evolve(known, hint="Have the journal's URL in FLOWCORE_JOURNAL.")

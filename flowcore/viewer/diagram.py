@@ -51,12 +51,20 @@ class Diagram:
             if box.inside:
                 yield from box.inside.all_boxes()
 
+    def checked(self) -> "Diagram":
+        """Raises `TypeError` if a label is not text, as one from a damaged file may not be."""
+        for part in (self, *(box.inside for box in self.all_boxes() if box.inside)):
+            labels = [*(box.label for box in part.boxes), *(arrow.label for arrow in part.arrows)]
+            if not all(isinstance(label, str) for label in labels):
+                raise TypeError("A label is not text.")
+        return self
+
 
 def diagram_of(shape: Any) -> Diagram:
     try:
         while shape["type"] == "group" and not shape["id"]:  # a frame around everything says nothing
             shape = shape["body"]
-        return _Builder(Counter()).whole(shape, "")
+        return _Builder(Counter()).whole(shape, "").checked()
     except (LookupError, TypeError, ValueError, AttributeError, StopIteration) as error:
         raise JournalError(
             "The recording cannot be drawn: the shape of its flow is damaged. flowcore show still prints the run."

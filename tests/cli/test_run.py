@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import pytest
@@ -138,3 +139,46 @@ def test_ctrl_c_cancels_the_run_which_cleans_up_and_then_resumes(flowcore):
     assert f"Cancelled. Go on with: flowcore resume {cancelled.run_id} --flow nap.py --handlers" in terminal.screen
     edit("nap.py", "sleep(600)", "sleep(0)")
     assert flowcore("resume", "--flow", *options).out == "found: 0\n"
+
+
+BATCH = """
+@attrs.frozen
+class Batch:
+    texts: tuple[str, ...] = required()
+    k: int = 0
+
+@node
+def flow(s: Batch):
+    return Patch(texts=s.texts[-1:])
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_input_comes_from_a_file_and_set_wins(flowcore, encoding):
+    Path("in.json").write_text('{"texts": ["a", "é漢"],\r\n"k": 1}', encoding=encoding)
+    done = flowcore("run", write("batch.py", BATCH), "--input", "in.json", "--set", "k=2", "--json")
+    assert done.json["state"] == {"texts": ["é漢"], "k": 2}
+
+
+def test_input_comes_from_a_pipe(flowcore, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b'{"texts": ["a"]}')))
+    assert flowcore("run", write("batch.py", BATCH), "--input", "-", "--json").json["state"]["texts"] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (None, "cannot be read"),
+        ("texts: []", "takes JSON"),
+        ("[" * 100_000, "takes JSON"),
+        ('["a"]', "an object of the state's fields"),
+        ('{"text": []}', "Did you mean 'texts'?"),
+        ('{"texts": [1]}', "'texts' that does not fit"),
+        ("{}", "--set texts=VALUE"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_input_file_is_refused(flowcore, content, said):
+    if content is not None:
+        Path("in.json").write_text(content)
+    flowcore("run", write("batch.py", BATCH), "--input", "in.json").refused(said)

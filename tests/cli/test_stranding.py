@@ -61,3 +61,11 @@ def test_a_damaged_run_is_reported_and_the_rest_are_still_checked(flowcore):
     start_refund(flowcore)
     checked = flowcore(*CHECK, "--json")
     assert (checked.code, [run["verdict"] for run in checked.json]) == (1, ["unreadable", "can resume"])
+
+
+@pytest.mark.parametrize(
+    ("options", "said"), [(["--journal", "rnus.db"], "nothing was checked"), (["--set", "order=A7"], "simulates none")]
+)
+def test_it_does_not_pass_for_having_checked_something_else(flowcore, options, said):
+    start_refund(flowcore)
+    flowcore(*CHECK, *options).refused(said)

@@ -5,13 +5,15 @@ import webbrowser
 from argparse import Namespace
 from pathlib import Path
 
+import attrs
 import pytest
 
-from flowcore import Patch, node
+from flowcore import Patch, Recording, node
 from flowcore.cli import view
 from flowcore.effects import Search
 from flowcore.testing import check_flow, states
 from tests.cli.processes import piped
+from tests.cli.programs import recordings
 from tests.handlers.providers.server import Say
 from tests.viewer import runs
 
@@ -149,3 +151,11 @@ def test_draw_prints_mermaid_or_svg(flowcore):
     assert flowcore("draw", "my flow.py").out.startswith('flowchart TD\n  n0(["start"])\n  n1["#45;it#39;s #36;HOME"]')
     assert flowcore("draw", "ask", "--svg").out.startswith("<svg")
     flowcore("draw", "nothing.py").refused("no file 'nothing.py'")
+
+
+@pytest.mark.parametrize("shape", [{}, {"type": "group", "id": "g"}, {"type": "node", "id": "n", "name": None}])
+def test_a_damaged_shape_is_bad_input(flowcore, recorded, shape):
+    recorded()
+    started, *rest = recordings()[0].entries
+    Recording([attrs.evolve(started, flow=shape, meta={}), *rest]).save("run.jsonl")
+    flowcore("view", "run.jsonl", "--no-open").refused("shape of its flow is damaged")
