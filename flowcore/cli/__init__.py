@@ -29,6 +29,7 @@ COMMANDS = {
     "schema": "print the JSON Schema of YAML flows",
 }
 
+_HELP = frozenset({"help", "-h", "--help"})
 _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 
 
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     terminal.prepare()
     try:
-        if words in ([], ["help"]) or words[0] in ("-h", "--help"):
+        if _HELP.issuperset(words) or words[0] in ("-h", "--help"):
             terminal.say(_overview())
             return 0 if words else 2
         from flowcore.cli.dispatching import dispatch

@@ -27,6 +27,9 @@ def report(run: Run[Any], args: Namespace, *, streamed: bool = False) -> int:
         terminal.note(f"Run {run.id} is done{tokens}.")
         return exits.DONE
     command = resume_command(run.id, args)
+    own = run.recording.started.meta.get("handlers")
+    if isinstance(own, str) and getattr(args, "handlers", None) is None and args.model is None:
+        command += f" {terminal.as_options({'handlers': own})}"
     if run.status == "paused":
         until = "" if run.wake_at is None else f" A question times out at {terminal.moment(run.wake_at)}."
         first = run.pending[0]

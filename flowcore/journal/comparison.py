@@ -56,7 +56,10 @@ class Diff:
 
 
 def diff(a: RecordingLike, b: RecordingLike) -> Diff:
-    """Compare by address, in the order in which things happened. Of retried work, the last attempt counts."""
+    """Compare by address, in the order in which things happened. Of retried work, the last attempt counts.
+
+    The waits between attempts are left out, since their jitter always differs.
+    """
     a, b = as_recording(a), as_recording(b)
     found = list(_changes("input", "", a.started.input, b.started.input))
     old, new = _by_address(a), _by_address(b)
@@ -78,7 +81,7 @@ def _by_address(recording: Recording) -> dict[tuple[str, bool], Mapping[Any, Any
     shown = {id(entry) for entry in (*recording.effects, *recording.visits, *recording.standing(Opened))}
     found: dict[tuple[str, bool], Mapping[Any, Any]] = {}
     for entry in recording.entries:
-        if isinstance(entry, Opened | Outcome | Visit) and id(entry) in shown:
+        if isinstance(entry, Opened | Outcome | Visit) and id(entry) in shown and "/backoff:" not in entry.address:
             found[without_attempts(entry.address), isinstance(entry, Visit)] = _compared(entry)
     return found
 

@@ -6,9 +6,11 @@ from pathlib import Path
 import attrs
 import pytest
 
-from flowcore import Patch, node, run
+from flowcore import EffectError, Patch, node, run
+from flowcore.effects import Chat
+from flowcore.testing import fake
 from flowcore.viewer import ForkCommand
-from tests.cli.programs import APPROVAL, JOURNAL, REFUND_OPTIONS, calls, recordings, start_refund, write
+from tests.cli.programs import APPROVAL, JOURNAL, calls, recordings, start_refund, write
 
 KEYED = """
 @attrs.frozen
@@ -42,7 +44,8 @@ def test_no_default_model_stands_in_for_handlers_that_were_left_out(flowcore, mo
         stopped = flowcore(*command, "--flow", "refund.py", *server)
         assert (stopped.code, model.received, calls()) == (2, [], ["chat"])
         assert "The run had --handlers refund.py" in stopped.err
-    assert (flowcore("resume", *REFUND_OPTIONS, *server).code, calls()) == (3, ["chat", "chat"])
+    suggested = shlex.split(stopped.err.split("Go on with: flowcore ")[1])
+    assert (flowcore(*suggested).code, calls()) == (3, ["chat", "chat"])
 
 
 def test_an_item_with_a_key_can_be_answered_and_given_another_reply(flowcore):
@@ -72,3 +75,10 @@ def test_an_option_that_a_recording_suggests_is_one_word(flowcore, meta, words, 
     write("f.py", "flow = node(lambda s: Patch(), name='n')")
     run(node(lambda s: Patch(), name="n"), State(), journal=JOURNAL, meta=meta)
     flowcore(*words).refused(said)
+
+
+def test_the_jitter_of_a_retry_is_no_difference(flowcore):
+    chat = node(lambda s: Patch(text=(yield from Chat("Hi")).text), name="chat").retry(delay=0.001)
+    for _ in range(2):
+        run(chat, State(), fake(Chat, EffectError("busy", transient=True), "Hello"), journal=JOURNAL)
+    assert flowcore("diff", "--exit-code").code == 0

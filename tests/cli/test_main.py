@@ -52,6 +52,7 @@ def test_bad_usage_gets_one_message(flowcore, words, said):
 def test_no_command_is_bad_usage_that_lists_the_commands(flowcore):
     bare = flowcore()
     assert (bare.code, bare.out) == (2, flowcore("--help").out)
+    assert bare.out == flowcore("help").out == flowcore("help", "--help").out
 
 
 @pytest.mark.parametrize(
