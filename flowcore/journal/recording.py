@@ -6,11 +6,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from flowcore.core import FlowError, JournalError, did_you_mean
+from flowcore.core import FlowError, JournalError, Limits, did_you_mean
 from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import Breath
 from flowcore.core.display import Displayable
-from flowcore.core.entries import Closed, Decision, Ended, Entry, Outcome, Started, Visit
+from flowcore.core.entries import Closed, Decision, Ended, Entry, Outcome, Resumed, Started, Visit
 from flowcore.core.past import standing
 from flowcore.journal import files
 from flowcore.journal.spending import RunUsage
@@ -55,6 +55,11 @@ class Recording(Displayable):
         if isinstance(self.entries[-1], Closed):
             return "cancelled"
         return self.ended.status if self.ended else "running" if self.is_live else "interrupted"
+
+    @property
+    def limits(self) -> Limits:
+        """Those that the run last had."""
+        return next(entry for entry in reversed(self.entries) if isinstance(entry, Started | Resumed)).limits
 
     @cached_property
     def effects(self) -> tuple[Outcome, ...]:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from flowcore.core import AnswerError, Cancelled, FlowError, Handlers, JournalError, Limits, Node
-from flowcore.core.entries import Resumed
 from flowcore.core.fiber import Fiber
 from flowcore.core.flows import check_node
 from flowcore.core.plan import steps
@@ -75,7 +74,7 @@ def resuming(
 ) -> Session:
     """A session that goes on from `recording`, with no journal."""
     started, schema = recording.started, recorded_schema(flow.compiled, recording, state_type)
-    limits = limits or [started, *recording.standing(Resumed)][-1].limits  # type: ignore[attr-defined]
+    limits = limits or recording.limits
     machine = new_machine(started.run_id, handlers, limits, observers)
     Resume(recording.entries, answers, clock()).attach(machine)
     session = new_session(machine, flow.compiled, schema, read_state(schema, started.input, started.run_id))

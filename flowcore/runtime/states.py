@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, get_origin
 
 from flowcore.core import CodecError, Divergence, FlowError, Patch
-from flowcore.core.declared import form_of
+from flowcore.core.declared import fields_of, form_of
 from flowcore.core.flows import Compiled
 from flowcore.core.patch import ops_of
 from flowcore.core.state import StateType, state_classes
@@ -38,11 +38,12 @@ def named_schema(flow: Compiled, patch: Patch[Any], earlier: Callable[[], Record
 def recorded_schema(flow: Compiled, recording: Recording, given: type | None) -> StateType:
     if given is not None:
         return flow.schema(given)
-    name = recording.started.state_type
+    name, fields = recording.started.state_type, recording.started.reducers.keys()
     fitting = [cls for cls in _candidates(flow, recording) if all(issubclass(cls, base) for base in flow.states)]
     for same in (
         lambda cls: f"{cls.__module__}:{cls.__qualname__}" == name,
-        lambda cls: cls.__qualname__ == name.partition(":")[2],  # a script is `__main__` in one process only
+        # A script is `__main__` in one process only.
+        lambda cls: cls.__qualname__ == name.partition(":")[2] and (flow.states or fields <= _fields(cls)),
         lambda cls: cls in flow.states,  # it has been renamed
     ):
         for cls in filter(same, fitting):
@@ -51,6 +52,10 @@ def recorded_schema(flow: Compiled, recording: Recording, given: type | None) ->
         f"Run {recording.run_id!r} has a state of the class {name!r}, and the flow's nodes are not annotated with one. "
         "Import its module first, or pass state_type=."
     )
+
+
+def _fields(cls: type) -> set[str]:
+    return {field.alias for field in fields_of(form_of(cls))}
 
 
 def _candidates(flow: Compiled, recording: Recording) -> Iterator[type]:

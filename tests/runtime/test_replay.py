@@ -138,6 +138,10 @@ def test_nothing_that_a_recording_names_is_imported():
     started, *rest = recorded(says("a")).entries
     with pytest.raises(FlowError, match="pass state_type="):
         replay(says("a"), Recording([attrs.evolve(started, state_type="this:NeverSeen"), *rest]))
+    stranger = attrs.make_class("Namesake", ["other"], frozen=True)
+    run(node(lambda s: Patch()), stranger(1))
+    with pytest.raises(FlowError, match="pass state_type="):
+        replay(says("a"), Recording([attrs.evolve(started, state_type="elsewhere:Namesake"), *rest]))
     assert "this" not in sys.modules
     with pytest.raises(FlowError, match="Give a Recording"):
         replay(says("a"), 5)
