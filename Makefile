@@ -23,8 +23,9 @@ lint: $(VENV)/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-coverage: $(VENV)/dev.installed  ## Branch coverage of the machine, the runtime and the journal
-	$(MAKE) test ARGS="--cov --cov-report=term-missing:skip-covered"
+coverage: $(VENV)/dev.installed .services/installed  ## Branch coverage of the machine, the runtime and the journal
+	$(BIN)/pytest -q -n auto --cov --cov-report= --cov-fail-under=0
+	$(BIN)/pytest -q -m services --cov --cov-append --cov-report=term-missing:skip-covered tests/journal tests/runtime
 
 test-services: $(VENV)/dev.installed .services/installed  ## The tests that need a model, a server or Chromium
 	$(BIN)/pytest -q -m services $(ARGS)

@@ -60,7 +60,11 @@ def main():
         row(f"`{work}`", *cells, f"{times}x the floor of {floor} s", ours <= times * floor)
     ours, lang = (figure(library, "concurrent", "memory") for library in ("flowcore", "langgraph"))
     row("`concurrent`, peak memory", mega(ours), "", beside(lang, ours, mega), "half LangGraph's", lang >= 2 * ours)
-    for work, label, times in (("import", "`import flowcore`", 10), ("help", "`flowcore --help`", 5)):
+    for work, label, times in (
+        ("import", "`import flowcore`", 10),
+        ("import-run", "`from flowcore import node, run`", 10),
+        ("help", "`flowcore --help`", 5),
+    ):
         ours, lang = figure("flowcore", work), figure("langgraph", "import")
         row(label, seconds(ours), "", beside(lang, ours, seconds), f"{times}x LangGraph's import", lang >= times * ours)
     for label, time, memory in growth.ratios():

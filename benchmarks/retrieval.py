@@ -92,7 +92,7 @@ def peer(data: Dataset) -> Ranker:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"), help="holds scifact and xquad-*")
+    parser.add_argument("data", type=Path, help="holds scifact and xquad-*")
     parser.add_argument("--no-hybrid", action="store_true", help="leave out the minutes of embedding")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the indexes, and so the vectors, here")
     options = parser.parse_args()

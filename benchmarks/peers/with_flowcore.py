@@ -184,6 +184,7 @@ work.main(
         "concurrent": concurrent,
         "uneven": uneven,
         "import": lambda: work.fresh_process("import flowcore"),
+        "import-run": lambda: work.fresh_process("from flowcore import node, run"),
         "help": lambda: work.fresh_process(HELP),
     },
 )

@@ -12,7 +12,6 @@ from typing import Any
 from flowcore.cli import answering, live, options, outcome, temporal, terminal
 from flowcore.cli.exits import UsageError
 from flowcore.cli.stranding import rehearse
-from flowcore.journal import Resumed
 from flowcore.runtime import Run, resume
 
 
@@ -46,9 +45,9 @@ def main(args: Namespace) -> int:
             raise UsageError(f"Only a run in a journal can be resumed, and {args.run} is a file. Use: flowcore fork")
         recording = journal.recording(options.find_run(journal, args.run))
         temporal.refuse_copy(recording)
-        loaded, started = options.flow(args, recording), recording.started
-        handlers = live.handlers(args, loaded, started.meta)
-        limits = live.limits(args, [started.limits, *(entry.limits for entry in recording.standing(Resumed))][-1])
+        loaded = options.flow(args, recording)
+        handlers = live.handlers(args, loaded, recording.started.meta)
+        limits = live.limits(args, recording.limits)
 
         def go_on(answers: dict[str, Any]) -> Run[Any]:
             with live.watched(args) as watch:

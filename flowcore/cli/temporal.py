@@ -9,7 +9,7 @@ from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.cli.stranding import rehearse
 from flowcore.core import Limits, Patch
-from flowcore.journal import Journal, Recording, Resumed
+from flowcore.journal import Journal, Recording
 from flowcore.runtime import Run
 
 if TYPE_CHECKING:
@@ -48,8 +48,7 @@ def resume(args: Namespace) -> int:
         run_id = args.run or options.find_run(journal, None)
         recording = _wait(temporal.recording(run_id))
         loaded = options.flow(args, recording)
-        limits = [recording.started.limits, *(entry.limits for entry in recording.standing(Resumed))][-1]
-        limits = live.limits(args, limits)
+        limits = live.limits(args, recording.limits)
         asked = (args.answer or args.again) and recording.status != "done"
         answers = answering.from_options(args.answer, args.again, rehearse(loaded, recording, limits) if asked else [])
         waiting = temporal.aresume(
