@@ -24,7 +24,7 @@ MAX_DEPTH = 100
 Admit: TypeAlias = Callable[[Any, int], Any]
 """`admit(value, depth)` gives the value to keep, or raises `Mismatch`."""
 
-_KEPT_AS = {list: ReadOnlyList, tuple: tuple, set: ReadOnlySet, frozenset: frozenset}
+_KEPT_AS: dict[type, Callable[[Any], Any]] = {list: ReadOnlyList, tuple: tuple, set: ReadOnlySet, frozenset: frozenset}
 _admitters: dict[tuple[Any, bool], Admit] = {}
 
 
