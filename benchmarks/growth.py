@@ -57,28 +57,38 @@ def operations(size, folder):
     }
 
 
+def timed(call):
+    """The seconds that `call` takes, in all and outside Python's cycle collector."""
+    marks = []
+    gc.collect()
+    gc.callbacks.append(lambda *_: marks.append(time.perf_counter()))
+    start = time.perf_counter()
+    assert call()
+    seconds = time.perf_counter() - start
+    gc.callbacks.pop()
+    return seconds, seconds - (sum(marks[1::2]) - sum(marks[::2]))
+
+
 def cost(prepare):
-    seconds = []
-    for _ in range(5):
-        call = prepare()
-        gc.collect()
-        start = time.perf_counter()
-        assert call()
-        seconds.append(time.perf_counter() - start)
+    seconds, outside_collector = zip(*(timed(prepare()) for _ in range(5)), strict=True)
     call = prepare()
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return min(seconds), peak
+    return min(seconds), min(outside_collector), peak
 
 
 def ratios(size=1000):
     with tempfile.TemporaryDirectory() as folder:
         small, large = ({name: cost(each) for name, each in operations(n, folder).items()} for n in (size, 10 * size))
-    return [(name, large[name][0] / small[name][0], large[name][1] / small[name][1]) for name in small]
+    return {name: [big / little for little, big in zip(small[name], large[name], strict=True)] for name in small}
+
+
+def described(seconds, outside_collector, memory):
+    return f"{seconds:.1f}x time ({outside_collector:.1f}x outside the collector), {memory:.1f}x memory"
 
 
 if __name__ == "__main__":
-    for name, time_ratio, memory_ratio in ratios():
-        print(f"{name}: {time_ratio:.1f} times the time, {memory_ratio:.1f} times the memory")
+    for name, grown in ratios().items():
+        print(f"{name}: {described(*grown)}")

@@ -67,15 +67,8 @@ def main():
     ):
         ours, lang = figure("flowcore", work), figure("langgraph", "import")
         row(label, seconds(ours), "", beside(lang, ours, seconds), f"{times}x LangGraph's import", lang >= times * ours)
-    for label, time, memory in growth.ratios():
-        row(
-            f"{label}, at 10x the size",
-            f"{time:.1f}x time, {memory:.1f}x memory",
-            "",
-            "",
-            "12x",
-            max(time, memory) <= 12,
-        )
+    for label, grown in growth.ratios().items():
+        row(f"{label}, at 10x the size", growth.described(*grown), "", "", "12x", max(grown) <= 12)
     versions = {"NeoGraph": figure("neograph", "seq", "version"), "LangGraph": figure("langgraph", "seq", "version")}
     machine = f"{os.cpu_count()} {platform.machine()} cores, {platform.system()}, Python {platform.python_version()}"
     print(f"\n{machine}; {', '.join(f'{name} {version}' for name, version in versions.items())}.")
