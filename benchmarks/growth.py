@@ -1,6 +1,8 @@
 """How time and memory grow when a run is ten times the size."""
 
 import gc
+import statistics
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -69,20 +71,27 @@ def timed(call):
     return seconds, seconds - (sum(marks[1::2]) - sum(marks[::2]))
 
 
-def cost(prepare):
-    seconds, outside_collector = zip(*(timed(prepare()) for _ in range(5)), strict=True)
-    call = prepare()
+def peak(call):
     tracemalloc.start()
     call()
-    peak = tracemalloc.get_traced_memory()[1]
+    most = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return min(seconds), min(outside_collector), peak
+    return most
+
+
+def grown(small, large):
+    """Ten small calls take turns with one large one, so that a slow spell of the machine is as likely to hit either."""
+    turns = []
+    for _ in range(5):
+        tens = zip(*(timed(small()) for _ in range(10)), strict=True)
+        turns.append([big / statistics.mean(ten) for big, ten in zip(timed(large()), tens, strict=True)])
+    return [*map(statistics.median, zip(*turns, strict=True)), peak(large()) / peak(small())]
 
 
 def ratios(size=1000):
     with tempfile.TemporaryDirectory() as folder:
-        small, large = ({name: cost(each) for name, each in operations(n, folder).items()} for n in (size, 10 * size))
-    return {name: [big / little for little, big in zip(small[name], large[name], strict=True)] for name in small}
+        small, large = operations(size, folder), operations(10 * size, folder)
+        return {name: grown(small[name], large[name]) for name in small}
 
 
 def described(seconds, outside_collector, memory):
@@ -90,5 +99,5 @@ def described(seconds, outside_collector, memory):
 
 
 if __name__ == "__main__":
-    for name, grown in ratios().items():
-        print(f"{name}: {described(*grown)}")
+    for name, figures in ratios(*map(int, sys.argv[1:])).items():
+        print(f"{name}: {described(*figures)}")

@@ -23,7 +23,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # imports are timed as users me
 ROUNDS, ITEMS, DURABLE_ROUNDS, TURNS, RUNS, NAP = 1000, 1000, 200, 500, 1000, 0.05
 UNEVEN = ((0.05, 0.45), (0.45, 0.05))
 DOUBLED = [2 * item for item in range(ITEMS)]
-SECONDS = float(os.environ.get("BENCH_SECONDS", "2.5"))
+SECONDS = 1
 
 
 def message(turn):
