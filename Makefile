@@ -5,6 +5,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 unexport PYTHONDONTWRITEBYTECODE
+# As pip does, so that it works behind a proxy with its own certificates.
+export UV_SYSTEM_CERTS := true
 # First, since a PostgreSQL that the system has may lack pgvector.
 export PATH := $(CURDIR)/.services/bin:$(PATH)
 
