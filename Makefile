@@ -13,7 +13,7 @@ export PATH := $(CURDIR)/.services/bin:$(PATH)
 .PHONY: demo test lint coverage test-services bench
 
 demo: $(VENV)/local.installed  ## Ask the docs a question with the local model, and replay that run
-	$(BIN)/flowcore ask docs "Which exception does replay raise when a request differs from the recording?"
+	$(BIN)/flowcore ask docs "Which command shows a run as an HTML file?"
 	$(BIN)/flowcore replay
 
 test: $(VENV)/dev.installed  ## The tests that need no model, server or key

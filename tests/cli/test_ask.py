@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -158,3 +159,11 @@ def test_the_local_model_answers_and_the_run_replays_without_it(notes, tmp_path)
     shutil.rmtree(".flowcore/indexes")
     replayed = piped("replay", HF_HOME=str(tmp_path / "none"), HF_HUB_CACHE=str(tmp_path / "none"), HF_HUB_OFFLINE="1")
     assert (replayed.code, replayed.out) == (0, asked.out)
+
+
+@pytest.mark.services
+def test_the_demo_gets_the_right_answer_from_the_docs():
+    root = Path(__file__).parents[2]
+    [question] = re.findall(r'flowcore ask docs "(.*)"', (root / "Makefile").read_text())
+    asked = piped("ask", root / "docs", question)
+    assert "flowcore view" in asked.out.partition("\n\nSources:")[0], asked.err
