@@ -133,6 +133,6 @@ def _made(fields: tuple[tuple[str, Field], ...]) -> type[Any]:
         (name, field.type, dataclasses.field(default_factory=field.default) if field.default else dataclasses.field())
         for name, field in fields
     ]
-    return dataclasses.make_dataclass(
-        "State", declarations, namespace={"__module__": __package__}, frozen=True, kw_only=True
-    )
+    made = dataclasses.make_dataclass("State", declarations, frozen=True, kw_only=True)
+    made.__module__ = "flowcore.authoring"  # a run records it, and each Python would choose another
+    return made

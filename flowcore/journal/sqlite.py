@@ -107,7 +107,7 @@ class Sqlite:
     def _connect(self, path: str | None) -> sqlite3.Connection:
         if path:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-        db = sqlite3.connect(path or ":memory:", _PATIENCE, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(path or ":memory:", timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
         try:
             if self._is_blank(db):
                 _write_ahead(db)

@@ -1,19 +1,12 @@
 """Bytes to text, however the file was saved."""
 
-import codecs
 import re
 import unicodedata
 from typing import Literal
 
+from flowcore.handlers import charsets
 from flowcore.handlers.documents.document import Unreadable
 
-_MARKS = {  # UTF-32's begins with UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 _LATIN = ["cp1252", "cp1250", "cp1254", "cp1257", "mac_roman"]
 _OTHER = ["cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "euc_jp", "gb18030", "cp950", "cp949"]
 _SAMPLE = 100_000
@@ -45,17 +38,15 @@ def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
 
 
 def _decoded(data: bytes, declared: str | None) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    if wide := _unmarked_utf16(data[:_SAMPLE]):
-        return data.decode(wide, "replace")
+    if encoding := charsets.marked(data) or _unmarked_utf16(data[:_SAMPLE]):
+        return data.decode(encoding, "replace")
     text = data.decode("utf-8", "replace")
     # Other encodings seldom make valid UTF-8 by chance, so a few bad bytes among good ones are only damage.
     damaged = text.count("\ufffd")
     if damaged * 2 <= len(text) - len(text.encode("ascii", "ignore")) - damaged:
         return text
-    return data.decode(_known(declared) or _guess(data), "replace")
+    encoding = charsets.named(declared)
+    return data.decode(encoding if encoding and not encoding.startswith("utf") else _guess(data), "replace")
 
 
 def _unmarked_utf16(data: bytes) -> str | None:
@@ -64,16 +55,6 @@ def _unmarked_utf16(data: bytes) -> str | None:
     if max(even, odd) <= max(4 * min(even, odd), len(data) // 100, 1):
         return None
     return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _known(declared: str | None) -> str | None:
-    try:
-        name = codecs.lookup(declared or "").name
-        b"\xff".decode(name, "replace")  # some codecs are not for files
-    except (LookupError, ValueError):
-        return None
-    # As in a browser, Latin-1 means Windows-1252.
-    return None if name.startswith("utf") else {"iso8859-1": "cp1252", "ascii": "cp1252"}.get(name, name)
 
 
 def _guess(data: bytes) -> str:

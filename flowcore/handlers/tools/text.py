@@ -3,13 +3,7 @@
 import codecs
 from contextlib import suppress
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+from flowcore.handlers import charsets
 
 
 def as_text(data: bytes, declared: str | None = None, *, cut: bool = False) -> str:
@@ -17,11 +11,8 @@ def as_text(data: bytes, declared: str | None = None, *, cut: bool = False) -> s
 
     With `cut`, it may end in the middle of a character, which is left out.
     """
-    if encoding := next((name for mark, name in _MARKS.items() if data.startswith(mark)), declared):
-        with suppress(LookupError, ValueError):
-            b"\0".decode(encoding, "replace")  # refuses the codecs that do not give text
-            # Pages that say Latin-1 mean its superset, as browsers know.
-            encoding = "cp1252" if codecs.lookup(encoding).name == "iso8859-1" else encoding
+    if encoding := charsets.marked(data) or charsets.named(declared):
+        with suppress(UnicodeError):  # UTF-16 with no mark to give its byte order
             return codecs.getincrementaldecoder(encoding)("replace").decode(data, not cut)
     try:
         return codecs.getincrementaldecoder("utf-8")().decode(data, not cut)

@@ -30,7 +30,7 @@ def test_one_bad_byte_does_not_spoil_utf8():
     assert decode("Café crème brûlée".encode() + b"\xff") == "Café crème brûlée\ufffd"
 
 
-@pytest.mark.parametrize("declared", ["latin-1", "utf-8", "punycode", "idna", "base64", "nonsense"])
+@pytest.mark.parametrize("declared", ["latin-1", "utf-8", "punycode", "idna", "unicode_escape", "base64", "nonsense"])
 def test_a_wrong_declared_encoding_is_not_believed(declared):
     assert decode("Café for 5 €".encode("cp1252"), declared) == "Café for 5 €"
 
