@@ -15,7 +15,7 @@ from flowcore.core.builtins import NEED_NO_HANDLER
 from flowcore.core.events import Pending
 from flowcore.journal import Journal, Recording, RunSummary
 from flowcore.journal.journal import is_url
-from flowcore.runtime.revisiting import resuming
+from flowcore.runtime.revisiting import rehearsed, resuming
 
 _UNFINISHED = ("paused", "interrupted", "running")
 
@@ -29,12 +29,7 @@ def rehearse(loaded: Loaded, recording: Recording, limits: Limits | None = None)
     machine = resuming(loaded.flow, recording, Handlers(), {}, limits, (), loaded.state_type, lambda: 0.0).machine
     machine.find = lambda kind: object() if NEED_NO_HANDLER.isdisjoint(kind.__mro__) else None
     with redirect_stdout(sys.stderr):
-        machine.advance()
-        pending = [Pending(job.waits_as.id, job.waits_as.kind, job.request) for job in machine.parked.values()]
-        machine.halt()
-    if machine.fatal is not None:
-        raise machine.fatal
-    return pending
+        return rehearsed(machine)
 
 
 def check_pending(loaded: Loaded, args: Namespace) -> int:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from flowcore.core import AnswerError, Cancelled, FlowError, Handlers, JournalError, Limits, Node
+from flowcore.core.events import Pending
 from flowcore.core.fiber import Fiber
 from flowcore.core.flows import check_node
+from flowcore.core.machine import Machine
 from flowcore.core.plan import steps
 from flowcore.core.replaying import Replay
 from flowcore.core.resuming import Resume
@@ -80,6 +82,16 @@ def resuming(
     session = new_session(machine, flow.compiled, schema, read_state(schema, started.input, started.run_id))
     session.earlier, session.thread, session.clock = recording.entries, started.thread, clock
     return session
+
+
+def rehearsed(machine: Machine) -> list[Pending]:
+    """Take a resume as far as its recording goes, and give what then waits for a person. Raises what refuses it."""
+    machine.advance()
+    pending = [Pending(job.waits_as.id, job.waits_as.kind, job.request) for job in machine.parked.values()]
+    machine.halt()
+    if machine.fatal is not None:
+        raise machine.fatal
+    return pending
 
 
 def begin_ended(

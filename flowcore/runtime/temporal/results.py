@@ -7,13 +7,12 @@ from typing import Any
 from flowcore.core import Divergence, Handlers, Limits, Node, Request
 from flowcore.core.entries import Started, entry_of
 from flowcore.core.events import Pending
-from flowcore.core.machine import Machine
 from flowcore.journal import Recording
 from flowcore.runtime.assembly import NO_HANDLERS
 from flowcore.runtime.offline import replay
 from flowcore.runtime.opening import begin
 from flowcore.runtime.result import Run
-from flowcore.runtime.revisiting import resuming
+from flowcore.runtime.revisiting import rehearsed, resuming
 from flowcore.runtime.states import read_state, recorded_schema
 
 _THE_WORKERS: Handlers[Any] = Handlers().on(Request, id)  # it stands for their handlers, and is never called
@@ -31,7 +30,7 @@ def check_resume(
     flow: Node[Any, Any], recording: Recording, answers: Mapping[str, Any], limits: Limits | None, cls: type | None
 ) -> None:
     """Raise what would make a worker refuse to go on."""
-    rehearse(resuming(flow, recording, _THE_WORKERS, answers, limits, (), cls).machine)
+    rehearsed(resuming(flow, recording, _THE_WORKERS, answers, limits, (), cls).machine)
 
 
 def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[Any]:
@@ -39,7 +38,8 @@ def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[
     state = read_state(schema, recording.last_state, recording.run_id)
     run: Run[Any] = Run(recording.run_id, status, state, recording.entries)  # type: ignore[arg-type]
     if ended is not None and status == "paused":
-        parked = rehearse(resuming(flow, recording, NO_HANDLERS, {}, None, (), schema.cls, lambda: 0.0).machine)
+        machine = resuming(flow, recording, NO_HANDLERS, {}, None, (), schema.cls, lambda: 0.0).machine
+        parked = {one.id: one.request for one in rehearsed(machine)}
         run.pending = tuple(Pending(one.id, one.kind, parked.get(one.id)) for one in ended.pending)
         run.wake_at = ended.wake_at
     elif ended is not None and ended.error is not None:
@@ -47,13 +47,3 @@ def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[
         with suppress(Divergence):  # a replay raises a node's own exception again, with its traceback
             run.error = replay(flow, recording, raises=False, state_type=schema.cls).error
     return run
-
-
-def rehearse(machine: Machine) -> dict[str, Request[Any]]:
-    """Take a resume as far as its recording goes, and give what then waits for a person. Raises what refuses it."""
-    machine.advance()
-    parked = {name: job.request for name, job in machine.parked.items()}
-    machine.halt()
-    if machine.fatal is not None:
-        raise machine.fatal
-    return parked

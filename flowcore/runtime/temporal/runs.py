@@ -17,11 +17,10 @@ from temporalio.exceptions import ApplicationError
 from flowcore.core import FlowcoreError
 from flowcore.core.codec import decode
 from flowcore.core.entries import Closed, Ended, Opened, Waiting
-from flowcore.runtime.revisiting import resuming
+from flowcore.runtime.revisiting import rehearsed, resuming
 from flowcore.runtime.temporal.effects import Served
 from flowcore.runtime.temporal.leg import LONGEST, Leg
 from flowcore.runtime.temporal.messages import Order, Transcript, dumps, loads
-from flowcore.runtime.temporal.results import rehearse
 
 NAME = "flowcore.run"
 
@@ -91,7 +90,7 @@ class FlowRun:
                 self._leg.checked(given)
                 return
             options = (given.all_answers, given.limits, (), served.state_type, workflow.time)
-            rehearse(resuming(served.flow, self._recording, served.handlers, *options).machine)
+            rehearsed(resuming(served.flow, self._recording, served.handlers, *options).machine)
 
     @property
     def _paused(self) -> Ended:
