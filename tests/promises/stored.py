@@ -96,14 +96,19 @@ def handlers():
     return model | fake(Search, (Hit("1", PASSAGE),)) | fake(Pay, lambda request: f"paid {request.amount}")
 
 
+def write_runs(journal):
+    for name in ("done", "paused", "in doubt"):
+        run(FLOW, Patch(Order), handlers(), journal=journal, run_id=name, thread=name, meta={"name": name})
+    done = resume(FLOW, journal, "done", handlers(), answers={"pay": True})
+    cut_off = handlers() | fake(Pay, TimeoutError())
+    resume(FLOW, journal, "in doubt", cut_off, answers={"pay": True}, raises=False)
+    fork(FLOW, done, at="pay", patch=Patch(total=Decimal(1)), journal=journal, run_id="fork")
+    return done
+
+
 def write(folder):
     with Journal(folder / "runs.db") as journal:
-        for name in ("done", "paused", "in doubt"):
-            run(FLOW, Patch(Order), handlers(), journal=journal, run_id=name, thread=name, meta={"name": name})
-        done = resume(FLOW, journal, "done", handlers(), answers={"pay": True})
-        cut_off = handlers() | fake(Pay, TimeoutError())
-        resume(FLOW, journal, "in doubt", cut_off, answers={"pay": True}, raises=False)
-        fork(FLOW, done, at="pay", patch=Patch(total=Decimal(1)), journal=journal, run_id="fork")
+        done = write_runs(journal)
     (folder / "runs.db-owners").unlink()
     done.recording.save(folder / "run.jsonl")
     Index.open(folder / "index").add([Hit("owls", PASSAGE, title="Owls"), Hit("tea", "绿茶很好喝", metadata={"n": 1})])

@@ -1,21 +1,12 @@
 """What each released format stored must open, whole."""
 
-import shutil
 from decimal import Decimal
-from pathlib import Path
-
-import pytest
 
 from flowcore import Journal, Patch, Recording, RunAgain, Usage, node, replay, resume, run
 from flowcore.handlers import Index
 from tests.promises.stored import FLOW, PASSAGE, Order, handlers
 
 NOTES = (PASSAGE, PASSAGE, "copy 1", "copy 2")
-
-
-@pytest.fixture(params=["format-1"])
-def folder(request, tmp_path):
-    return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "copy")
 
 
 def test_a_recording_replays(folder):

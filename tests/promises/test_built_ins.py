@@ -1,0 +1,50 @@
+"""Runs of the built-in nodes go on, whatever has been reworded since they were stored."""
+
+import pytest
+
+from flowcore import Journal, fork, perform, replay, resume, run
+from flowcore.handlers import cache
+from flowcore.testing import fake
+from tests.promises.built_ins import CACHED, RUNS, SHOP, Talk, handlers, says
+
+
+@pytest.fixture
+def journal(folder):
+    with Journal(folder / "built-ins.db") as journal:
+        yield journal
+
+
+def state_type(name):
+    return Talk if RUNS[name][0] is SHOP or name == "intent_classifier" else None
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_replays_and_its_fork_calls_nothing(journal, name):
+    flow, recording = RUNS[name][0], journal.recording(name)
+    again = replay(flow, recording, state_type=state_type(name))
+    assert again.status == ("paused" if name == "approval" else "done")
+    forked = fork(flow, recording, state_type=state_type(name))
+    assert (forked.status, forked.last_state) == (again.status, again.last_state)
+    assert replay(flow, forked.recording).last_state == again.last_state
+
+
+@pytest.mark.parametrize("name", ["approval", "ask", "rag_chat", "intent_classifier"])
+def test_a_failed_run_resumes_to_where_the_other_came(journal, name):
+    flow = RUNS[name][0]
+    resumed = resume(flow, journal, f"{name}, failed", handlers(), state_type=state_type(name))
+    assert resumed.last_state == replay(flow, journal.recording(name), state_type=state_type(name)).last_state
+    assert replay(flow, journal.recording(resumed.id), state_type=state_type(name)).status == resumed.status
+
+
+def test_a_waiting_approval_takes_its_answer_and_its_thread_goes_on(journal):
+    [pending] = resume(SHOP, journal, "approval", handlers(), state_type=Talk).pending
+    assert pending.request.question == 'Run refund with {"order": 7}?'
+    done = resume(SHOP, journal, "approval", handlers(), answers={pending.id: True}, state_type=Talk)
+    assert done.state.messages[-1].text == "I refunded 500 of order 7."
+    assert replay(SHOP, journal.recording("approval"), state_type=Talk).state == done.state
+    assert len(run(SHOP, says("refund"), handlers(), journal=journal, thread="approval").last_state.messages) == 6
+
+
+def test_a_cache_still_answers(folder):
+    for request, reply in CACHED:
+        assert perform(request, fake(type(request)).wrap(cache(folder / "cache.db"))) == reply
