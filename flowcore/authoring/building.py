@@ -14,7 +14,7 @@ from flowcore.authoring.reading import nearest, options, read
 from flowcore.authoring.servers import Model, node_model
 from flowcore.authoring.stores import Source
 from flowcore.core import EffectError, Node, Patch, node
-from flowcore.core.declared import Field
+from flowcore.core.values import Field
 from flowcore.effects import Tool
 from flowcore.effects.std import versioned
 from flowcore.nodes import registry

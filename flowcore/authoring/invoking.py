@@ -8,7 +8,7 @@ from typing import Any, Never, NotRequired, TypedDict
 import anyio.to_thread
 
 from flowcore.core import EffectError, FlowcoreError, Handlers, Patch, Usage, current_call
-from flowcore.core.state import state_type
+from flowcore.core.values import state_type
 from flowcore.effects import INJECTED, Injected, Tool, tool
 from flowcore.handlers.tools import Settings
 from flowcore.runtime import Run, arun

@@ -8,9 +8,7 @@ from typing import Any
 
 from flowcore.authoring.document import Item
 from flowcore.core import did_you_mean
-from flowcore.core.codec import decode
-from flowcore.core.declared import Field, fields_of, form_of
-from flowcore.core.schema import json_schema
+from flowcore.core.values import Field, decode, fields_of, form_of, json_schema
 
 TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

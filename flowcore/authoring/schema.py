@@ -3,7 +3,7 @@
 from typing import Any
 
 from flowcore.authoring import grammar
-from flowcore.core.schema import json_schema as schema_of
+from flowcore.core.values import json_schema as schema_of
 from flowcore.nodes import registry
 
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}

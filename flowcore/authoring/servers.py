@@ -12,8 +12,7 @@ import attrs
 
 from flowcore.authoring.document import Item
 from flowcore.authoring.grammar import Asking, Lm
-from flowcore.core import EffectError, Handlers
-from flowcore.core.handlers import Next
+from flowcore.core import EffectError, Handlers, Next
 from flowcore.handlers import llm
 from flowcore.handlers.providers.endpoint import PROVIDERS, endpoint_of
 

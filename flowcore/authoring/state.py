@@ -16,7 +16,7 @@ from flowcore.authoring.document import Item
 from flowcore.authoring.grammar import StateField, StateType
 from flowcore.authoring.reading import read
 from flowcore.core import CodecError
-from flowcore.core.admission import admit
+from flowcore.core.values import admit
 from flowcore.steps.writing import field_name
 
 TYPES: Mapping[str, type] = {cls.__name__: cls for cls in (str, int, float, bool, list, dict, bytes)}

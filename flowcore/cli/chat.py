@@ -20,7 +20,7 @@ from flowcore.cli import exits, folders, live, options, outcome, terminal, value
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Handlers, Node, Patch, ThreadBusy
-from flowcore.core.codec import describe
+from flowcore.core.values import describe
 from flowcore.handlers import sources
 from flowcore.journal import Journal
 from flowcore.nodes.rag_chat import LARGE_PROMPTS, SMALL_PROMPTS, Citation, RagChat, Retrieval, rag_chat, user_turn

@@ -10,7 +10,7 @@ from flowcore.cli import authored, exits, options, terminal, values
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import MissingExtra
-from flowcore.core.patch import ops_of
+from flowcore.core.values import ops_of
 
 if TYPE_CHECKING:
     from flowcore.testing import Report

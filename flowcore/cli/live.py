@@ -14,8 +14,7 @@ from flowcore.cli import folders, options, outcome, terminal, values
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Handlers, Limits, did_you_mean
-from flowcore.core.codec import describe
-from flowcore.core.difference import show
+from flowcore.core.values import describe, show
 from flowcore.handlers import sources
 
 

@@ -9,8 +9,8 @@ import attrs
 
 from flowcore.cli import authored, exits, options, terminal, values
 from flowcore.core import Usage
-from flowcore.core.codec import describe
 from flowcore.core.events import Pending, RunPaused
+from flowcore.core.values import describe
 from flowcore.journal.journal import is_url
 from flowcore.nodes.ask import Question
 from flowcore.runtime import Run

@@ -6,7 +6,7 @@ from typing import Any
 from flowcore.cli import live, options, outcome, temporal, values
 from flowcore.cli.exits import UsageError
 from flowcore.core import Limits, Patch
-from flowcore.core.state import state_type
+from flowcore.core.values import state_type
 from flowcore.runtime import run
 
 

@@ -10,8 +10,7 @@ from typing import Any
 from flowcore.cli import exits, options, terminal
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
-from flowcore.core import Handlers, JournalError, Limits
-from flowcore.core.builtins import NEED_NO_HANDLER
+from flowcore.core import NEED_NO_HANDLER, Handlers, JournalError, Limits
 from flowcore.core.events import Pending
 from flowcore.journal import Journal, Recording, RunSummary
 from flowcore.journal.journal import is_url

@@ -10,11 +10,7 @@ from typing import Any
 
 from flowcore.cli.exits import UsageError
 from flowcore.core import CodecError, Patch, did_you_mean
-from flowcore.core.codec import decode
-from flowcore.core.declared import form_of, name_of
-from flowcore.core.scalars import brief
-from flowcore.core.schema import choice_data, json_schema
-from flowcore.core.state import state_type
+from flowcore.core.values import brief, choice_data, decode, form_of, json_schema, name_of, state_type
 
 TRUTHS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 

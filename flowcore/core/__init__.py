@@ -1,6 +1,19 @@
 """The semantics: no I/O, clock, threads or `await`. `flowcore` exports what users need of it."""
 
-from flowcore.core.builtins import AskHuman, Builtin, Emit, Now, Random, RunAgain, RunDetails, RunInfo, Sleep
+from flowcore.core.builtins import (
+    NEED_NO_HANDLER,
+    AskHuman,
+    Breath,
+    Builtin,
+    Emit,
+    Now,
+    Random,
+    RunAgain,
+    RunDetails,
+    RunInfo,
+    Sleep,
+    Timeout,
+)
 from flowcore.core.combinators import branch, each, loop, parallel
 from flowcore.core.control import attempt, gather, race, retry, timeout
 from flowcore.core.errors import (
@@ -11,6 +24,7 @@ from flowcore.core.errors import (
     EffectError,
     FlowcoreError,
     FlowError,
+    Halt,
     JournalError,
     LimitExceeded,
     MissingExtra,
@@ -25,20 +39,24 @@ from flowcore.core.errors import (
 from flowcore.core.events import Pending
 from flowcore.core.flows import Node, node
 from flowcore.core.graph import Graph
-from flowcore.core.handlers import Call, Handlers, current_call
+from flowcore.core.handlers import CURRENT_CALL, Call, Handler, Handlers, Middleware, Next, current_call
 from flowcore.core.limits import Limits
-from flowcore.core.patch import Patch, required
-from flowcore.core.request import Effect, Request, unrecorded
-from flowcore.core.state import append, merge
+from flowcore.core.request import Asks, Effect, Request, Work, unrecorded
+from flowcore.core.secrecy import spills_password
 from flowcore.core.subflows import subflow
 from flowcore.core.traversal import END, START
 from flowcore.core.usage import Usage
+from flowcore.core.values import Patch, append, merge, required
 
 __all__ = [
+    "CURRENT_CALL",
     "END",
+    "NEED_NO_HANDLER",
     "START",
     "AnswerError",
     "AskHuman",
+    "Asks",
+    "Breath",
     "Builtin",
     "Call",
     "Cancelled",
@@ -50,12 +68,16 @@ __all__ = [
     "FlowError",
     "FlowcoreError",
     "Graph",
+    "Halt",
+    "Handler",
     "Handlers",
     "JournalError",
     "LimitExceeded",
     "Limits",
+    "Middleware",
     "MissingExtra",
     "MissingHandler",
+    "Next",
     "Node",
     "NotDone",
     "Now",
@@ -70,7 +92,9 @@ __all__ = [
     "RunInfo",
     "Sleep",
     "ThreadBusy",
+    "Timeout",
     "Usage",
+    "Work",
     "WriteConflict",
     "append",
     "attempt",
@@ -86,6 +110,7 @@ __all__ = [
     "race",
     "required",
     "retry",
+    "spills_password",
     "subflow",
     "timeout",
     "unrecorded",

@@ -14,17 +14,15 @@ from typing_extensions import TypeVar
 
 from flowcore.core import events
 from flowcore.core.addresses import segment
-from flowcore.core.admission import admitter
 from flowcore.core.entries import Decided
 from flowcore.core.errors import CodecError, FlowError, did_you_mean
 from flowcore.core.fiber import Fiber, Steps
 from flowcore.core.flows import Node, check_node
 from flowcore.core.joining import fan_out
 from flowcore.core.limits import exceeded
-from flowcore.core.patch import Patch
 from flowcore.core.plan import Plan, Scope, ask, check_decider, check_function, function_name
 from flowcore.core.request import Effect
-from flowcore.core.scalars import Mismatch, brief
+from flowcore.core.values import Mismatch, Patch, admitter, brief
 from flowcore.core.visit import Site
 
 S = TypeVar("S")

@@ -13,7 +13,7 @@ from flowcore.core.errors import EffectError, FlowError
 from flowcore.core.fiber import HERE, Fiber, Group, Steps
 from flowcore.core.guards import Policy, limited
 from flowcore.core.request import Effect, Request, Work
-from flowcore.core.scalars import brief
+from flowcore.core.values import brief
 
 if TYPE_CHECKING:
     from returns.result import Result

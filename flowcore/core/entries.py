@@ -5,11 +5,10 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import attrs
 
-from flowcore.core.codec import describe
-from flowcore.core.declared import Json
 from flowcore.core.errors import Cancelled, EffectError, FlowcoreError, LimitExceeded, MissingHandler
 from flowcore.core.limits import Limits
 from flowcore.core.usage import Usage
+from flowcore.core.values import Json, describe
 
 Status: TypeAlias = Literal["done", "paused", "failed", "cancelled"]
 NO_USAGE = Usage()

@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 import attrs
 
 from flowcore.core.builtins import Emit
-from flowcore.core.codec import describe
 from flowcore.core.entries import Failure, Status
 from flowcore.core.job import Job
-from flowcore.core.patch import Patch, ops_of
 from flowcore.core.request import Request
 from flowcore.core.usage import Usage
+from flowcore.core.values import Patch, describe, ops_of
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ from flowcore.core.errors import Halt
 if TYPE_CHECKING:
     from flowcore.core.job import Job
     from flowcore.core.machine import Machine
-    from flowcore.core.state import StateType
+    from flowcore.core.values import StateType
     from flowcore.core.visit import Visited
 
 T = TypeVar("T")

@@ -16,11 +16,9 @@ from flowcore.core.errors import FlowError
 from flowcore.core.fiber import HERE, Fiber, Steps
 from flowcore.core.guards import Policy
 from flowcore.core.nesting import nested
-from flowcore.core.patch import Patch
 from flowcore.core.plan import Plan, Scope, check_function, check_name, function_name, steps
 from flowcore.core.request import Effect
-from flowcore.core.scalars import brief
-from flowcore.core.state import StateType, state_type
+from flowcore.core.values import Patch, StateType, brief, state_type
 from flowcore.core.visit import no_patch, patch_from
 
 S = TypeVar("S", default=Any)

@@ -11,9 +11,8 @@ from flowcore.core.errors import FlowError, did_you_mean
 from flowcore.core.flows import Node, build_as, node
 from flowcore.core.plan import Plan, Scope, check_decider, check_name, function_name
 from flowcore.core.regions import Region, breadth_first, loops, region_of, side_by_side
-from flowcore.core.scalars import brief
-from flowcore.core.state import state_type
 from flowcore.core.traversal import END, START, Traversal, Vertex, Ways, entered_twice
+from flowcore.core.values import brief, state_type
 from flowcore.core.visit import Exits
 
 S = TypeVar("S", default=Any)

@@ -6,16 +6,25 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from flowcore.core.admission import Admit, admitter, can_change
 from flowcore.core.builtins import NEED_NO_HANDLER, Breath, Emit, Sleep, Timeout
-from flowcore.core.codec import decode, identity_of, writer
-from flowcore.core.declared import PRIMITIVES, form_of, name_of
-from flowcore.core.difference import explain
 from flowcore.core.entries import NO_USAGE, Failure, Opened, Outcome
 from flowcore.core.errors import AnswerError, Cancelled, CodecError, EffectError, FlowError, MissingHandler
 from flowcore.core.request import Request
-from flowcore.core.scalars import Mismatch, brief
 from flowcore.core.usage import Usage
+from flowcore.core.values import (
+    PRIMITIVES,
+    Admit,
+    Mismatch,
+    admitter,
+    brief,
+    can_change,
+    decode,
+    explain,
+    form_of,
+    identity_of,
+    name_of,
+    writer,
+)
 
 if TYPE_CHECKING:
     from flowcore.core.fiber import Fiber, Frame

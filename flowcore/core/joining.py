@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from flowcore.core.errors import WriteConflict
 from flowcore.core.fiber import Fiber, Group, Steps
-from flowcore.core.state import Change, Slot
+from flowcore.core.values import Change, Slot
 from flowcore.core.visit import Visited
 
 _overwrites = itemgetter(2)

@@ -34,7 +34,7 @@ from flowcore.core.fiber import HERE, WAIT, Fiber, Group, Novelty, Steps, wait
 from flowcore.core.job import KINDS, Job, Opening, Phase, changed_on_retry, kind_of, missing_handler, undeclared
 from flowcore.core.limits import Limits, exceeded
 from flowcore.core.request import Request
-from flowcore.core.scalars import Mismatch
+from flowcore.core.values import Mismatch
 
 if TYPE_CHECKING:
     from flowcore.core.past import Past

@@ -5,7 +5,7 @@ from typing import Any
 from flowcore.core.fiber import Fiber, Steps
 from flowcore.core.joining import changes_of
 from flowcore.core.plan import Runner
-from flowcore.core.state import Change, StateType
+from flowcore.core.values import Change, StateType
 from flowcore.core.visit import Visited
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman
-from flowcore.core.difference import explain
 from flowcore.core.entries import (
     Closed,
     Decision,
@@ -26,9 +25,7 @@ from flowcore.core.errors import CodecError, Divergence, Halt
 from flowcore.core.fiber import Fiber, Steps
 from flowcore.core.job import Job, Phase
 from flowcore.core.machine import RECORDED, Machine
-from flowcore.core.patch import Patch
-from flowcore.core.scalars import Mismatch
-from flowcore.core.state import StateType
+from flowcore.core.values import Mismatch, Patch, StateType, explain
 from flowcore.core.visit import Site, commit, recorded_patch
 
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Never, TypeAlias, Union, get_args, get_origi
 import attrs
 
 from flowcore.core.addresses import segment
-from flowcore.core.declared import form_of
 from flowcore.core.errors import FlowError
 from flowcore.core.fiber import Fiber, Steps
 from flowcore.core.request import Effect, Request
+from flowcore.core.values import form_of
 from flowcore.core.visit import Exits, Site
 
 Runner: TypeAlias = Callable[[Fiber, str], Steps[None] | None]

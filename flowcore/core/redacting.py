@@ -9,15 +9,12 @@ from typing import Any
 import attrs
 
 from flowcore.core.addresses import enclosing
-from flowcore.core.admission import admit, member_for
-from flowcore.core.codec import decode, encode
-from flowcore.core.declared import fields_of, form_of
 from flowcore.core.entries import Decision, Entry, ForkPatch, Opened, Outcome, Write
 from flowcore.core.errors import FlowError
 from flowcore.core.fiber import Fiber
 from flowcore.core.job import Job
 from flowcore.core.replaying import Replay
-from flowcore.core.state import StateType
+from flowcore.core.values import StateType, admit, decode, encode, fields_of, form_of, member_for
 
 
 class _Renamed(dict[str, Any]):

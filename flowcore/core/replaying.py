@@ -7,14 +7,12 @@ from typing import Any
 import attrs
 
 from flowcore.core.builtins import Timeout
-from flowcore.core.codec import canonical
-from flowcore.core.difference import explain, show
 from flowcore.core.entries import Decision, Draft, Ended, Entry, Outcome, Send, Visit, Write
 from flowcore.core.errors import CodecError, Halt, LimitExceeded
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.machine import RECORDED, Machine
 from flowcore.core.past import Past
-from flowcore.core.state import Slot
+from flowcore.core.values import Slot, canonical, explain, show
 from flowcore.core.visit import Visited, writes_of
 
 

@@ -10,15 +10,13 @@ from typing import Any
 
 from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
-from flowcore.core.codec import canonical
-from flowcore.core.difference import explain
 from flowcore.core.entries import Decision, Entry, Opened, Outcome, Resumed, Visit
 from flowcore.core.errors import AnswerError, CodecError, FlowError, Halt, PatchError, did_you_mean
 from flowcore.core.fiber import WAIT, Fiber, Steps
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.machine import OWN, RECORDED, Machine
 from flowcore.core.past import Past
-from flowcore.core.state import StateType
+from flowcore.core.values import StateType, canonical, explain
 from flowcore.core.visit import Site
 
 _OF_NO_CONSEQUENCE = (Emit.request_tag, Breath.request_tag, Timeout.request_tag)

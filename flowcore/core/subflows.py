@@ -10,9 +10,8 @@ from flowcore.core.errors import FlowError, did_you_mean
 from flowcore.core.fiber import HERE, Fiber, Steps
 from flowcore.core.flows import Compiled, Node, check_node
 from flowcore.core.nesting import nested
-from flowcore.core.patch import Op, Patch, patch_of
 from flowcore.core.plan import Plan, Scope, check_decider
-from flowcore.core.state import Change, StateType
+from flowcore.core.values import Change, Op, Patch, StateType, patch_of
 from flowcore.core.visit import Site
 
 C = TypeVar("C")

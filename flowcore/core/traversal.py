@@ -20,7 +20,7 @@ from flowcore.core.fiber import Fiber, Group, Steps
 from flowcore.core.joining import changes_of, conflict, fan_out, join, keep, log_join
 from flowcore.core.plan import Plan
 from flowcore.core.regions import Block, Region
-from flowcore.core.state import Change, Slot
+from flowcore.core.values import Change, Slot
 from flowcore.core.visit import Exits, Visited
 
 START, END = "__start__", "__end__"

@@ -7,13 +7,10 @@ from typing import Any
 import attrs
 
 from flowcore.core import events
-from flowcore.core.declared import MISSING
 from flowcore.core.entries import Send, Visit, Write
 from flowcore.core.errors import Cancelled, FlowError, Halt, PatchError, did_you_mean
 from flowcore.core.fiber import After, Fiber, Frame, Steps
-from flowcore.core.patch import Op, Patch, patch_of
-from flowcore.core.scalars import brief, never_run
-from flowcore.core.state import Change, Slot, StateType
+from flowcore.core.values import MISSING, Change, Op, Patch, Slot, StateType, brief, never_run, patch_of
 
 
 @attrs.frozen(eq=False)

@@ -10,10 +10,7 @@ from typing import Annotated, Any, Protocol, TypeAlias, TypeVar, get_args, get_o
 import attrs
 
 from flowcore.core import CodecError, FlowError, did_you_mean
-from flowcore.core.admission import admit
-from flowcore.core.codec import decode, encode
-from flowcore.core.declared import form_of, name_of
-from flowcore.core.schema import json_schema
+from flowcore.core.values import admit, decode, encode, form_of, json_schema, name_of
 
 T = TypeVar("T")
 

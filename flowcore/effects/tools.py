@@ -11,9 +11,8 @@ from typing import Any, Generic, Literal, Never, Protocol, Self, TypeAlias, over
 import attrs
 from typing_extensions import ParamSpec, TypeVar
 
-from flowcore.core import AskHuman, CodecError, Effect, EffectError, FlowError, Request, did_you_mean, unrecorded
-from flowcore.core.codec import describe, encode
-from flowcore.core.request import Work
+from flowcore.core import AskHuman, CodecError, Effect, EffectError, FlowError, Request, Work, did_you_mean, unrecorded
+from flowcore.core.values import describe, encode
 from flowcore.effects.chat import ToolCall, ToolSpec
 from flowcore.effects.signature import Signature, TypedSignature
 

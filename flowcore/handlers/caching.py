@@ -13,10 +13,8 @@ from typing import Any
 import anyio.to_thread
 import attrs
 
-from flowcore.core import CodecError, EffectError, FlowError, Usage
-from flowcore.core.builtins import NEED_NO_HANDLER
-from flowcore.core.codec import canonical, decode, encode, identity
-from flowcore.core.handlers import Middleware, Next
+from flowcore.core import NEED_NO_HANDLER, CodecError, EffectError, FlowError, Middleware, Next, Usage
+from flowcore.core.values import canonical, decode, encode, identity
 from flowcore.effects.chat import Reply
 from flowcore.effects.search import Search
 

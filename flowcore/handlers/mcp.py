@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import attrs
 
 from flowcore.core import CodecError, EffectError, FlowError, MissingExtra, did_you_mean
-from flowcore.core.codec import describe
+from flowcore.core.values import describe
 from flowcore.effects.signature import Parameter
 from flowcore.effects.tools import Tool
 from flowcore.handlers.tools.secrets import scrub

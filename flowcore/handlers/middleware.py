@@ -9,8 +9,7 @@ from typing import Any
 import attrs
 from anyio import sleep
 
-from flowcore.core import Call, EffectError, FlowError, Handlers, Usage, current_call
-from flowcore.core.handlers import Middleware, Next
+from flowcore.core import Call, EffectError, FlowError, Handlers, Middleware, Next, Usage, current_call
 from flowcore.effects.chat import Chat, Extract
 from flowcore.effects.search import Embed
 from flowcore.handlers.providers.exchange import revised

@@ -8,11 +8,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from flowcore.core import Cancelled, EffectError, MissingExtra, Now, Random, Request, current_call, events
+from flowcore.core import (
+    Cancelled,
+    EffectError,
+    MissingExtra,
+    Next,
+    Now,
+    Random,
+    Request,
+    RunInfo,
+    current_call,
+    events,
+)
 from flowcore.core.addresses import enclosing
-from flowcore.core.builtins import RunInfo
-from flowcore.core.codec import describe
-from flowcore.core.handlers import Next
+from flowcore.core.values import describe
 from flowcore.effects import CallAgent, CallTool, Chat, Embed, Extract, Image, Message, Reply, Search
 
 if TYPE_CHECKING:

@@ -9,9 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 import attrs
 
-from flowcore.core.builtins import Builtin
-from flowcore.core.errors import EffectError, FlowcoreError, FlowError, did_you_mean
-from flowcore.core.handlers import Handlers
+from flowcore.core import Builtin, EffectError, FlowcoreError, FlowError, Handlers, did_you_mean
 from flowcore.effects.search import Hit, Search
 
 Where: TypeAlias = Mapping[str, Any]

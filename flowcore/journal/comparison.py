@@ -8,9 +8,9 @@ import attrs
 
 from flowcore.core import Usage
 from flowcore.core.addresses import without_attempts
-from flowcore.core.difference import differences, show
 from flowcore.core.entries import Opened, Outcome, Visit
 from flowcore.core.replaying import content_of
+from flowcore.core.values import differences, show
 from flowcore.journal.recording import Recording, RecordingLike, as_recording
 
 _SHOWN = 5

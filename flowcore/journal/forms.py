@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import Any, TypedDict, get_args
 
 from flowcore.core import CodecError
-from flowcore.core.codec import decode, writer
-from flowcore.core.declared import Json
 from flowcore.core.entries import Decision, Entry, Resumed, Started, Visit
-from flowcore.core.scalars import brief
+from flowcore.core.values import Json, brief, decode, writer
 
 FORMAT = 1
 """The version of journals and of recording files."""

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import attrs
 
 from flowcore.core import CodecError, JournalError, MissingExtra, RunBusy, ThreadBusy, did_you_mean
-from flowcore.core.codec import encode
 from flowcore.core.entries import Closed, Ended, Entry, Started
+from flowcore.core.values import encode
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.forms import check_order, to_data

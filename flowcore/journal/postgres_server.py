@@ -20,8 +20,7 @@ from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
-from flowcore.core import JournalError, RunBusy
-from flowcore.core.secrecy import spills_password
+from flowcore.core import JournalError, RunBusy, spills_password
 from flowcore.journal.database import Setback
 from flowcore.journal.postgres_tables import DISPLACED, FORGOTTEN, WRITTEN
 

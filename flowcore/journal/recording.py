@@ -6,9 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from flowcore.core import FlowError, JournalError, Limits, did_you_mean
+from flowcore.core import Breath, FlowError, JournalError, Limits, did_you_mean
 from flowcore.core.addresses import enclosing
-from flowcore.core.builtins import Breath
 from flowcore.core.display import Displayable
 from flowcore.core.entries import Closed, Decision, Ended, Entry, Outcome, Resumed, Started, Visit
 from flowcore.core.past import standing

@@ -6,15 +6,13 @@ import random
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeAlias
 
-from flowcore.core import FlowError, Handlers, Limits
-from flowcore.core.builtins import NEED_NO_HANDLER
+from flowcore.core import NEED_NO_HANDLER, FlowError, Handlers, Limits
 from flowcore.core.events import Event
 from flowcore.core.fiber import Fiber
 from flowcore.core.flows import Compiled
 from flowcore.core.job import missing_handler
 from flowcore.core.machine import Machine
-from flowcore.core.scalars import brief
-from flowcore.core.state import StateType
+from flowcore.core.values import StateType, brief
 from flowcore.journal import Journal
 from flowcore.runtime.session import Session
 

@@ -8,9 +8,8 @@ from hashlib import blake2b
 from inspect import isawaitable
 from typing import Any
 
-from flowcore.core import Cancelled, EffectError, Handlers, Request, Usage, events
+from flowcore.core import CURRENT_CALL, Cancelled, EffectError, Handler, Handlers, Request, Usage, events
 from flowcore.core.addresses import without_attempts
-from flowcore.core.handlers import CURRENT_CALL, Handler
 from flowcore.core.job import Job, Phase
 from flowcore.runtime.session import Session
 

@@ -6,8 +6,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
 
-from flowcore.core import Builtin, Handlers, Limits, Node, NotDone, Patch
-from flowcore.core.request import Work
+from flowcore.core import Builtin, Handlers, Limits, Node, NotDone, Patch, Work
 from flowcore.journal import Journal
 from flowcore.journal.journal import is_url
 from flowcore.journal.recording import RecordingLike

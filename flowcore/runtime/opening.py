@@ -5,16 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from flowcore.core import FlowError, Handlers, JournalError, Limits, Node, Patch, did_you_mean
-from flowcore.core.codec import canonical, encode
 from flowcore.core.control import as_effect
-from flowcore.core.difference import explain
 from flowcore.core.entries import Started
 from flowcore.core.fiber import Fiber, Frame
 from flowcore.core.flows import Compiled, check_node
 from flowcore.core.forking import Fork
 from flowcore.core.machine import Machine
 from flowcore.core.replaying import by_field
-from flowcore.core.state import StateType
+from flowcore.core.values import StateType, canonical, encode, explain
 from flowcore.core.visit import writes_of
 from flowcore.journal import Journal, Recording
 from flowcore.journal.journal import Head, RunExists

@@ -20,11 +20,9 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from flowcore.core import Cancelled, EffectError, Now, Random, RunDetails, Sleep, events
+from flowcore.core import Breath, Cancelled, EffectError, Halt, Now, Random, RunDetails, Sleep, Timeout, events
 from flowcore.core.addresses import in_order
-from flowcore.core.builtins import Breath, Timeout
 from flowcore.core.entries import Ended, Entry, Failure, Resumed
-from flowcore.core.errors import Halt
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.limits import exceeded
 from flowcore.core.machine import Machine

@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, get_origin
 
 from flowcore.core import CodecError, Divergence, FlowError, Patch
-from flowcore.core.declared import fields_of, form_of
 from flowcore.core.flows import Compiled
-from flowcore.core.patch import ops_of
-from flowcore.core.state import StateType, state_classes
+from flowcore.core.values import StateType, fields_of, form_of, ops_of, state_classes
 from flowcore.journal import Recording
 
 

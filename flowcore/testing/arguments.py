@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 from uuid import UUID
 
-from flowcore.core.codec import encode
+from flowcore.core.values import encode
 from flowcore.testing.dice import Dice, Inventor
 from flowcore.testing.scalars import Unfit, scalar
 from flowcore.testing.values import DEEPEST, deeper, json_data, one_of, several

@@ -11,7 +11,7 @@ from hypothesis.errors import Flaky, Unsatisfiable
 
 from flowcore.core import FlowError, Limits, Node
 from flowcore.core.flows import check_node
-from flowcore.core.state import state_type
+from flowcore.core.values import state_type
 from flowcore.journal.recording import RecordingLike, as_recording
 from flowcore.runtime.states import read_state, recorded_schema
 from flowcore.testing import strategies

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
-from flowcore.core import Builtin, EffectError, Handlers
-from flowcore.core.request import Asks
+from flowcore.core import Asks, Builtin, EffectError, Handlers
 
 K = TypeVar("K")
 

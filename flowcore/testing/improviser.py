@@ -10,12 +10,10 @@ from typing import Any, TypeAlias
 import attrs
 from hypothesis.strategies import SearchStrategy
 
-from flowcore.core import AskHuman, CodecError, EffectError, FlowError, Now, Random, Request
-from flowcore.core.admission import admit
-from flowcore.core.builtins import NEED_NO_HANDLER
-from flowcore.core.declared import MISSING, form_of, name_of
+from flowcore.core import NEED_NO_HANDLER, AskHuman, CodecError, EffectError, FlowError, Now, Random, Request
 from flowcore.core.entries import Outcome
 from flowcore.core.job import Job
+from flowcore.core.values import MISSING, admit, form_of, name_of
 from flowcore.effects import CallTool, Extract, Reply, Tool
 from flowcore.journal.recording import RecordingLike, as_recording
 from flowcore.testing.dice import Dice, Restless

@@ -5,12 +5,21 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from flowcore.core import AskHuman, EffectError, FlowcoreError, LimitExceeded, Limits, Node, RunAgain, RunInfo
-from flowcore.core.builtins import Breath, Timeout
-from flowcore.core.codec import canonical
-from flowcore.core.difference import differences
+from flowcore.core import (
+    AskHuman,
+    Breath,
+    EffectError,
+    FlowcoreError,
+    LimitExceeded,
+    Limits,
+    Node,
+    RunAgain,
+    RunInfo,
+    Timeout,
+)
 from flowcore.core.entries import Decision, Opened, Outcome
 from flowcore.core.job import Job
+from flowcore.core.values import canonical, differences
 from flowcore.effects import Chat
 from flowcore.journal import Recording
 from flowcore.journal.forms import from_data, to_data

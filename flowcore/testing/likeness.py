@@ -5,10 +5,9 @@ from typing import Any
 import attrs
 
 from flowcore.core import CodecError, Request
-from flowcore.core.codec import decode
-from flowcore.core.declared import MISSING, fields_of, form_of
 from flowcore.core.entries import Outcome
 from flowcore.core.job import Job
+from flowcore.core.values import MISSING, decode, fields_of, form_of
 from flowcore.effects import Chat, Embed, Neighbours, Rerank, Search
 from flowcore.testing.dice import Dice
 from flowcore.testing.replies import reply_to

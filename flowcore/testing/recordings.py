@@ -11,9 +11,8 @@ from zlib import crc32
 import pytest
 
 from flowcore.core import Divergence, Handlers, JournalError, Limits, Node, Patch
-from flowcore.core.codec import canonical
-from flowcore.core.difference import explain
 from flowcore.core.flows import check_node
+from flowcore.core.values import canonical, explain
 from flowcore.journal import Recording
 from flowcore.runtime import Run, replay, run
 from flowcore.runtime.assembly import NO_HANDLERS, Observer

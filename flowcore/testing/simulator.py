@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
-from flowcore.core import AskHuman, Handlers, Limits, Node, Now, Random, Request
-from flowcore.core.builtins import NEED_NO_HANDLER, Timeout
+from flowcore.core import NEED_NO_HANDLER, AskHuman, Handlers, Limits, Node, Now, Random, Request, Timeout
 from flowcore.core.job import Job
 from flowcore.journal import Recording
 from flowcore.runtime.driver import finish

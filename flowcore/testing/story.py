@@ -10,11 +10,10 @@ from zlib import crc32
 
 import attrs
 
-from flowcore.core import JournalError, Request, Usage
-from flowcore.core.builtins import Breath, Emit, Timeout
-from flowcore.core.declared import MISSING, Field, fields_of, form_of, name_of
+from flowcore.core import Breath, Emit, JournalError, Request, Timeout, Usage
 from flowcore.core.entries import Decided, Failure
 from flowcore.core.job import Job
+from flowcore.core.values import MISSING, Field, fields_of, form_of, name_of
 from flowcore.core.visit import Visited
 from flowcore.effects import CallTool, Hit, Message, Reply, ToolCall, ToolSpec
 from flowcore.runtime.result import Run

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.control import current_build_context
 
 from flowcore.core import FlowError, did_you_mean
-from flowcore.core.declared import form_of, name_of
-from flowcore.core.state import Slot, state_type
+from flowcore.core.values import Slot, form_of, name_of, state_type
 from flowcore.journal.recording import RecordingLike
 from flowcore.testing.dice import Dice, Inventor, Thrown
 from flowcore.testing.improviser import Replies, Setting

@@ -5,9 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from flowcore.core import CodecError
-from flowcore.core.admission import admit
-from flowcore.core.declared import Field, Form, fields_of, form_of, name_of
-from flowcore.core.schema import json_schema
+from flowcore.core.values import Field, Form, admit, fields_of, form_of, json_schema, name_of
 from flowcore.effects import File, Image, Message
 from flowcore.testing.dice import Dice, Inventor, Restless
 from flowcore.testing.scalars import Bounds, Unfit, any_text, number, scalar, sizes

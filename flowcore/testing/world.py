@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from flowcore.core import EffectError, Limits, Node, Patch, Request
+from flowcore.core import EffectError, Limits, Node, Patch, Request, Work
 from flowcore.core.flows import check_node
-from flowcore.core.request import Work
 from flowcore.runtime.entry import value_of
 from flowcore.runtime.result import Run
 from flowcore.testing.dice import Dice, Thrown

@@ -25,7 +25,7 @@ from flowcore import (
 )
 from flowcore.effects import AskHuman, Chat, Emit, Extract, Hit, Search
 from flowcore.testing import fake
-from tests.core.values import Colour, Point, Row
+from tests.core.values.samples import Colour, Point, Row
 from tests.stories import Charge, Desk, Echo, Story, asks, fails, says
 
 

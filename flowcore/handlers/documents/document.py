@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from flowcore.core.errors import FlowcoreError
+from flowcore.core import FlowcoreError
 
 MAX_FILE_BYTES = 50_000_000
 MAX_UNPACKED_BYTES = 100_000_000

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 
-from flowcore.core.errors import MissingExtra
+from flowcore.core import MissingExtra
 from flowcore.effects.search import Hit
 from flowcore.handlers.documents.cutting import cut
 from flowcore.handlers.documents.decoding import tidy

@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 
 import attrs
 
-from flowcore.core.errors import MissingExtra
+from flowcore.core import MissingExtra
 from flowcore.effects.search import Hit
 from flowcore.handlers.documents import reading
 from flowcore.handlers.documents.document import Unreadable

@@ -10,7 +10,7 @@ from sqlite3 import OperationalError
 from threading import Lock
 from typing import TYPE_CHECKING, Self
 
-from flowcore.core.errors import MissingExtra
+from flowcore.core import MissingExtra
 from flowcore.effects.search import Hit
 from flowcore.handlers.documents.sync import Progress, SyncReport, mirror, quiet, resolved
 from flowcore.handlers.index.catalog import FIELDS, Catalog, hit_from

@@ -17,9 +17,7 @@ from instructor.core import InstructorRetryException
 from openai.types.chat import ChatCompletion
 
 from flowcore.core import CodecError, EffectError, Usage
-from flowcore.core.codec import decode
-from flowcore.core.declared import name_of
-from flowcore.core.schema import json_schema
+from flowcore.core.values import decode, json_schema, name_of
 from flowcore.effects.chat import Extract, Message, Reply
 from flowcore.handlers.providers.exchange import Ask, revised, sendable
 

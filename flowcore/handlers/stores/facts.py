@@ -5,9 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, zip_longest
 from typing import Protocol, runtime_checkable
 
-from flowcore.core.builtins import Builtin
-from flowcore.core.errors import FlowError
-from flowcore.core.handlers import Handlers
+from flowcore.core import Builtin, FlowError, Handlers
 from flowcore.effects.search import Fact, Neighbours
 
 _EACH = 8

@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 
 import attrs
 
-from flowcore.core.errors import EffectError, MissingExtra
+from flowcore.core import EffectError, MissingExtra
 from flowcore.effects.search import Hit
 from flowcore.handlers.search import Where, best, conditions
 from flowcore.handlers.stores.remote import fetch, web_address

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from urllib.parse import urlsplit
 
-from flowcore.core.errors import EffectError
+from flowcore.core import EffectError
 from flowcore.effects.search import Hit
 from flowcore.handlers.search import StoreError, Where, best, conditions, matches, storable
 from flowcore.handlers.stores.remote import fetch_json, web_address

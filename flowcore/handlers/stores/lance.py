@@ -6,7 +6,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from flowcore.core.errors import MissingExtra, did_you_mean
+from flowcore.core import MissingExtra, did_you_mean
 from flowcore.effects.search import Hit
 from flowcore.handlers.search import StoreError, Where, best, conditions, described, matches, storable
 

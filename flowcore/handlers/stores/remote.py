@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from flowcore.core.errors import EffectError
+from flowcore.core import EffectError
 from flowcore.handlers.refusals import retry_after, shown
 from flowcore.handlers.search import StoreError
 

@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import SupportsFloat
 
-from flowcore.core.builtins import Builtin
-from flowcore.core.errors import EffectError, FlowError
-from flowcore.core.handlers import Handlers
+from flowcore.core import Builtin, EffectError, FlowError, Handlers
 from flowcore.effects.search import Hit, Rerank
 
 

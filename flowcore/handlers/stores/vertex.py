@@ -8,7 +8,7 @@ from threading import Lock
 from typing import Any
 from urllib.parse import quote
 
-from flowcore.core.errors import EffectError, MissingExtra
+from flowcore.core import EffectError, MissingExtra
 from flowcore.effects.search import Hit
 from flowcore.handlers.search import Scalar, StoreError, Where, conditions, matches, storable
 from flowcore.handlers.stores.remote import fetch_json, web_address

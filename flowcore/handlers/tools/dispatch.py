@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from flowcore.core import Builtin, CodecError, EffectError, FlowError, Handlers, did_you_mean
-from flowcore.core.codec import decode, encode
 from flowcore.core.job import is_transient
+from flowcore.core.values import decode, encode
 from flowcore.effects.signature import Parameter
 from flowcore.effects.std import STANDARD_TOOLS, standard_tool, versioned
 from flowcore.effects.tools import CallTool, Tool

@@ -12,9 +12,9 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from flowcore.core import AnswerError, FlowError, Handlers, JournalError, Limits, Node, Patch
-from flowcore.core.codec import canonical
 from flowcore.core.events import Pending
 from flowcore.core.flows import check_node
+from flowcore.core.values import canonical
 from flowcore.journal import Recording
 from flowcore.runtime.assembly import NO_HANDLERS, check_handlers
 from flowcore.runtime.driver import on_a_loop

@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 import attrs
 
 from flowcore.core import AnswerError, CodecError, FlowError, Limits, RunAgain
-from flowcore.core.codec import decode, describe, encode, identity_of
-from flowcore.core.declared import Json
 from flowcore.core.entries import Entry
 from flowcore.core.job import Job
+from flowcore.core.values import Json, decode, describe, encode, identity_of
 from flowcore.journal import Recording
 from flowcore.journal.files import newer
 from flowcore.journal.forms import FORMAT, from_data, to_data

@@ -13,8 +13,7 @@ from functools import reduce
 from typing import Any
 
 from flowcore.core import FlowcoreError, Request
-from flowcore.core.codec import decode, encode
-from flowcore.core.declared import Field, fields_of, form_of
+from flowcore.core.values import Field, decode, encode, fields_of, form_of
 
 _SPECIAL: dict[str, Any] = {"Any": Any, "None": type(None), "...": ..., "Literal": typing.Literal}
 _NOT_PORTABLE = (FlowcoreError, AttributeError, LookupError, TypeError, ValueError)

@@ -15,8 +15,8 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from flowcore.core import FlowcoreError
-from flowcore.core.codec import decode
 from flowcore.core.entries import Closed, Ended, Opened, Waiting
+from flowcore.core.values import decode
 from flowcore.runtime.revisiting import rehearsed, resuming
 from flowcore.runtime.temporal.effects import Served
 from flowcore.runtime.temporal.leg import LONGEST, Leg

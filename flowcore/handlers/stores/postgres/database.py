@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from flowcore.core.errors import EffectError
-from flowcore.core.secrecy import spills_password
+from flowcore.core import EffectError, spills_password
 from flowcore.handlers.search import StoreError
 
 Connection: TypeAlias = psycopg.Connection[Any]

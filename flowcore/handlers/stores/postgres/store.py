@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from flowcore.core.errors import MissingExtra
+from flowcore.core import MissingExtra
 from flowcore.effects.search import Fact, Hit
 from flowcore.handlers.documents.sync import Progress, SyncReport, mirror, quiet, resolved
 from flowcore.handlers.search import Embedding, StoreError, Where, best, conditions, embedded, embedding, fuse, storable

@@ -10,13 +10,13 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar, get_
 
 import attrs
 
-from flowcore.core.admission import admitter, can_change
-from flowcore.core.codec import decode, writer
-from flowcore.core.declared import PRIMITIVES, Field, fields_of, form_of, is_frozen
 from flowcore.core.errors import CodecError, FlowError, PatchError, did_you_mean
-from flowcore.core.patch import Op, Patch, ops_of
-from flowcore.core.readonly import ReadOnlyDict, ReadOnlyList
-from flowcore.core.scalars import Mismatch, brief
+from flowcore.core.values.admission import admitter, can_change
+from flowcore.core.values.codec import decode, writer
+from flowcore.core.values.declared import PRIMITIVES, Field, fields_of, form_of, is_frozen
+from flowcore.core.values.patch import Op, Patch, ops_of
+from flowcore.core.values.readonly import ReadOnlyDict, ReadOnlyList
+from flowcore.core.values.scalars import Mismatch, brief
 
 T = TypeVar("T")
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import attrs
 
-from flowcore.core.admission import admit, member_for, read_model, write_model
 from flowcore.core.builtins import AskHuman
-from flowcore.core.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, name_of
 from flowcore.core.errors import CodecError
 from flowcore.core.request import Request
-from flowcore.core.scalars import HOOKS, Hook, Mismatch, expected, hooks_of, same
-from flowcore.core.schema import choice_data, json_schema
+from flowcore.core.values.admission import admit, member_for, read_model, write_model
+from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, name_of
+from flowcore.core.values.scalars import HOOKS, Hook, Mismatch, expected, hooks_of, same
+from flowcore.core.values.schema import choice_data, json_schema
 
 _TAGS = {f"${cls.__name__.lower()}": cls for cls in (*HOOKS, tuple, set, frozenset, dict)}
 
@@ -167,7 +167,7 @@ def _json_shape(tp: Any) -> set[type]:
 def _record_writer(form: Form, loose: bool) -> Hook:
     if loose:
         return _writer_without_defaults(form)
-    from flowcore.core.records import record_writer
+    from flowcore.core.values.records import record_writer
 
     return record_writer(form, {f.name: _late(writer, f.type, loose) for f in fields_of(form)})
 
@@ -321,6 +321,6 @@ def _read_any(data: Any) -> Any:
 
 
 def _record_reader(form: Form) -> Hook:
-    from flowcore.core.records import record_reader
+    from flowcore.core.values.records import record_reader
 
     return record_reader(form, {f.name: _late(_reader, f.type) for f in fields_of(form)})

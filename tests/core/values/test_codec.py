@@ -11,16 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowcore import CodecError, Handlers, run
-from flowcore.core.codec import decode, describe, encode, identity
-from flowcore.core.declared import name_of
-from flowcore.core.schema import json_schema
+from flowcore.core.values.codec import decode, describe, encode, identity
+from flowcore.core.values.declared import name_of
+from flowcore.core.values.schema import json_schema
 from flowcore.effects import AskHuman, Chat, Extract, Search
-from tests.core.values import VALUES, Access, Box, Colour, Model, Point, Row, Tree, Twig, seen, story
+from tests.core.values.samples import VALUES, Access, Box, Colour, Model, Point, Row, Tree, Twig, seen, story
 
 REPLAY = """
 import sys
 from flowcore import Journal, Recording, replay
-from tests.core.values import VALUES, seen, story
+from tests.core.values.samples import VALUES, seen, story
 for index in range(len(VALUES)):
     flow, state, _ = story(index)
     stored = Journal(f"{sys.argv[1]}/runs.db").recording(str(index))

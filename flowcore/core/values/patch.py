@@ -7,7 +7,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from flowcore.core.errors import PatchError
-from flowcore.core.scalars import brief
+from flowcore.core.values.scalars import brief
 
 P = ParamSpec("P")
 S = TypeVar("S", default=Any)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import Any
 
-from flowcore.core.declared import MISSING
+from flowcore.core.values.declared import MISSING
 
 _CONTEXT, _SHOWN = 40, 200
 

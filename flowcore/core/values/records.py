@@ -8,8 +8,8 @@ import cattrs
 from cattrs.errors import AttributeValidationNote, ForbiddenExtraKeysError
 from cattrs.gen import make_dict_structure_fn_from_attrs, make_dict_unstructure_fn_from_attrs, override
 
-from flowcore.core.declared import Form, fields_of
-from flowcore.core.scalars import Hook, Mismatch, expected
+from flowcore.core.values.declared import Form, fields_of
+from flowcore.core.values.scalars import Hook, Mismatch, expected
 
 _converter = cattrs.Converter(forbid_extra_keys=True)
 

@@ -13,11 +13,11 @@ from functools import cache
 from operator import is_
 from typing import Any, TypeAlias
 
-from flowcore.core.declared import PRIMITIVES, Form, fields_of, form_of, is_frozen, name_of
 from flowcore.core.errors import CodecError
-from flowcore.core.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlySet
 from flowcore.core.request import Request
-from flowcore.core.scalars import HOOKS, Mismatch, expected, hooks_of, never_run
+from flowcore.core.values.declared import PRIMITIVES, Form, fields_of, form_of, is_frozen, name_of
+from flowcore.core.values.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlySet
+from flowcore.core.values.scalars import HOOKS, Mismatch, expected, hooks_of, never_run
 
 MAX_DEPTH = 100
 

@@ -9,7 +9,7 @@ from types import NoneType
 from typing import Annotated, Any, get_args, get_origin
 from uuid import UUID
 
-from flowcore.core.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of
+from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of
 
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 _FORMATS = {datetime: "date-time", date: "date", time: "time", UUID: "uuid", bytes: "base64"}
