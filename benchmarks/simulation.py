@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from flowcore import Patch, append, node, required
 from flowcore.effects import Chat, Extract, Hit, Search
 from flowcore.testing import explore, states, worlds
-from flowcore.testing.dice import Dice, Thrown
-from flowcore.testing.replies import reply_to
+from flowcore.testing.generation.dice import Dice, Thrown
+from flowcore.testing.generation.replies import reply_to
 
 WORLDS_TARGET = 500
 EXPLORE_TARGET = 10 * WORLDS_TARGET

@@ -7,23 +7,23 @@ from flowcore.core import MissingExtra
 from flowcore.testing.fakes import fake
 
 if TYPE_CHECKING:
-    from flowcore.testing.checking import check_flow
-    from flowcore.testing.exploring import explore
     from flowcore.testing.recordings import Recorded
-    from flowcore.testing.report import Report
-    from flowcore.testing.strategies import states, worlds
-    from flowcore.testing.world import World
+    from flowcore.testing.search.checking import check_flow
+    from flowcore.testing.search.exploring import explore
+    from flowcore.testing.search.report import Report
+    from flowcore.testing.simulation.strategies import states, worlds
+    from flowcore.testing.simulation.world import World
 
 __all__ = ["Recorded", "Report", "World", "check_flow", "explore", "fake", "states", "worlds"]
 
 _MODULES = {
     "Recorded": "recordings",
-    "Report": "report",
-    "World": "world",
-    "check_flow": "checking",
-    "explore": "exploring",
-    "states": "strategies",
-    "worlds": "strategies",
+    "Report": "search.report",
+    "World": "simulation.world",
+    "check_flow": "search.checking",
+    "explore": "search.exploring",
+    "states": "simulation.strategies",
+    "worlds": "simulation.strategies",
 }
 
 if not TYPE_CHECKING:

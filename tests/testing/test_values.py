@@ -23,9 +23,9 @@ from flowcore.core.values.codec import decode, encode
 from flowcore.core.values.schema import json_schema
 from flowcore.effects import Message
 from flowcore.testing import states
-from flowcore.testing.arguments import arguments_for
-from flowcore.testing.dice import Thrown
-from flowcore.testing.values import inventor
+from flowcore.testing.generation.arguments import arguments_for
+from flowcore.testing.generation.dice import Thrown
+from flowcore.testing.generation.values import inventor
 from tests.testing.searching import collect
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from typing import Any
 from flowcore.core import CodecError
 from flowcore.core.values import Field, Form, admit, fields_of, form_of, json_schema, name_of
 from flowcore.effects import File, Image, Message
-from flowcore.testing.dice import Dice, Inventor, Restless
-from flowcore.testing.scalars import Bounds, Unfit, any_text, number, scalar, sizes
+from flowcore.testing.generation.dice import Dice, Inventor, Restless
+from flowcore.testing.generation.scalars import Bounds, Unfit, any_text, number, scalar, sizes
 
 DEEPEST = 4  # below this, values are as small as their types allow
 _TRIES, _MOST_ITEMS = 300, 6

@@ -10,12 +10,12 @@ from hypothesis.control import current_build_context
 from flowcore.core import FlowError, did_you_mean
 from flowcore.core.values import Slot, form_of, name_of, state_type
 from flowcore.journal.recording import RecordingLike
-from flowcore.testing.dice import Dice, Inventor, Thrown
-from flowcore.testing.improviser import Replies, Setting
-from flowcore.testing.scalars import Unfit
-from flowcore.testing.story import Story
-from flowcore.testing.values import build, inventor, persistent
-from flowcore.testing.world import World
+from flowcore.testing.generation.dice import Dice, Inventor, Thrown
+from flowcore.testing.generation.scalars import Unfit
+from flowcore.testing.generation.values import build, inventor, persistent
+from flowcore.testing.simulation.improviser import Replies, Setting
+from flowcore.testing.simulation.story import Story
+from flowcore.testing.simulation.world import World
 
 S = TypeVar("S")
 

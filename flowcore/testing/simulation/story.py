@@ -17,12 +17,11 @@ from flowcore.core.values import MISSING, Field, fields_of, form_of, name_of
 from flowcore.core.visit import Visited
 from flowcore.effects import CallTool, Hit, Message, Reply, ToolCall, ToolSpec
 from flowcore.runtime.result import Run
-from flowcore.testing.purity import LIBRARIES
+from flowcore.testing.analysis.files import is_users
 from flowcore.testing.simulator import Simulator
 
 FOLDER = Path(".flowcore", "failures")
 
-_NOT_USERS = (*LIBRARIES, str(Path(__file__).parents[1]) + os.sep)
 _FIRST_LINES, _LAST_LINES = 14, 8
 _ITEMS = 4
 _TEXT, _REASON, _LINE = 48, 80, 240  # in characters
@@ -103,7 +102,7 @@ def _failure(failure: Failure) -> str:
 
 def raised(error: BaseException) -> str:
     """An error, and the last line of the user's code that it came through."""
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_NOT_USERS)]
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
     where = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
     return plain(f"{type(error).__name__}: {error}{where}")
 

@@ -9,10 +9,10 @@ from flowcore.core.entries import Outcome
 from flowcore.core.job import Job
 from flowcore.core.values import MISSING, decode, fields_of, form_of
 from flowcore.effects import Chat, Embed, Neighbours, Rerank, Search
-from flowcore.testing.dice import Dice
-from flowcore.testing.replies import reply_to
-from flowcore.testing.scalars import Unfit
-from flowcore.testing.values import Refused, build, inventor
+from flowcore.testing.generation.dice import Dice
+from flowcore.testing.generation.replies import reply_to
+from flowcore.testing.generation.scalars import Unfit
+from flowcore.testing.generation.values import Refused, build, inventor
 
 
 def recorded_reply(job: Job, outcome: Outcome) -> Any:

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from flowcore.core import EffectError, FlowError, Limits, Node, Patch
 from flowcore.core.flows import check_node
 from flowcore.runtime.result import Run
-from flowcore.testing.dice import Listed
-from flowcore.testing.improviser import Replies, Setting
-from flowcore.testing.report import Report, Tally
+from flowcore.testing.generation.dice import Listed
+from flowcore.testing.search.report import Report, Tally
+from flowcore.testing.simulation.improviser import Replies, Setting
+from flowcore.testing.simulation.story import Story, plain, raised, shown
+from flowcore.testing.simulation.world import RUN_ID, improviser
 from flowcore.testing.simulator import Simulator
-from flowcore.testing.story import Story, plain, raised, shown
-from flowcore.testing.world import RUN_ID, improviser
 
 S = TypeVar("S")
 

@@ -24,11 +24,11 @@ from flowcore.effects import Chat
 from flowcore.journal import Recording
 from flowcore.journal.forms import from_data, to_data
 from flowcore.runtime import Run, replay
-from flowcore.testing.improviser import Improviser
-from flowcore.testing.purity import Mutations, Sentry
+from flowcore.testing.laws.purity import Mutations, Sentry
+from flowcore.testing.simulation.improviser import Improviser
+from flowcore.testing.simulation.story import Story, plain, raised, shown
+from flowcore.testing.simulation.world import RUN_ID
 from flowcore.testing.simulator import LIMITS, Simulator, is_deadline
-from flowcore.testing.story import Story, plain, raised, shown
-from flowcore.testing.world import RUN_ID
 
 Order: TypeAlias = Literal["same", "reverse", "any"]
 

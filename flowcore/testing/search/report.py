@@ -6,8 +6,8 @@ from typing import Any
 import attrs
 
 from flowcore.core import Node
-from flowcore.testing.routes import Coverage
-from flowcore.testing.story import Story
+from flowcore.testing.analysis.routes import Coverage
+from flowcore.testing.simulation.story import Story
 
 
 @attrs.frozen

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from hypothesis import strategies as st
 
-from flowcore.testing.dice import Dice, Inventor
+from flowcore.testing.generation.dice import Dice, Inventor
 
 Bounds: TypeAlias = Mapping[str, Any]
 """The keywords of a JSON Schema that narrow a type."""

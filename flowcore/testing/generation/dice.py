@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import StopTest, UnsatisfiedAssumption
 from hypothesis.internal.conjecture.data import ConjectureData
 
-from flowcore.testing.hints import Hints
+from flowcore.testing.analysis.hints import Hints
 
 T = TypeVar("T")
 

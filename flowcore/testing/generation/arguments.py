@@ -8,9 +8,9 @@ from typing import Any
 from uuid import UUID
 
 from flowcore.core.values import encode
-from flowcore.testing.dice import Dice, Inventor
-from flowcore.testing.scalars import Unfit, scalar
-from flowcore.testing.values import DEEPEST, deeper, json_data, one_of, several
+from flowcore.testing.generation.dice import Dice, Inventor
+from flowcore.testing.generation.scalars import Unfit, scalar
+from flowcore.testing.generation.values import DEEPEST, deeper, json_data, one_of, several
 
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": type(None)}
 _FORMATS = {"date-time": datetime, "date": date, "time": time, "uuid": UUID, "base64": bytes}

@@ -14,14 +14,14 @@ from flowcore.core.flows import check_node
 from flowcore.core.values import state_type
 from flowcore.journal.recording import RecordingLike, as_recording
 from flowcore.runtime.states import read_state, recorded_schema
-from flowcore.testing import strategies
-from flowcore.testing.dice import Dice, Thrown
-from flowcore.testing.improviser import Replies, Setting
-from flowcore.testing.laws import Broken, Trial
-from flowcore.testing.purity import Sentry
-from flowcore.testing.report import Report, Tally
-from flowcore.testing.story import Story
-from flowcore.testing.world import improviser
+from flowcore.testing.generation.dice import Dice, Thrown
+from flowcore.testing.laws.purity import Sentry
+from flowcore.testing.laws.trial import Broken, Trial
+from flowcore.testing.search.report import Report, Tally
+from flowcore.testing.simulation import strategies
+from flowcore.testing.simulation.improviser import Replies, Setting
+from flowcore.testing.simulation.story import Story
+from flowcore.testing.simulation.world import improviser
 
 _SCOUTS = 12
 

@@ -16,10 +16,10 @@ from flowcore.core.job import Job
 from flowcore.core.values import MISSING, admit, form_of, name_of
 from flowcore.effects import CallTool, Extract, Reply, Tool
 from flowcore.journal.recording import RecordingLike, as_recording
-from flowcore.testing.dice import Dice, Restless
-from flowcore.testing.likeness import changed, recorded_reply
-from flowcore.testing.replies import fault_of, reply_to, spoiled
-from flowcore.testing.scalars import Unfit
+from flowcore.testing.generation.dice import Dice, Restless
+from flowcore.testing.generation.likeness import changed, recorded_reply
+from flowcore.testing.generation.replies import fault_of, reply_to, spoiled
+from flowcore.testing.generation.scalars import Unfit
 from flowcore.testing.simulator import is_deadline
 
 Replies: TypeAlias = Mapping[Any, Any]

@@ -9,10 +9,10 @@ import attrs
 
 from flowcore.core import EffectError, Request, Usage
 from flowcore.effects import Chat, Embed, Extract, Fact, Hit, Neighbours, Reply, Rerank, Search, ToolCall
-from flowcore.testing.arguments import arguments_for
-from flowcore.testing.dice import Dice
-from flowcore.testing.scalars import LONG_TEXT, Unfit, any_text
-from flowcore.testing.values import inventor
+from flowcore.testing.generation.arguments import arguments_for
+from flowcore.testing.generation.dice import Dice
+from flowcore.testing.generation.scalars import LONG_TEXT, Unfit, any_text
+from flowcore.testing.generation.values import inventor
 
 _ASKED_FOR = re.compile(r"""\b[A-Z][A-Z_]{1,19}\b:?|(?<=["'`])\w[\w -]{0,19}(?=["'`])""")
 _LISTED = re.compile(r"(?<=: )[\w-]{1,30}(?:(?:,| or|, or) [\w-]{1,30})+|\b\w{1,30} or \w{1,30}\b")

@@ -3,7 +3,6 @@
 import os
 import random
 import sys
-import sysconfig
 from collections.abc import Collection, Iterator
 from opcode import opname
 from types import FrameType
@@ -12,6 +11,7 @@ from typing import Any
 from flowcore.core import events
 from flowcore.core.machine import Machine
 from flowcore.core.visit import Visited
+from flowcore.testing.analysis.files import LIBRARIES
 
 _CLOCK = ("reads the clock", "Use `yield from Now()`.")
 _SLEEP = ("sleeps", "Use `yield from Sleep(seconds)`.")
@@ -46,9 +46,6 @@ _NAMES = frozenset(name for _, name in _BUILT_INS)
 _UNTOLD = {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}
 _SHARED_CHANCE = random.random.__self__  # type: ignore[attr-defined]
 _READ_VARIABLE = type(os.environ).__getitem__.__code__
-LIBRARIES = tuple(
-    {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen", "<attrs", "<cattrs"}
-)
 
 # Packages and functions that change no result: they load code, log, tidy up, or are libraries that flowcore leans on.
 _EXCUSED = frozenset(

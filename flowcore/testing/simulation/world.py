@@ -8,12 +8,12 @@ from flowcore.core import EffectError, Limits, Node, Patch, Request, Work
 from flowcore.core.flows import check_node
 from flowcore.runtime.entry import value_of
 from flowcore.runtime.result import Run
-from flowcore.testing.dice import Dice, Thrown
-from flowcore.testing.hints import Hints, hints_in
-from flowcore.testing.improviser import Improviser, Setting
-from flowcore.testing.routes import labels_in
+from flowcore.testing.analysis.hints import Hints, hints_in
+from flowcore.testing.analysis.routes import labels_in
+from flowcore.testing.generation.dice import Dice, Thrown
+from flowcore.testing.simulation.improviser import Improviser, Setting
+from flowcore.testing.simulation.story import Story
 from flowcore.testing.simulator import Simulator
-from flowcore.testing.story import Story
 
 S = TypeVar("S")
 T = TypeVar("T")

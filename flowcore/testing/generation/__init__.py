@@ -1,0 +1,1 @@
+"""Inventing values and replies, from choices that can be shrunk or listed."""

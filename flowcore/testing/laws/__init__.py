@@ -1,0 +1,1 @@
+"""What holds for every sound flow, whatever it is for."""

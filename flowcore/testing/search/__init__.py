@@ -1,0 +1,1 @@
+"""The searches over many runs, and their report."""

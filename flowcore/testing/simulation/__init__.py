@@ -1,0 +1,1 @@
+"""The outside of a simulated run, and the story of what happened in it."""
