@@ -147,7 +147,7 @@ class Nothing:
 
 
 @attrs.frozen
-class Kind:
+class NodeKind:
     """A built-in kind: its config, the field that it reads by default, and its outputs, where nothing changes them."""
 
     config: type
@@ -156,17 +156,17 @@ class Kind:
 
 
 KINDS = {
-    "reason": Kind(Asking, "question", {"answer": str, "rationale": str}),
-    "summarize": Kind(Asking, "text", {"summary": str}),
-    "classify": Kind(Classify, "text"),
-    "extract": Kind(Extract, "text"),
-    "judge": Kind(Judge, "content"),
-    "plan": Kind(Asking, "goal", {"tasks": list}),
-    "react": Kind(React, "question", {"answer": str, "tool_trace": list}),
-    "code": Kind(Code, "task", {"code": str, "run_result": dict, "verdict": str}),
-    "rag": Kind(Rag, "query", {"answer": str, "citations": list}),
-    "template": Kind(Template),
-    "echo": Kind(Nothing),
-    "passthrough": Kind(Nothing),
-    "halt": Kind(Nothing),
+    "reason": NodeKind(Asking, "question", {"answer": str, "rationale": str}),
+    "summarize": NodeKind(Asking, "text", {"summary": str}),
+    "classify": NodeKind(Classify, "text"),
+    "extract": NodeKind(Extract, "text"),
+    "judge": NodeKind(Judge, "content"),
+    "plan": NodeKind(Asking, "goal", {"tasks": list}),
+    "react": NodeKind(React, "question", {"answer": str, "tool_trace": list}),
+    "code": NodeKind(Code, "task", {"code": str, "run_result": dict, "verdict": str}),
+    "rag": NodeKind(Rag, "query", {"answer": str, "citations": list}),
+    "template": NodeKind(Template),
+    "echo": NodeKind(Nothing),
+    "passthrough": NodeKind(Nothing),
+    "halt": NodeKind(Nothing),
 }

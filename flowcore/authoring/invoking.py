@@ -1,13 +1,13 @@
 """`std.graph_invoke`: the tool that runs a YAML flow, with no more rights than the run that calls it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, Never, NotRequired, TypedDict
+from typing import Any, NamedTuple, Never, NotRequired, TypedDict
 
 import anyio.to_thread
 
-from flowcore.core import EffectError, FlowcoreError, Handlers, Patch, Usage, current_call
+from flowcore.core import EffectError, FlowcoreError, Handlers, Node, Patch, Usage, current_call
 from flowcore.core.values import state_type
 from flowcore.effects import INJECTED, Injected, Tool, tool
 from flowcore.handlers.tools import Settings
@@ -27,16 +27,17 @@ class Invocation(TypedDict):
     in_doubt: NotRequired[bool]
 
 
-def graph_invoker(
-    model: str | Handlers[Any] | None = None,
-    *,
-    default_model: str | Handlers[Any] | None = None,
-    allow_import: bool = False,
-    tools: Iterable[Tool] = (),
-    deps: object = None,
-) -> Tool[..., Invocation, Never]:
-    """`graph_invoke` for a toolbox. It passes these options, and the toolbox's own, to the flows that it loads."""
-    tools = tuple(tools)
+class Invocable(NamedTuple):
+    """A loaded file, with all that it needs to run."""
+
+    flow: Node[Any, Any]
+    state_class: type[Any]
+    digest: str
+    handlers: Handlers[Any]
+
+
+def invoking_tool(prepare: Callable[[str, Settings], Invocable]) -> Tool[..., Invocation, Never]:
+    """The tool. `prepare` loads the file that a call names, within the rights of the calling toolbox."""
 
     @tool(name="std.graph_invoke@1", capability="tools:std:graph_invoke")
     async def graph_invoke(
@@ -48,31 +49,14 @@ def graph_invoker(
             graph: The path of the YAML file.
             inputs: Values for fields of its state.
         """
-        from flowcore.authoring.loading import Authored, load
-
-        def prepare() -> tuple[Authored, Any, Handlers[Any]]:
-            loaded = load(settings.locate_file(graph), allow_import=allow_import, tools=tools)
-            for source in loaded.sources:
-                source.check_under(settings.root)
-            handlers = loaded.handlers(
-                model,
-                default_model=default_model,
-                allow=settings.allow,
-                deps=deps,
-                root=settings.root,
-                endpoints=settings.endpoints,
-                memory_mb=settings.memory_mb,
-            )
-            return loaded, _first_state(loaded.State, inputs or {}), handlers
-
         if _depth.get() >= MAX_DEPTH:
             raise EffectError(
                 f"Flows may invoke each other {MAX_DEPTH} deep, so {graph!r:.200} did not run.", kind="denied"
             )
         outer = _depth.set(_depth.get() + 1)
         try:
-            loaded, first, handlers = await anyio.to_thread.run_sync(prepare)
-            run = await arun(loaded.flow, first, handlers, raises=False)
+            loaded = await anyio.to_thread.run_sync(prepare, graph, settings)
+            run = await arun(loaded.flow, _first_state(loaded.state_class, inputs or {}), loaded.handlers, raises=False)
         except EffectError:
             raise
         except FlowcoreError as error:
@@ -101,7 +85,3 @@ def _invocation(run: Run[Any], digest: str) -> Invocation:
 def _first_state(cls: type, inputs: Mapping[str, Any]) -> Any:
     schema, who = state_type(cls), "The call"
     return schema.build(schema.check(Patch(**inputs), who)[0], who)
-
-
-graph_invoke = graph_invoker()
-"""The tool, for flows that name their own models or need none."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
-from typing import Any, TypeAlias
+from typing import Any, Never, TypeAlias
 
 import attrs
 
@@ -11,7 +11,7 @@ from flowcore.authoring import state
 from flowcore.authoring.building import Builder, configured
 from flowcore.authoring.document import Item, YamlError, parse, text_of
 from flowcore.authoring.forms import outline
-from flowcore.authoring.invoking import graph_invoke, graph_invoker
+from flowcore.authoring.invoking import Invocable, Invocation, invoking_tool
 from flowcore.authoring.routing import graph_of, ways_of
 from flowcore.authoring.servers import file_model
 from flowcore.authoring.stores import Source
@@ -19,6 +19,7 @@ from flowcore.core import Handlers, Node
 from flowcore.effects import Tool
 from flowcore.effects.std import STANDARD_TOOLS, versioned
 from flowcore.handlers import llm, models, sources, toolbox
+from flowcore.handlers.tools import Settings
 from flowcore.nodes.wiring import offered
 
 ModelLike: TypeAlias = str | Handlers[Any] | None
@@ -132,3 +133,36 @@ def load(path: str | os.PathLike[str], *, allow_import: bool = False, tools: Ite
 
 def _llm(model: ModelLike) -> Handlers[Any] | None:
     return llm(model) if isinstance(model, str) else model
+
+
+def graph_invoker(
+    model: ModelLike = None,
+    *,
+    default_model: ModelLike = None,
+    allow_import: bool = False,
+    tools: Iterable[Tool] = (),
+    deps: object = None,
+) -> Tool[..., Invocation, Never]:
+    """`graph_invoke` for a toolbox. It passes these options, and the toolbox's own, to the flows that it loads."""
+    tools = tuple(tools)
+
+    def prepare(graph: str, settings: Settings) -> Invocable:
+        loaded = load(settings.locate_file(graph), allow_import=allow_import, tools=tools)
+        for source in loaded.sources:
+            source.check_under(settings.root)
+        handlers = loaded.handlers(
+            model,
+            default_model=default_model,
+            allow=settings.allow,
+            deps=deps,
+            root=settings.root,
+            endpoints=settings.endpoints,
+            memory_mb=settings.memory_mb,
+        )
+        return Invocable(loaded.flow, loaded.State, loaded.digest, handlers)
+
+    return invoking_tool(prepare)
+
+
+graph_invoke = graph_invoker()
+"""The tool, for flows that name their own models or need none."""

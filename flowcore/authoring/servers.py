@@ -14,7 +14,7 @@ from flowcore.authoring.document import Item
 from flowcore.authoring.grammar import Asking, Lm
 from flowcore.core import EffectError, Handlers, Next
 from flowcore.handlers import llm
-from flowcore.handlers.providers.endpoint import PROVIDERS, endpoint_of
+from flowcore.handlers.models.endpoint import PROVIDERS, endpoint_of
 
 _PLAIN_URL = re.compile(
     r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]+)?(/((?![?#])[!-~])*)?", re.IGNORECASE | re.ASCII

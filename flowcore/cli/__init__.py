@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0 if words else 2
         from flowcore.cli.dispatching import dispatch
 
-        return dispatch(words)
+        return dispatch(words, COMMANDS)
     except BrokenPipeError:  # the reader has all that it wants, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED

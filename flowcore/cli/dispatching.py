@@ -1,18 +1,19 @@
 """From the words of a command line to its command's exit code."""
 
 import argparse
+from collections.abc import Collection
 from importlib import import_module
 from typing import NoReturn
 
-from flowcore.cli import COMMANDS, exits, terminal
+from flowcore.cli import exits, terminal
 from flowcore.cli.exits import UsageError
 from flowcore.core import did_you_mean
 
 
-def dispatch(words: list[str]) -> int:
+def dispatch(words: list[str], commands: Collection[str]) -> int:
     """Whatever the command raises becomes one message, unless nobody reads any more."""
     try:
-        code = _run(words)
+        code = _run(words, commands)
         terminal.say(end="")  # so that a closed pipe is met here
     except BrokenPipeError:
         raise
@@ -31,7 +32,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message[:1].upper()}{message[1:]}. See: {self.prog} --help")
 
 
-def _run(words: list[str]) -> int:
+def _run(words: list[str], commands: Collection[str]) -> int:
     name, *rest = words
     if name == "help":
         name, rest = rest[0], ["--help"]
@@ -42,8 +43,8 @@ def _run(words: list[str]) -> int:
         return exits.DONE
     if name.startswith("-"):
         raise UsageError("Options come after the command, as in: flowcore runs --json. See: flowcore --help")
-    if name not in COMMANDS:
-        raise UsageError(f"There is no command {name!r}. {did_you_mean(name, COMMANDS)}")
+    if name not in commands:
+        raise UsageError(f"There is no command {name!r}. {did_you_mean(name, commands)}")
     command = import_module(f"{__package__}.{name}")
     parser = _Parser(f"flowcore {name}", description=command.__doc__, allow_abbrev=False)
     command.arguments(parser)

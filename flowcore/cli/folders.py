@@ -9,7 +9,7 @@ from flowcore.cli import terminal
 from flowcore.cli.exits import UsageError
 from flowcore.cli.options import HOME
 from flowcore.handlers import Index, SyncReport
-from flowcore.handlers.documents.sync import resolved
+from flowcore.retrieval.documents.sync import resolved
 
 _FEW = 5
 

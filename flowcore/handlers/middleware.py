@@ -12,7 +12,7 @@ from anyio import sleep
 from flowcore.core import Call, EffectError, FlowError, Handlers, Middleware, Next, Usage, current_call
 from flowcore.effects.chat import Chat, Extract
 from flowcore.effects.search import Embed
-from flowcore.handlers.providers.exchange import revised
+from flowcore.handlers.models.exchange import revised
 
 MINUTE = 60.0
 POLL = 0.05  # seconds. Waiters may be on different loops, so they look rather than being woken

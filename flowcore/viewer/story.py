@@ -16,7 +16,7 @@ from flowcore.core.entries import Decision, Entry, Failure, Opened, Outcome, Res
 from flowcore.core.past import standing
 from flowcore.journal import Recording
 
-Kind: TypeAlias = Literal["node", "route", "retry", "timeout", "patch", "resume"]
+StepKind: TypeAlias = Literal["node", "route", "retry", "timeout", "patch", "resume"]
 Status: TypeAlias = Literal["done", "failed", "cancelled", "undone", "waiting", "unfinished"]
 
 _WITHIN_A_NODE = ("arm:", "attempt:", "backoff:", "call:")
@@ -60,7 +60,7 @@ class Step:
 
     address: str
     name: str
-    kind: Kind
+    kind: StepKind
     rank: float  # when it began, as far as that orders it
     start: float
     end: float
@@ -119,7 +119,7 @@ class _Reader:
         self.zero = started.time
         self.latest = self.now = 0.0  # the last start and the last end so far
 
-    def step(self, address: str, kind: Kind = "node", name: str = "") -> Step:
+    def step(self, address: str, kind: StepKind = "node", name: str = "") -> Step:
         if address not in self.steps:
             self.steps[address] = Step(address, name or _name_in(address), kind, self.latest, self.now, self.now)
         return self.steps[address]
@@ -132,7 +132,7 @@ class _Reader:
         start = self.now if time is None else max(0.0, time - self.zero)
         call = Call(entry, start, start + (entry.seconds if isinstance(entry, Outcome) else 0), void)
         owner = owner_of(address)
-        kind: Kind = "node"
+        kind: StepKind = "node"
         if "/backoff:/" in address:  # a flow's lies under its next attempt's first node, but is no part of that visit
             owner, kind = f"{owner}#backoff", "retry"
         elif owner.rpartition("/")[2].startswith("timeout:"):

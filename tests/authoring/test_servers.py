@@ -6,7 +6,7 @@ from flowcore import EffectError, run
 from flowcore.authoring import YamlError
 from flowcore.effects import Chat
 from flowcore.testing import fake
-from tests.handlers.providers.server import KEY, KEY_VARIABLE, Say, refusing_url
+from tests.handlers.models.server import KEY, KEY_VARIABLE, Say, refusing_url
 
 
 def summary(options="", lm=""):

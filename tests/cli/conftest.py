@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from flowcore.cli import main
-from flowcore.handlers.providers.endpoint import PROVIDERS
+from flowcore.handlers.models.endpoint import PROVIDERS
 from tests.cli.processes import Result
-from tests.handlers.providers.server import KEY, KEY_VARIABLE, serving
+from tests.handlers.models.server import KEY, KEY_VARIABLE, serving
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cli.processes import CTRL_C, at_a_terminal, piped
 from tests.cli.programs import recordings
-from tests.handlers.providers.server import KEY, Refuse, Say, refusing_url
+from tests.handlers.models.server import KEY, Refuse, Say, refusing_url
 
 QUESTION = "When does the office open?"
 

@@ -3,7 +3,7 @@ import shlex
 from pathlib import Path
 
 from flowcore.authoring import json_schema
-from tests.handlers.providers.server import Say
+from tests.handlers.models.server import Say
 
 CODE = "state: {task: str}\nnodes:\n  write: {kind: code}\n"
 

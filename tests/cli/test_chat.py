@@ -10,8 +10,8 @@ import pytest
 
 from flowcore import Journal
 from tests.cli.processes import COMMAND, CTRL_C, CTRL_D, at_a_terminal, piped
-from tests.handlers.documents.samples import pdf, word, write
-from tests.handlers.providers.server import Refuse, Say
+from tests.handlers.models.server import Refuse, Say
+from tests.retrieval.documents.samples import pdf, word, write
 
 OPENS = "When does the office open?"
 ANSWER = Say(["At 7:45", " [1]."])

@@ -2,7 +2,7 @@ import pytest
 
 from tests.cli.processes import piped
 from tests.cli.programs import APPROVAL, ESSAY, REFUND_OPTIONS, calls, edit, recordings, start_refund, write
-from tests.handlers.providers.server import Say
+from tests.handlers.models.server import Say
 
 
 @pytest.fixture

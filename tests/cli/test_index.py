@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 from flowcore.handlers import Index
-from tests.handlers.providers.server import Raw, Say
+from tests.handlers.models.server import Raw, Say
 
 
 def test_each_skip_is_listed_with_its_reason_and_the_rest_is_indexed(flowcore, notes):

@@ -5,7 +5,7 @@ import pytest
 
 from tests.cli.processes import CTRL_C, at_a_terminal
 from tests.cli.programs import ESSAY, edit, recordings, write
-from tests.handlers.providers.server import Say
+from tests.handlers.models.server import Say
 
 COUNT = """
 @attrs.frozen

@@ -14,7 +14,7 @@ from flowcore.effects import Search
 from flowcore.testing import check_flow, states
 from tests.cli.processes import piped
 from tests.cli.programs import recordings
-from tests.handlers.providers.server import Say
+from tests.handlers.models.server import Say
 from tests.viewer import runs
 
 PROGRAM = """

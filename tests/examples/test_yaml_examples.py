@@ -10,7 +10,7 @@ import yaml
 from flowcore.authoring import json_schema, load
 from flowcore.testing import check_flow
 from tests.cli.conftest import flowcore, fresh_folder, model, notes  # noqa: F401
-from tests.handlers.providers.server import Say
+from tests.handlers.models.server import Say
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

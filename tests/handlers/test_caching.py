@@ -9,7 +9,7 @@ import pytest
 from flowcore import EffectError, Handlers, Request, Usage, perform, run
 from flowcore.effects import AskHuman, Chat, Extract, Hit, Reply, Search
 from flowcore.handlers import cache, caching, sources
-from tests.handlers.providers.flows import Talk, ask, failure
+from tests.handlers.models.flows import Talk, ask, failure
 
 
 @attrs.frozen

@@ -10,7 +10,7 @@ from trio.testing import MockClock
 from flowcore import EffectError, FlowError, Handlers, Request, Usage, aperform, current_call, perform, run
 from flowcore.effects import Chat, Reply
 from flowcore.handlers import fallback, middleware, rate_limit
-from tests.handlers.providers.flows import Talk, ask, failure
+from tests.handlers.models.flows import Talk, ask, failure
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from flowcore.core import EffectError, FlowError
 from flowcore.effects import Hit, Search
 from flowcore.handlers import Index, sources
 from flowcore.handlers.search import matches
-from tests.handlers.documents.samples import write
+from tests.retrieval.documents.samples import write
 
 
 class Shelf:

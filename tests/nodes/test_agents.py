@@ -265,7 +265,7 @@ def test_a_subflow_with_empty_maps_passes_all_by_name_and_appends_once():
 
 def test_an_a2a_caller_keeps_and_resends_its_task_and_context():
     from tests.handlers.asgi_server import serving
-    from tests.handlers.test_a2a import application
+    from tests.handlers.tools.test_a2a import application
 
     with serving(application) as url:
         call, first = (

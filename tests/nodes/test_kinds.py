@@ -7,7 +7,7 @@ from flowcore import EffectError, FlowError, MissingHandler, PatchError, nodes, 
 from flowcore.effects import CallTool, Chat, Extract, Hit, Reply, Search, ToolCall, tool
 from flowcore.handlers import Index, sources, toolbox
 from flowcore.testing import check_flow, fake, states
-from tests.handlers.providers.server import KEY, KEY_VARIABLE, Say, serving
+from tests.handlers.models.server import KEY, KEY_VARIABLE, Say, serving
 from tests.nodes.scripts import calls, extracts, requests, state
 
 

@@ -1,1 +1,1 @@
-"""Sources that other systems keep."""
+"""The stores that `sources` searches: flowcore's own index, and what other systems keep."""

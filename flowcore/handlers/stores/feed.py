@@ -13,11 +13,11 @@ import attrs
 
 from flowcore.core import EffectError, MissingExtra
 from flowcore.effects.search import Hit
-from flowcore.handlers.search import Where, best, conditions
 from flowcore.handlers.stores.remote import fetch, web_address
+from flowcore.retrieval.store import Where, best, conditions
 
 if TYPE_CHECKING:
-    from flowcore.handlers.index.terms import Terms
+    from flowcore.retrieval.index.terms import Terms
 
 
 class Feed:
@@ -46,7 +46,7 @@ class Feed:
         )
 
     def _current(self) -> tuple[tuple[Hit, ...], "Terms"]:
-        from flowcore.handlers.index.terms import Terms
+        from flowcore.retrieval.index.terms import Terms
 
         with self._fetching:
             if self._held is None or time.monotonic() - self._held[0] >= self._max_age:
@@ -92,8 +92,8 @@ def _hit(entry: Any, base: str, feed: str) -> Hit:
 
 
 def _text(part: Mapping[str, str] | None) -> str:
-    from flowcore.handlers.documents.decoding import tidy
-    from flowcore.handlers.documents.html import html_text
+    from flowcore.retrieval.documents.decoding import tidy
+    from flowcore.retrieval.documents.html import html_text
 
     if not part:
         return ""

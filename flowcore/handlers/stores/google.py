@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from flowcore.core import EffectError
 from flowcore.effects.search import Hit
-from flowcore.handlers.search import StoreError, Where, best, conditions, matches, storable
 from flowcore.handlers.stores.remote import fetch_json, web_address
+from flowcore.retrieval.store import StoreError, Where, best, conditions, matches, storable
 
 _PAGE, _LAST = 10, 99  # the API's limits
 _DOMAIN = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")

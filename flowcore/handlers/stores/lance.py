@@ -8,7 +8,7 @@ from typing import Any
 
 from flowcore.core import MissingExtra, did_you_mean
 from flowcore.effects.search import Hit
-from flowcore.handlers.search import StoreError, Where, best, conditions, described, matches, storable
+from flowcore.retrieval.store import StoreError, Where, best, conditions, described, matches, storable
 
 
 class LanceDB:

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from flowcore.core import EffectError
 from flowcore.handlers.refusals import retry_after, shown
-from flowcore.handlers.search import StoreError
+from flowcore.retrieval.store import StoreError
 
 if TYPE_CHECKING:
     import httpx

@@ -11,7 +11,7 @@ from math import fsum
 from pathlib import Path
 
 from flowcore.effects.search import Hit
-from flowcore.handlers.search import StoreError, Where, conditions, described, matches
+from flowcore.retrieval.store import StoreError, Where, conditions, described, matches
 
 _TOKEN = re.compile(r"\w+")
 _ROWS = "SELECT doc_id, CAST(content AS BLOB), metadata FROM documents WHERE is_text = 1 ORDER BY doc_id LIMIT ?"

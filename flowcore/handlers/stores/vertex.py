@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from flowcore.core import EffectError, MissingExtra
 from flowcore.effects.search import Hit
-from flowcore.handlers.search import Scalar, StoreError, Where, conditions, matches, storable
 from flowcore.handlers.stores.remote import fetch_json, web_address
+from flowcore.retrieval.store import Scalar, StoreError, Where, conditions, matches, storable
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _PAGE, _MOST_PAGES, _MOST_RECORDS = 100, 20, 1000

@@ -1,4 +1,4 @@
-"""The handler that runs tools, and the work of the standard ones."""
+"""The handler that runs tools, the work of the standard ones, and the tools and agents of other servers."""
 
 from flowcore.handlers.tools.dispatch import toolbox
 from flowcore.handlers.tools.settings import Settings

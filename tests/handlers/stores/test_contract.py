@@ -7,9 +7,9 @@ import pytest
 from flowcore import perform
 from flowcore.effects import Hit, Search
 from flowcore.handlers import Index, Postgres, StoreError, sources
-from tests.handlers.index.meanings import by_topic
 from tests.handlers.stores import filled
 from tests.postgres import postgres_url  # noqa: F401
+from tests.retrieval.index.meanings import by_topic
 
 ODD = """it's "x" \\ %s ') OR ("""
 

@@ -6,9 +6,9 @@ import pytest
 from flowcore.core import EffectError
 from flowcore.effects import Fact, Hit
 from flowcore.handlers import Postgres, StoreError, SyncReport
-from tests.handlers.documents.samples import pdf, write
-from tests.handlers.index.meanings import Counted, by_topic
 from tests.postgres import postgres_url, running_server  # noqa: F401
+from tests.retrieval.documents.samples import pdf, write
+from tests.retrieval.index.meanings import Counted, by_topic
 
 pytestmark = pytest.mark.services
 

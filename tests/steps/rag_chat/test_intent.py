@@ -4,7 +4,7 @@ from flowcore import EffectError, perform
 from flowcore.effects import Extract
 from flowcore.steps.rag_chat import Category, detect_intent
 from flowcore.testing import fake
-from tests.handlers.providers.server import KEY, KEY_VARIABLE, Say, serving
+from tests.handlers.models.server import KEY, KEY_VARIABLE, Say, serving
 from tests.steps.rag_chat.spying import World, talk
 
 KETTLE = talk("How long is the kettle's warranty?", "Three years [1].")

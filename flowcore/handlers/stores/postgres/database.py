@@ -9,7 +9,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from flowcore.core import EffectError, spills_password
-from flowcore.handlers.search import StoreError
+from flowcore.retrieval.store import StoreError
 
 Connection: TypeAlias = psycopg.Connection[Any]
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from flowcore.effects.search import Fact
-from flowcore.handlers.search import storable
 from flowcore.handlers.stores.facts import checked_fact, folded
 from flowcore.handlers.stores.postgres.database import Connection
+from flowcore.retrieval.store import storable
 
 _HOPS = 2
 

@@ -10,12 +10,12 @@ from typing import Any
 import attrs
 
 from flowcore.effects.search import Hit
-from flowcore.handlers.documents.reading import passage_id
-from flowcore.handlers.documents.sync import Known, Progress
-from flowcore.handlers.index.analysis import document_terms, query_words
-from flowcore.handlers.index.catalog import searched_text
-from flowcore.handlers.search import Embedding, Scalar, checked, described, embedded, metadata_json, storable
 from flowcore.handlers.stores.postgres.database import Connection
+from flowcore.retrieval.documents.reading import passage_id
+from flowcore.retrieval.documents.sync import Known, Progress
+from flowcore.retrieval.index.analysis import document_terms, query_words
+from flowcore.retrieval.index.catalog import searched_text
+from flowcore.retrieval.store import Embedding, Scalar, checked, described, embedded, metadata_json, storable
 
 _BATCH = 64
 _MOST_WORDS = 256

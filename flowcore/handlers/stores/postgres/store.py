@@ -9,8 +9,9 @@ import attrs
 
 from flowcore.core import MissingExtra
 from flowcore.effects.search import Fact, Hit
-from flowcore.handlers.documents.sync import Progress, SyncReport, mirror, quiet, resolved
-from flowcore.handlers.search import Embedding, StoreError, Where, best, conditions, embedded, embedding, fuse, storable
+from flowcore.handlers.models.embedding import embedding
+from flowcore.retrieval.documents.sync import Progress, SyncReport, mirror, quiet, resolved
+from flowcore.retrieval.store import Embedding, StoreError, Where, best, conditions, embedded, fuse, storable
 
 if TYPE_CHECKING:
     from flowcore.handlers.stores.postgres.database import Connection

@@ -1,1 +1,0 @@
-"""Models, remote and local. A provider's module imports its SDK, so it is loaded only at the first call."""

@@ -1,0 +1,163 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from flowcore.effects import Hit
+from flowcore.handlers import Index, StoreError, SyncReport
+from flowcore.retrieval.documents import reading
+from tests.retrieval.documents.samples import SCAN, pdf, write
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write(tmp_path / "notes", {"otters.md": "Otters eat fish.", "sub/beavers.txt": "Beavers build dams."})
+
+
+@pytest.fixture
+def index(tmp_path):
+    return Index.open(tmp_path / "index")
+
+
+def found(index, query):
+    return [hit.id for hit in index.search(query, 50)]
+
+
+def test_each_skip_is_listed_with_its_reason_and_the_rest_is_indexed(index, folder, tmp_path):
+    write(folder, {"empty.md": "", "binary.txt": bytes(range(256)), "scan.pdf": pdf(SCAN), "torn.pdf": "%PDF-1.7"})
+    (folder / "loop.md").symlink_to("loop.md")
+    (folder / "sub/up").symlink_to("..")
+    (folder / "outside.md").symlink_to(write(tmp_path, {"private.md": "Salaries."}) / "private.md")
+    os.mkfifo(folder / "pipe.txt")
+    reasons = {
+        "binary.txt": "binary",
+        "empty.md": "empty",
+        "loop.md": "loops",
+        "outside.md": "outside the folder",
+        "pipe.txt": "not an ordinary file",
+        "scan.pdf": "OCR",
+        "sub/up": "link to a folder",
+        "torn.pdf": "damaged",
+    }
+
+    report = index.sync(folder)
+
+    assert report.added == ("otters.md", "sub/beavers.txt")
+    assert list(report.skipped) == list(reasons)
+    assert all(reasons[name] in reason for name, reason in report.skipped.items())
+    assert index.sync(folder).skipped == report.skipped
+
+
+def test_a_deleted_file_gives_no_hit(index, folder):
+    index.sync(folder)
+    (folder / "otters.md").unlink()
+    assert index.sync(folder) == SyncReport(removed=("otters.md",), unchanged=("sub/beavers.txt",))
+    assert found(index, "otters") == []
+
+
+def test_a_file_that_shrank_loses_its_last_passages(index, folder):
+    index.sync(write(folder, {"otters.md": "# Food\nFish.\n# Homes\nHolts."}))
+    assert found(index, "holts") == ["otters.md#2"]
+    assert index.sync(write(folder, {"otters.md": "# Food\nCrabs."})).updated == ("otters.md",)
+    assert (found(index, "holts fish"), found(index, "crabs")) == ([], ["otters.md#1"])
+
+
+def test_a_file_that_became_unreadable_loses_its_passages(index, folder):
+    index.sync(folder)
+    report = index.sync(write(folder, {"otters.md": ""}))
+    assert (report.removed, report.skipped, found(index, "otters")) == (
+        ("otters.md",),
+        {"otters.md": "it is empty"},
+        [],
+    )
+
+
+def test_an_edit_that_kept_the_size_and_the_date_is_seen(index, folder):
+    index.sync(folder)
+    before = (folder / "otters.md").stat()
+    write(folder, {"otters.md": "Otters eat crab."})
+    os.utime(folder / "otters.md", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert index.sync(folder).updated == ("otters.md",)
+
+
+def test_a_sync_with_nothing_changed_reads_no_file(index, folder):
+    index.sync(write(folder, {"empty.md": "", "scan.pdf": pdf(SCAN)}))
+    program = """
+import sys
+from flowcore.handlers import Index
+index, folder = sys.argv[1:]
+sys.addaudithook(lambda event, args: event == "open" and str(args[0]).startswith(folder) and print(args[0]))
+Index.open(index).sync(folder)
+"""
+
+    def opened():
+        return subprocess.check_output([sys.executable, "-c", program, index.path, folder], text=True).split()
+
+    assert opened() == []
+    write(folder, {"otters.md": "Otters eat crabs."})
+    assert opened() == [str(folder / "otters.md")]
+
+
+def test_names_and_text_are_the_same_in_an_ascii_locale(index, folder):
+    write(folder, {"café.md": "# Crème\r\n\r\nIt’s brûlée.".encode("cp1252")})
+    program = "import sys; from flowcore.handlers import Index; Index.open(sys.argv[1]).sync(sys.argv[2])"
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-c", program, index.path, folder], env=ascii_only, check=True)
+    [hit] = index.search("brulee")
+    assert (hit.id, hit.title, hit.text) == ("café.md#1", "Crème", "It’s brûlée.")
+
+
+def test_a_name_that_is_not_text_is_escaped(index, folder):
+    write(folder, {os.fsdecode(b"caf\xe9.md"): "Tea.", "two\nlines\x1b.md": "Cake."})
+    assert {r"caf\xe9.md", r"two\nlines\x1b.md"} < set(index.sync(folder).added)
+
+
+def test_hidden_and_git_ignored_files_are_passed_over(index, folder):
+    write(folder.parent, {".git/info/exclude": "local.md", ".gitignore": "*.log.md\nnotes/build/\n"})
+    write(folder, {".gitignore": "draft*\r\n!draft-final.md\r\n!\r\n".encode("utf-16"), "sub/.gitignore": "/only.md"})
+    passed = [".env", ".cache/a.md", "~$open.docx", "local.md", "a.log.md", "build/a.md", "draft.md", "sub/only.md"]
+    report = index.sync(write(folder, dict.fromkeys([*passed, "draft-final.md", "only.md"], "Text.")))
+    assert (report.added, report.skipped) == (("draft-final.md", "only.md", "otters.md", "sub/beavers.txt"), {})
+
+
+def test_a_folder_that_git_ignores_is_read_when_it_is_asked_for(index, folder):
+    write(folder.parent, {".git/HEAD": "", ".gitignore": "notes/\n"})
+    assert len(index.sync(folder).added) == 2
+
+
+@pytest.mark.parametrize("place", [".", "index"])
+def test_an_index_inside_the_folder_does_not_index_itself(folder, place):
+    index = Index.open(folder / place)
+    index.sync(folder)
+    assert index.sync(folder) == SyncReport(unchanged=("otters.md", "sub/beavers.txt"))
+
+
+def test_a_file_that_could_not_be_opened_is_tried_again(index, folder, monkeypatch):
+    def refuse(file, name):
+        raise PermissionError(13, "Permission denied")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(reading, "read", refuse)
+        assert index.sync(folder).skipped["otters.md"] == "it cannot be opened (Permission denied)"
+    assert index.sync(folder) == SyncReport(added=("otters.md", "sub/beavers.txt"))
+
+
+def test_progress_names_each_file(index, folder):
+    seen = []
+    index.sync(folder, lambda *step: seen.append(step))
+    assert seen == [(0, 2, "otters.md"), (1, 2, "sub/beavers.txt"), (2, 2, "")]
+
+
+def test_added_passages_outlive_a_sync(index, folder):
+    index.add([Hit("own", "Herons wade.")])
+    index.sync(folder)
+    assert found(index, "herons") == ["own"]
+
+
+@pytest.mark.parametrize(("name", "problem"), [("gone", "does not exist"), ("otters.md", "is a file")])
+def test_a_wrong_folder_is_an_error_and_loses_nothing(index, folder, name, problem):
+    index.sync(folder)
+    with pytest.raises(StoreError, match=problem):
+        index.sync(folder / name)
+    assert found(index, "otters") == ["otters.md#1"]
