@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter
 
 from flowcore.core.errors import WriteConflict
 from flowcore.core.fiber import Fiber, Group, Steps
 from flowcore.core.values import Change, Slot
 from flowcore.core.visit import Visited
 
-_overwrites = itemgetter(2)
+_overwrites = attrgetter("overwrites")
 
 
 def fan_out(

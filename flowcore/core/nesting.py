@@ -18,7 +18,8 @@ def nested(
     if machine.past is not None:
         state = machine.past.input(address, schema, state)
     values = [(slot, getattr(state, slot.name)) for slot in schema.slots.values()]
-    first = Visited(address, name, fiber.after, [(slot, value, True, slot.snapshot(value)) for slot, value in values])
+    changes = [Change(slot, value, True, slot.snapshot(value)) for slot, value in values]
+    first = Visited(address, name, fiber.after, changes)
     first.kind, first.reducers = "input", schema.reducers
     machine.record(first)
     outer = fiber.schema, fiber.state, fiber.after, fiber.visits, fiber.frame

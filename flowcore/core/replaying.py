@@ -135,7 +135,7 @@ def _as_written_now(was: Visit, draft: Visited) -> Visit:
         return tuple(attrs.evolve(write, value=_rewritten(slots, write.field, write.value)) for write in recorded)
 
     known = {write.field for write in was.writes}
-    gained = writes_of(change for change in draft.changes if change[0].key not in known and was.kind == "input")
+    gained = writes_of(change for change in draft.changes if change.slot.key not in known and was.kind == "input")
     return attrs.evolve(
         was,
         writes=writes(was.writes) + gained,

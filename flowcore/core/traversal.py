@@ -289,7 +289,7 @@ class _Stage:
         self._release(block)
 
     def _writer(self, index: int, slot: Slot) -> Visited:
-        return next(v for v in self.fibers[index].visits if any(change[0] is slot for change in v.changes))
+        return next(v for v in self.fibers[index].visits if any(change.slot is slot for change in v.changes))
 
     def _release(self, block: Block) -> None:
         for other in block.below:

@@ -57,7 +57,7 @@ class Visited:
     def slots(self) -> dict[str, Slot]:
         """Each field that its entry has a value of."""
         copies = [copy for copies in self.moves.sends.values() for copy in copies] if self.moves else []
-        written = [change[0] for changes in (self.changes, *copies) for change in changes]
+        written = [change.slot for changes in (self.changes, *copies) for change in changes]
         return {slot.key: slot for slot in (*written, *self.reduced)}
 
 
@@ -185,7 +185,7 @@ def _private(site: Site, schema: StateType, patch: Patch[Any]) -> list[Change]:
     changes, moves = schema.check(patch, f"a send of {site.who}")
     if moves:
         raise PatchError(f"{site.who} put a {moves[0].verb} in a send's private patch, which can only hold writes.")
-    return [(slot, value, True, kept) for slot, value, _, kept in changes]
+    return [Change(slot, value, True, kept) for slot, value, _, kept in changes]
 
 
 def _failed(fiber: Fiber, site: Site, address: str, error: BaseException) -> None:

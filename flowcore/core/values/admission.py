@@ -9,7 +9,6 @@ import json
 from collections.abc import Callable, Mapping
 from collections.abc import Set as AbstractSet
 from enum import Enum
-from functools import cache
 from operator import is_
 from typing import Any, TypeAlias
 
@@ -25,6 +24,7 @@ Admit: TypeAlias = Callable[[Any, int], Any]
 """`admit(value, depth)` gives the value to keep, or raises `Mismatch`."""
 
 _KEPT_AS: dict[type, Callable[[Any], Any]] = {list: ReadOnlyList, tuple: tuple, set: ReadOnlySet, frozenset: frozenset}
+_READ_ONLY: dict[type, type] = {list: ReadOnlyList, dict: ReadOnlyDict, set: ReadOnlySet}
 _admitters: dict[tuple[Any, bool], Admit] = {}
 
 
@@ -42,7 +42,7 @@ def admitter(tp: Any, loose: bool = False) -> Admit:
     except KeyError:
         made = _admitters[tp, loose] = _make(tp, loose)
         return made
-    except TypeError:  # annotated with something unhashable
+    except TypeError:  # The type is annotated with something unhashable.
         return _make(tp, loose)
 
 
@@ -56,7 +56,7 @@ def _make(tp: Any, loose: bool) -> Admit:
         case "literal" | "enum":
             return _choice(form, name_of(tp))
         case "union":
-            return _union(form, name_of(tp), loose)
+            return _union(form, loose)
         case "sequence" | "set":
             return _collection(form, name_of(tp), loose)
         case "tuple":
@@ -120,33 +120,31 @@ def _choice(form: Form, name: str) -> Admit:
     return admit
 
 
-def member_for(members: tuple[Any, ...], value: Any, depth: int = 0, loose: bool = False) -> tuple[Any, Any]:
-    """The member of a union that `value` belongs to, and the value admitted. Its own class is tried first."""
-    own = type(value).__mro__[1] if isinstance(value, ReadOnlyList | ReadOnlyDict | ReadOnlySet) else type(value)
-    deepest: Mismatch | None = None
-    for member in _own_first(members, own):
-        try:
-            return member, admitter(member, loose)(value, depth)
-        except Mismatch as error:
-            deepest = deepest or (error if error.path else None)
-    raise deepest or expected(" | ".join(map(name_of, members)), value)
+def member_finder(members: tuple[Any, ...], loose: bool = False) -> Callable[[Any, int], tuple[Any, Any]]:
+    """The function that gives the member of a union that a value belongs to, and the value admitted."""
+    choices = [(form_of(member).cls, member, admitter(member, loose)) for member in members]
+    own_first = {own: sorted(choices, key=lambda choice: choice[0] is not own) for own, _, _ in choices}
+    own_first |= {kept_as: own_first[cls] for cls, kept_as in _READ_ONLY.items() if cls in own_first}
+
+    def find(value: Any, depth: int) -> tuple[Any, Any]:
+        deepest: Mismatch | None = None
+        for _, member, admit in own_first.get(type(value), choices):
+            try:
+                return member, admit(value, depth)
+            except Mismatch as error:
+                deepest = deepest or (error if error.path else None)
+        raise deepest or expected(" | ".join(map(name_of, members)), value)
+
+    return find
 
 
-def _own_first(members: tuple[Any, ...], own: type) -> list[Any]:
-    try:
-        return _ordered(members, own)
-    except TypeError:
-        return _ordered.__wrapped__(members, own)
+def member_for(members: tuple[Any, ...], value: Any) -> tuple[Any, Any]:
+    return member_finder(members)(value, 0)
 
 
-@cache
-def _ordered(members: tuple[Any, ...], own: type) -> list[Any]:
-    return sorted(members, key=lambda member: form_of(member).cls is not own)
-
-
-def _union(form: Form, name: str, loose: bool) -> Admit:
-    plain = frozenset(member for member in form.args if member in PRIMITIVES)
-    return lambda value, depth: value if type(value) in plain else member_for(form.args, value, depth, loose)[1]
+def _union(form: Form, loose: bool) -> Admit:
+    plain, find = {member for member in PRIMITIVES if member in form.args}, member_finder(form.args, loose)
+    return lambda value, depth: value if type(value) in plain else find(value, depth)[1]
 
 
 def _each(admit: Admit, values: Any, depth: int) -> list[Any]:
@@ -231,13 +229,13 @@ def _typeddict(form: Form, loose: bool) -> Admit:
 def _record(form: Form, loose: bool) -> Admit:
     cls, frozen = form.cls, is_frozen(form.cls)
 
-    parts: list[tuple[str, Any, Admit]] = []  # found on first use, since a class may contain itself
+    parts: list[tuple[str, Any, Admit]] = []  # These are found on first use, since a class may contain itself.
 
     def find_parts() -> list[tuple[str, Any, Admit]]:
         parts[:] = [
             (f.name, f.type if f.type in PRIMITIVES else None, admitter(f.type, loose))
             for f in fields_of(form)
-            if f.metadata.get("recorded", True)
+            if f.recorded
         ]
         return parts
 

@@ -1,7 +1,4 @@
-"""Values as JSON data and back, by their declared types. There is no pickle, and nothing named in data is imported.
-
-`records`, and so cattrs, is imported when a record is first written or read, which many runs never do.
-"""
+"""Values as JSON data and back, by their declared types. There is no pickle, and nothing named in data is imported."""
 
 import json
 from collections.abc import Callable
@@ -13,7 +10,7 @@ import attrs
 from flowcore.core.builtins import AskHuman
 from flowcore.core.errors import CodecError
 from flowcore.core.request import Request
-from flowcore.core.values.admission import admit, member_for, read_model, write_model
+from flowcore.core.values.admission import admit, member_finder, read_model, write_model
 from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, name_of
 from flowcore.core.values.scalars import HOOKS, Hook, Mismatch, expected, hooks_of, same
 from flowcore.core.values.schema import choice_data, json_schema
@@ -61,7 +58,7 @@ def _memoised(make: Callable[..., Hook]) -> Callable[..., Hook]:
     def get(*key: Any) -> Hook:
         try:
             hash(key)
-        except TypeError:  # annotated with something unhashable
+        except TypeError:  # The type is annotated with something unhashable.
             return make(*key)
         return remembered(*key)
 
@@ -134,12 +131,12 @@ def _write_any(value: Any, loose: bool) -> Any:
 
 def _union_writer(form: Form, loose: bool) -> Hook:
     """A member is named in the data only where the data could be read as another."""
-    shapes = [_json_shape(member) for member in form.args]
+    shapes, find = [_json_shape(member) for member in form.args], member_finder(form.args, loose)
 
     def write(value: Any) -> Any:
         if type(value) in PRIMITIVES and type(value) in form.args:
             return HOOKS[type(value)][0](value)
-        member = member_for(form.args, value, 0, loose)[0]
+        member = find(value, 0)[0]
         data, shape = writer(member, loose)(value), shapes[form.args.index(member)]
         alone = sum(bool(other & shape) for other in shapes) == 1
         if form_of(member).kind == "literal" and type(value) in PRIMITIVES:
@@ -167,15 +164,14 @@ def _json_shape(tp: Any) -> set[type]:
 def _record_writer(form: Form, loose: bool) -> Hook:
     if loose:
         return _writer_without_defaults(form)
-    from flowcore.core.values.records import record_writer
-
-    return record_writer(form, {f.name: _late(writer, f.type, loose) for f in fields_of(form)})
+    hooks = {f.name: _late(writer, f.type, loose) for f in fields_of(form) if f.recorded}
+    return lambda value: {name: write(getattr(value, name)) for name, write in hooks.items()}
 
 
 def _writer_without_defaults(form: Form) -> Hook:
-    @cache  # on first use, since a class may contain itself
+    @cache  # These are found on first use, since a class may contain itself.
     def parts() -> list[tuple[str, Any, Any, Hook]]:
-        recorded = [f for f in fields_of(form) if f.metadata.get("recorded", True)]
+        recorded = [f for f in fields_of(form) if f.recorded]
         return [(f.name, f.default, _written_default(form.cls, f), writer(f.type, True)) for f in recorded]
 
     def write(value: Any) -> Any:
@@ -281,7 +277,7 @@ def _list_reader(form: Form, name: str) -> Hook:
             return form.cls(items)
         except Mismatch as error:
             raise error.under(f"[{len(items)}]") from None
-        except TypeError:  # unhashable, in a set
+        except TypeError:  # An item of a set is unhashable.
             raise expected(name, data) from None
 
     return read
@@ -321,6 +317,25 @@ def _read_any(data: Any) -> Any:
 
 
 def _record_reader(form: Form) -> Hook:
-    from flowcore.core.values.records import record_reader
+    name, fields = form.cls.__name__, [(f, _late(_reader, f.type)) for f in fields_of(form) if f.recorded]
 
-    return record_reader(form, {f.name: _late(_reader, f.type) for f in fields_of(form)})
+    def read(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise expected(f"an object for {name}", data)
+        values = {}
+        for field, read_part in fields:
+            try:
+                if field.name in data:
+                    values[field.alias] = read_part(data[field.name])
+            except Mismatch as error:
+                raise error.under(f".{field.name}") from None
+            if field.required and field.name not in data:
+                raise Mismatch(f"{name} needs the field {field.name!r}")
+        if len(values) < len(data):
+            raise Mismatch(f"{name} has no field {min(data.keys() - {f.name for f, _ in fields}, key=str)!r}")
+        try:
+            return form.cls(**values)
+        except Exception as error:
+            raise Mismatch(f"{name} refused it: {error}") from None
+
+    return read

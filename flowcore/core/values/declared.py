@@ -32,7 +32,7 @@ from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 
 from flowcore.core.errors import CodecError
 
-Kind = Literal[
+FormKind = Literal[
     "any", "scalar", "literal", "enum", "union", "tuple", "sequence", "set", "mapping",
     "record", "typeddict", "model", "type", "json", "unknown",
 ]  # fmt: skip
@@ -45,7 +45,7 @@ _WRITTEN = object()
 Json: TypeAlias = Annotated[Any, _WRITTEN]
 """Data that the codec has written already, and so passes through it untouched."""
 
-_CONTAINERS: dict[Any, tuple[Kind, type]] = {
+_CONTAINERS: dict[Any, tuple[FormKind, type]] = {
     list: ("sequence", list),
     abc.MutableSequence: ("sequence", list),
     abc.Sequence: ("sequence", tuple),
@@ -64,7 +64,7 @@ _CONTAINERS: dict[Any, tuple[Kind, type]] = {
 class Form:
     """A type with its aliases and annotations peeled off. `args` are its parts, or a literal's values."""
 
-    kind: Kind
+    kind: FormKind
     cls: Any = None
     args: tuple[Any, ...] = ()
 
@@ -79,6 +79,10 @@ class Field:
     required: bool
     default: Any = MISSING
     metadata: Mapping[str, Any] = attrs.field(factory=dict)
+
+    @property
+    def recorded(self) -> bool:
+        return bool(self.metadata.get("recorded", True))
 
 
 def form_of(tp: Any) -> Form:
@@ -111,7 +115,7 @@ def form_of(tp: Any) -> Form:
     return Form(_class_kind(origin), origin, args)
 
 
-def _class_kind(cls: type) -> Kind:
+def _class_kind(cls: type) -> FormKind:
     if cls in SCALARS or issubclass(cls, PurePath):
         return "scalar"
     if cls is type:

@@ -27,6 +27,7 @@ class Patch(Generic[S]):
     Patches never change: `+` and the methods give new ones, in constant time.
     """
 
+    __slots__ = ("_fields", "_given", "_parts")
     _given: tuple[Any, ...]
     _fields: dict[str, Any]
     _parts: "tuple[Patch[Any] | Op, ...]"

@@ -39,7 +39,7 @@ def brief(value: object) -> str:
     """A short repr, for an error message."""
     try:
         return _short.repr(value)
-    except ValueError:  # an int too long to print
+    except ValueError:  # Python will not print a huge int.
         return "..."
 
 
@@ -87,7 +87,7 @@ def _from_text(what: str, parse: Callable[[str], Any]) -> Hook:
 
 
 def _write_int(value: int) -> Any:
-    return value if value.bit_length() < 4096 else {"$int": hex(value)}  # Python will not print huge decimals
+    return value if value.bit_length() < 4096 else {"$int": hex(value)}  # Python will not print huge decimals.
 
 
 def _read_int(data: Any) -> int:

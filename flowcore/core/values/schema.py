@@ -79,7 +79,7 @@ def _object(form: Form, within: tuple[type, ...], definitions: dict[str, Any]) -
     fields = fields_of(form)
     schema: dict[str, Any] = {"type": "object", "title": name}
     doc = form.cls.__dict__.get("__doc__")
-    if doc and not doc.startswith(f"{name}("):  # dataclasses make one up from the signature
+    if doc and not doc.startswith(f"{name}("):  # A dataclass makes one up from its signature.
         schema["description"] = inspect.cleandoc(doc)
     key = attrgetter("alias" if form.kind == "model" else "name")
     schema["properties"] = {key(f): _schema(f.type, (*within, form.cls), definitions) | _notes(f) for f in fields}

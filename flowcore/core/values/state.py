@@ -2,11 +2,11 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from itertools import chain, takewhile
-from operator import is_
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar, get_origin
+from itertools import chain
+from operator import attrgetter, is_
+from typing import Annotated, Any, Literal, TypeVar, get_origin
 
 import attrs
 
@@ -14,7 +14,7 @@ from flowcore.core.errors import CodecError, FlowError, PatchError, did_you_mean
 from flowcore.core.values.admission import admitter, can_change
 from flowcore.core.values.codec import decode, writer
 from flowcore.core.values.declared import PRIMITIVES, Field, fields_of, form_of, is_frozen
-from flowcore.core.values.patch import Op, Patch, ops_of
+from flowcore.core.values.patch import Op, Patch, ops_of, patch_of
 from flowcore.core.values.readonly import ReadOnlyDict, ReadOnlyList
 from flowcore.core.values.scalars import Mismatch, brief
 
@@ -31,21 +31,13 @@ def merge(old: T, new: T) -> T:
     return old | new if isinstance(old, AbstractSet) else {**old, **new}  # type: ignore[operator, return-value, dict-item]
 
 
-class Encoded(NamedTuple):
-    """A mutable value as it was when it was recorded."""
-
-    data: Any
-
-
 class Slot:
     """A field of a state. `key` is its name in the constructor, and so in a patch."""
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, index: int) -> None:
         self.name, self.key, self.type, self.required = field.name, field.alias, field.type, field.required
-        self.form = form_of(field.type)
-        self.plain = self.form.cls if self.form.kind == "scalar" and self.form.cls in PRIMITIVES else None
-        is_tuple = self.form.kind == "sequence" and self.form.cls is tuple
-        self.plain_items = {self.form.args[0]} if is_tuple and self.form.args[0] in PRIMITIVES else set()
+        self.index, self.form = index, form_of(field.type)
+        self.primitive = self.form.cls if self.form.cls in PRIMITIVES else None
         self.admit = admitter(field.type)
         self.write = writer(field.type)
         self.mutable = can_change(field.type)
@@ -56,14 +48,12 @@ class Slot:
         elif self.reducer is merge and self.form.kind == "mapping":
             self.kind = "merge"
         self.overwrites = self.reducer is None
-        self.set: Callable[[Any, Any], Any]  # a state with another value here
 
     def fold(self, old: Any, values: list[Any]) -> Any:
         """`old` after each of `values` went through the reducer. The shipped ones take linear time over them all."""
         if self.kind == "append":
-            if type(old) is tuple:
-                return sum(values, old) if len(values) < 8 else old + tuple(chain.from_iterable(values))
-            return ReadOnlyList(chain(old, *values))
+            added = values[0] if len(values) == 1 else self.form.cls(chain.from_iterable(values))
+            return old + added if self.form.cls is tuple else ReadOnlyList(old + added)
         if self.kind == "merge":
             return ReadOnlyDict(chain(old.items(), *(value.items() for value in values)))
         for value in values:
@@ -74,11 +64,11 @@ class Slot:
             raise PatchError(f"The reducer of {self.key!r} gave a value that does not fit it: {error}.") from None
 
     def snapshot(self, value: Any) -> Any:
-        """What to keep so that `data` can give `value` as it is now."""
-        return Encoded(self.write(value)) if self.mutable else value
+        """What to keep so that `data` can give `value` as it is now. A value that may change is encoded at once."""
+        return self.write(value) if self.mutable else value
 
     def data(self, snapshot: Any) -> Any:
-        return snapshot.data if self.mutable else self.write(snapshot)
+        return snapshot if self.mutable else self.write(snapshot)
 
     def read(self, data: Any) -> Any:
         try:
@@ -87,8 +77,17 @@ class Slot:
             raise CodecError(f"field {self.key!r}: {error}") from None
 
 
-Change: TypeAlias = tuple[Slot, Any, bool, Any]
-"""A checked write: the field, the admitted value, whether it overwrites, and the value's snapshot."""
+@attrs.define(eq=False, weakref_slot=False)
+class Change:
+    """A write that has been checked. If it `overwrites`, the field's reducer is left out."""
+
+    slot: Slot
+    value: Any
+    overwrites: bool
+    snapshot: Any
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.slot, self.value, self.overwrites, self.snapshot))
 
 
 class StateType:
@@ -101,25 +100,14 @@ class StateType:
                 "Declare its class with @attrs.frozen or @dataclass(frozen=True)."
             )
         self.cls, self.name = cls, cls.__name__
-        self.slots = {field.alias: Slot(field) for field in fields_of(form_of(cls))}
+        self.slots = {field.alias: Slot(field, index) for index, field in enumerate(fields_of(form_of(cls)))}
         self.reducers = {key: slot.kind for key, slot in self.slots.items()}
         self.mutable = any(slot.mutable for slot in self.slots.values())
         self.custom = "custom" in self.reducers.values()
-        self._alone = (cls,)
-        self._admit = admitter(cls)
-        # Generated, since one of them runs for every write, and `attrs.evolve` takes three times as long.
-        self._evolve = self._constructor("new[{key!r}] if {key!r} in new else old.{name}")
-        for slot in self.slots.values():
-            slot.set = self._constructor("old.{name}", slot)
-
-    def _constructor(self, value: str, given: Slot | None = None) -> Callable[[Any, Any], Any]:
-        """`lambda old, new: cls(...)`, with `new` for the field that is `given`, and `value` for the others."""
-        values = {k: "new" if slot is given else value.format(key=k, name=slot.name) for k, slot in self.slots.items()}
-        parameters = inspect.signature(self.cls).parameters.values()
-        leading = takewhile(lambda p: p.kind is p.POSITIONAL_OR_KEYWORD and p.name in self.slots, parameters)
-        arguments = [values.pop(parameter.name) for parameter in leading]  # quicker to pass than keywords
-        arguments += [f"{key}={text}" for key, text in values.items()]
-        return eval(f"lambda old, new: cls({', '.join(arguments)})", {"cls": self.cls})  # type: ignore[no-any-return]
+        self._admit, self._own_class = admitter(cls), (cls,)
+        names = [slot.name for slot in self.slots.values()]
+        self._getter, self._several = attrgetter(*names or ["__class__"]), len(names) > 1
+        self._construct = _constructor(cls, list(self.slots))
 
     def admit(self, state: Any) -> Any:
         try:
@@ -129,29 +117,33 @@ class StateType:
 
     def check(self, patch: Patch[Any], who: str) -> tuple[list[Change], Sequence[Op]]:
         """A patch's writes, admitted, and its gotos and sends. `who` wrote it."""
-        changes: list[Change] = []
-        if not patch._parts and (patch._given == self._alone or not patch._given):
-            for key, value in patch._fields.items():
-                slot = self.slots.get(key)
-                if slot is not None and (
-                    type(value) is slot.plain
-                    or (type(value) is tuple and value and slot.plain_items.issuperset(map(type, value)))
-                ):
-                    changes.append((slot, value, slot.overwrites, value))
-                else:
-                    changes.append(self._change(key, value, False, who))
+        if patch._given != self._own_class:
+            for given in patch._given:
+                self._check_class(given, who)
+        changes = []
+        for key, value in patch._fields.items():
+            slot = self.slots.get(key)
+            if slot is not None and type(value) is slot.primitive:  # There is nothing to check or to freeze.
+                changes.append(Change(slot, value, slot.overwrites, value))
+            else:
+                changes.append(self._change(key, value, False, who))
+        if not patch._parts:
             return changes, ()
         moves = []
-        for op in ops_of(patch):
+        for op in ops_of(patch_of(*patch._parts)):
             if op.verb in ("write", "replace"):
                 changes.append(self._change(op.name, op.value, op.verb == "replace", who))
-            elif op.verb != "for":
+            elif op.verb == "for":
+                self._check_class(op.value, who)
+            else:
                 moves.append(op)
-            elif not isinstance(cls := get_origin(op.value) or op.value, type):
-                raise PatchError(f"{who} gave Patch {brief(cls)}. Write Patch({self.name}, field=value).")
-            elif not issubclass(self.cls, cls):
-                raise PatchError(f"{who} gave a patch for {cls.__name__}, but the state is a {self.name}.")
         return changes, moves
+
+    def _check_class(self, given: Any, who: str) -> None:
+        if not isinstance(cls := get_origin(given) or given, type):
+            raise PatchError(f"{who} gave Patch {brief(cls)}. Write Patch({self.name}, field=value).")
+        if not issubclass(self.cls, cls):
+            raise PatchError(f"{who} gave a patch for {cls.__name__}, but the state is a {self.name}.")
 
     def _change(self, key: str, value: Any, replace: bool, who: str) -> Change:
         slot = self.slots.get(key)
@@ -163,36 +155,33 @@ class StateType:
             one = slot.kind == "append" and not error.path and "yield from" not in error.problem
             hint = f" To append one item, write {key}=(item,)." if one else ""
             raise PatchError(f"{who} wrote a bad value to {self.name}.{key}: {error}.{hint}") from None
-        return slot, value, replace or slot.overwrites, slot.snapshot(value) if slot.mutable else value
+        return Change(slot, value, replace or slot.overwrites, slot.snapshot(value) if slot.mutable else value)
 
     def apply(self, state: Any, changes: Sequence[Change]) -> Any:
         """The state after `changes`, in their order."""
-        if len(changes) == 1:
-            slot, value, overwrites, _ = changes[0]
-            return slot.set(state, value if overwrites else slot.fold(getattr(state, slot.name), [value]))
-        new: dict[str, Any] = {}
-        reduced: dict[Slot, list[Any]] = {}
-        for slot, value, overwrites, _ in changes:
-            if overwrites:
-                new[slot.key] = value
-                if reduced:
-                    reduced.pop(slot, None)
-            elif slot in reduced:
-                reduced[slot].append(value)
+        if not changes:
+            return state
+        values = [*self._getter(state)] if self._several else [self._getter(state)]
+        to_reduce: dict[Slot, list[Any]] = {}
+        for change in changes:
+            if change.overwrites:
+                values[change.slot.index] = change.value
+                if to_reduce:
+                    to_reduce.pop(change.slot, None)
             else:
-                reduced[slot] = [value]
-        if reduced:
-            for slot, values in reduced.items():
-                new[slot.key] = slot.fold(new[slot.key] if slot.key in new else getattr(state, slot.name), values)
-        return self._evolve(state, new) if new else state
+                to_reduce.setdefault(change.slot, []).append(change.value)
+        if to_reduce:
+            for slot, written in to_reduce.items():
+                values[slot.index] = slot.fold(values[slot.index], written)
+        return self._construct(*values)
 
     def build(self, changes: Sequence[Change], who: str) -> Any:
         """A first state. The first write to each field takes the place of its default."""
-        first = {change[0].key: change for change in reversed(changes)}
+        first = {change.slot.key: change for change in reversed(changes)}
         if missing := [key for key, slot in self.slots.items() if slot.required and key not in first]:
             raise PatchError(f"{who} gives no {missing[0]!r}, which a new {self.name} needs.")
-        state = self.admit(self.cls(**{key: change[1] for key, change in first.items()}))
-        return self.apply(state, [change for change in changes if change is not first[change[0].key]])
+        state = self.admit(self.cls(**{key: change.value for key, change in first.items()}))
+        return self.apply(state, [change for change in changes if change is not first[change.slot.key]])
 
     def slot(self, key: str) -> Slot:
         """The field that a recording names."""
@@ -233,6 +222,13 @@ def state_type(cls: type) -> StateType:
 def state_classes() -> list[type]:
     """Every class that has been a state in this process, newest first."""
     return list(reversed(_types))
+
+
+def _constructor(cls: type, keys: list[str]) -> Callable[..., Any]:
+    """`cls`, as a function of its fields' values in their order."""
+    if [p.name for p in inspect.signature(cls).parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD] == keys:
+        return cls
+    return lambda *values: cls(**dict(zip(keys, values, strict=False)))
 
 
 def _reducer_of(tp: Any) -> Any:

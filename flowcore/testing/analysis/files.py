@@ -4,9 +4,7 @@ import os
 import sysconfig
 from pathlib import Path
 
-LIBRARIES = tuple(
-    {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen", "<attrs", "<cattrs"}
-)
+LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")} | {"<frozen", "<attrs"})
 
 _NOT_USERS = (*LIBRARIES, str(Path(__file__).parents[2]) + os.sep)
 

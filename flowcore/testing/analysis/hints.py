@@ -19,7 +19,7 @@ _LONGEST_WORD, _MOST_WORDS, _MOST_OBJECTS = 40, 24, 20_000
 _TESTS = {"COMPARE_OP", "CONTAINS_OP"}
 _LOADS_A_NAME = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"}
 _TEXT_TESTS = {"startswith", "endswith", "find", "split", "partition", "removeprefix", "search", "match", "fullmatch"}
-_NOT_THE_FLOWS = sys.stdlib_module_names | {"attr", "attrs", "cattrs", "hypothesis", "pydantic", "returns"}
+_NOT_THE_FLOWS = sys.stdlib_module_names | {"attr", "attrs", "hypothesis", "pydantic", "returns"}
 
 
 @attrs.frozen

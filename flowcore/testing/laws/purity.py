@@ -50,7 +50,7 @@ _READ_VARIABLE = type(os.environ).__getitem__.__code__
 # Packages and functions that change no result: they load code, log, tidy up, or are libraries that flowcore leans on.
 _EXCUSED = frozenset(
     "importlib _frozen_importlib _frozen_importlib_external zipimport linecache inspect traceback warnings logging "  # noqa: SIM905
-    "structlog loguru opentelemetry zoneinfo pdb bdb coverage _pytest hypothesis attr cattrs pydantic "
+    "structlog loguru opentelemetry zoneinfo pdb bdb coverage _pytest hypothesis attr pydantic "
     "weakref __del__".split()
 )
 
