@@ -165,7 +165,12 @@ def _record_writer(form: Form, loose: bool) -> Hook:
     if loose:
         return _writer_without_defaults(form)
     hooks = {f.name: _late(writer, f.type, loose) for f in fields_of(form) if f.recorded}
-    return lambda value: {name: write(getattr(value, name)) for name, write in hooks.items()}
+    unsaid = {f.name: f.default for f in fields_of(form) if f.added}
+    return lambda value: {
+        name: write(getattr(value, name))
+        for name, write in hooks.items()
+        if name not in unsaid or getattr(value, name) != unsaid[name]
+    }
 
 
 def _writer_without_defaults(form: Form) -> Hook:

@@ -84,6 +84,14 @@ class Field:
     def recorded(self) -> bool:
         return bool(self.metadata.get("recorded", True))
 
+    @property
+    def added(self) -> bool:
+        """Whether one of flowcore's own classes gained it after a release.
+
+        Such a field is in no schema, and is not stored at its default, so that what was recorded still compares equal.
+        """
+        return bool(self.metadata.get("flowcore.added"))
+
 
 def form_of(tp: Any) -> Form:
     origin, args = get_origin(tp) or tp, get_args(tp)

@@ -76,7 +76,7 @@ def _object(form: Form, within: tuple[type, ...], definitions: dict[str, Any]) -
     if form.cls in within:
         definitions.setdefault(name, None)
         return {"$ref": f"#/$defs/{name}"}
-    fields = fields_of(form)
+    fields = [field for field in fields_of(form) if not field.added]
     schema: dict[str, Any] = {"type": "object", "title": name}
     doc = form.cls.__dict__.get("__doc__")
     if doc and not doc.startswith(f"{name}("):  # A dataclass makes one up from its signature.
