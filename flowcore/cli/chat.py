@@ -273,6 +273,6 @@ def _as_data(done: Run[RagChat], thread: str) -> dict[str, Any]:
         "suggestions": state.search_suggestions,
         "failed_sources": dict(state.failed_sources),
         "warnings": state.warnings,
-        "error": done.error and exits.explain(done.error),
+        "error": None if done.error is None else exits.explain(done.error),
         "usage": outcome.usage_data(done.usage),
     }

@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 
 from flowcore.cli import terminal
-from flowcore.core import Divergence, EffectError, FlowcoreError, LimitExceeded, MissingHandler, PatchError
+from flowcore.core import Divergence, EffectError, FlowcoreError, LimitExceeded, MissingHandler, PatchError, text_of
 
 DONE, FAILED, BAD_INPUT, PAUSED = range(4)
 INTERRUPTED = 130  # as a shell reports SIGINT
@@ -42,7 +42,7 @@ def code_of(error: BaseException) -> int:
 def explain(error: BaseException) -> str:
     """flowcore's errors say what to do. Any other is a bug, and so is shown with the user's line that led to it."""
     if isinstance(error, FlowcoreError):
-        return f"{error}{_AS_OPTIONS.get(type(error), '')}"
+        return f"{text_of(error)}{_AS_OPTIONS.get(type(error), '')}"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{where}. Set FLOWCORE_DEBUG=1 for the traceback."
+    return f"{type(error).__name__}: {text_of(error)}{where}. Set FLOWCORE_DEBUG=1 for the traceback."

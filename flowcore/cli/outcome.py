@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from flowcore.cli import authored, exits, options, terminal, values
-from flowcore.core import Usage
+from flowcore.core import Usage, text_of
 from flowcore.core.events import Pending, RunPaused
 from flowcore.core.values import describe
 from flowcore.journal.journal import is_url
@@ -21,6 +21,7 @@ _REPEATED = ("flow", "state", "handlers", "model", "base_url", "api_key_env", "i
 def report(run: Run[Any], args: Namespace, *, streamed: bool = False) -> int:
     """Print the result of a live run and what can be done with it, and give the exit code."""
     print_result(run, args.json, streamed=streamed)
+    note_doubts(run)
     if run.status == "done":
         usage = run.usage
         tokens = f", {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out" if usage.total_tokens else ""
@@ -41,6 +42,14 @@ def report(run: Run[Any], args: Namespace, *, streamed: bool = False) -> int:
     ended = "failed" if run.status == "failed" else f"was {run.status}"
     terminal.note(f"Run {run.id} {ended}{where}. Go on with: {command}")
     return code
+
+
+def note_doubts(run: Run[Any]) -> None:
+    """Tell of the effects in doubt that nobody is being asked about."""
+    asked = {waiting.address for waiting in run.recording.ended.pending} if run.pending and run.recording.ended else ()
+    for address in run.in_doubt:
+        if address not in asked:
+            terminal.note(f"In doubt: {address} was started, and may or may not have happened.")
 
 
 def print_result(run: Run[Any], as_json: bool, *, streamed: bool = False) -> None:
@@ -65,7 +74,7 @@ def waits_for(pending: Pending) -> str:
     effect = f"{request.request_tag} {json.dumps(describe(request, type(request)), ensure_ascii=False)}"
     if pending.kind == "in_doubt":
         return f"{effect} was started, and may or may not have happened."
-    return f"{effect} is not safe to repeat, so the fork waits for leave to do it."
+    return f"{effect} is not safe to repeat, and may have been done before, so it waits for your word."
 
 
 def resume_command(run_id: str, args: Namespace) -> str:
@@ -104,16 +113,21 @@ def _failed_node(run: Run[Any]) -> str:
 
 
 def _as_data(run: Run[Any]) -> dict[str, Any]:
-    error = run.error and {
-        "type": type(run.error).__name__,
-        "kind": getattr(run.error, "kind", None),
-        "message": str(run.error),
-    }
+    error = (
+        None
+        if run.error is None
+        else {
+            "type": type(run.error).__name__,
+            "kind": getattr(run.error, "kind", None),
+            "message": text_of(run.error),
+        }
+    )
     return {
         "id": run.id,
         "status": run.status,
         "state": run.recording.last_state,
         "pending": json.loads(RunPaused(run.id, run.pending, run.wake_at).to_json())["pending"],
+        "in_doubt": run.in_doubt,
         "wake_at": run.wake_at,
         "error": error,
         "usage": usage_data(run.usage),

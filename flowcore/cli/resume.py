@@ -29,7 +29,7 @@ def arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="ID",
-        help="perform an effect that is in doubt, or an unsafe one that paused a fork; may be repeated",
+        help="perform an effect that is in doubt, or an unsafe one that is held back; may be repeated",
     )
     options.add_flow(parser)
     options.add_journal(parser)

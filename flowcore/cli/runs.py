@@ -41,7 +41,7 @@ def _row(run: RunSummary) -> list[str]:
     flow = run.meta.get("flow")
     return [
         run.id,
-        run.status,
+        f"{run.status}, {len(run.in_doubt)} in doubt" if run.in_doubt else run.status,
         flow if isinstance(flow, str) else run.flow,
         terminal.moment(run.started),
         seconds,

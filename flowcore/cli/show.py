@@ -43,6 +43,7 @@ def _as_data(recording: Recording) -> dict[str, Any]:
         "status": recording.status,
         "state": recording.last_state,
         "pending": [attrs.asdict(waiting) for waiting in recording.ended.pending] if recording.ended else [],
+        "in_doubt": recording.in_doubt,
         "version": FORMAT,
         "entries": [to_data(entry) for entry in recording.entries],
     }

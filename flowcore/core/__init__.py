@@ -1,5 +1,6 @@
 """The semantics: no I/O, clock, threads or `await`. `flowcore` exports what users need of it."""
 
+from flowcore.core.actions import forgotten
 from flowcore.core.builtins import (
     NEED_NO_HANDLER,
     AskHuman,
@@ -16,6 +17,8 @@ from flowcore.core.builtins import (
 )
 from flowcore.core.combinators import branch, each, loop, parallel
 from flowcore.core.control import attempt, gather, race, retry, timeout
+from flowcore.core.editions import edition
+from flowcore.core.entries import Forgotten
 from flowcore.core.errors import (
     AnswerError,
     Cancelled,
@@ -35,8 +38,10 @@ from flowcore.core.errors import (
     ThreadBusy,
     WriteConflict,
     did_you_mean,
+    text_of,
 )
 from flowcore.core.events import Pending
+from flowcore.core.failures import as_effect_error
 from flowcore.core.flows import Node, node
 from flowcore.core.graph import Graph
 from flowcore.core.handlers import CURRENT_CALL, Call, Handler, Handlers, Middleware, Next, current_call
@@ -67,6 +72,7 @@ __all__ = [
     "Emit",
     "FlowError",
     "FlowcoreError",
+    "Forgotten",
     "Graph",
     "Halt",
     "Handler",
@@ -97,11 +103,14 @@ __all__ = [
     "Work",
     "WriteConflict",
     "append",
+    "as_effect_error",
     "attempt",
     "branch",
     "current_call",
     "did_you_mean",
     "each",
+    "edition",
+    "forgotten",
     "gather",
     "loop",
     "merge",
@@ -112,6 +121,7 @@ __all__ = [
     "retry",
     "spills_password",
     "subflow",
+    "text_of",
     "timeout",
     "unrecorded",
 ]

@@ -1,5 +1,8 @@
 """What led to a point in a run, and so what a later attempt must not do differently."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman
 from flowcore.core.entries import Outcome
@@ -10,6 +13,15 @@ from flowcore.core.job import Job
 
 def since(mark: Causes, *ends: Causes) -> list[Causes]:
     """The outcomes that led from `mark` to `ends`, oldest first."""
+    return [link for link in _links(mark, ends) if isinstance(link[1], Job | Outcome)]
+
+
+def history(causes: Causes) -> list[Any]:
+    """All the outcomes and undoings that led here, oldest first."""
+    return [link[1] for link in _links((), [causes])]
+
+
+def _links(mark: Causes, ends: Iterable[Causes]) -> list[Causes]:
     seen, found, todo = {id(mark)}, [], list(ends)
     while todo:
         link = todo.pop()
@@ -59,4 +71,4 @@ class Keeper:
 
 def _once_only(made: Job | Outcome) -> bool:
     error, tag = (made.failure, made.kind.tag) if isinstance(made, Job) else (made.error, made.kind)
-    return error.in_doubt if error else not made.safe or tag == AskHuman.request_tag
+    return error.may_have_run if error else not made.safe or tag == AskHuman.request_tag

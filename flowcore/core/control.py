@@ -67,7 +67,7 @@ def race(*effects: Any) -> Effect[Any]:
     if not effects:
         raise FlowError("race needs at least one effect.")
     fiber: Fiber = yield HERE
-    group = Group(fiber)
+    group = Group(fiber, is_race=True)
 
     def script() -> Steps[Fiber]:
         address = f"{fiber.frame.prefix}winner:{fiber.frame.counts.get('arm:', 0)}"

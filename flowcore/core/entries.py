@@ -1,11 +1,11 @@
 """The entries of a recording. They hold plain JSON data, so they can be read without the user's code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
 import attrs
 
-from flowcore.core.errors import Cancelled, EffectError, FlowcoreError, LimitExceeded, MissingHandler
+from flowcore.core.errors import Cancelled, EffectError, FlowcoreError, LimitExceeded, MissingHandler, text_of
 from flowcore.core.limits import Limits
 from flowcore.core.usage import Usage
 from flowcore.core.values import Json, describe
@@ -16,7 +16,11 @@ NO_USAGE = Usage()
 
 @attrs.frozen
 class Failure:
-    """An error as it is recorded. At a run's end, `node` raised it, and `effect` is the failed effect behind it."""
+    """An error as it is recorded. At a run's end, `node` raised it, and `effect` is the failed effect behind it.
+
+    An `unconfirmed` one is an exception that looked like an unsafe handler's own refusal. Its node is told that the
+    effect did not happen, but flowcore does not rely on that.
+    """
 
     message: str
     kind: str = "error"
@@ -27,14 +31,26 @@ class Failure:
     partial: str = ""
     node: str = ""
     effect: str = ""
+    unconfirmed: bool = False
+
+    @property
+    def may_have_run(self) -> bool:
+        """Whether only a person may have this effect started again."""
+        return self.in_doubt or self.unconfirmed
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         if not isinstance(error, EffectError):
-            return cls(str(error), type=type(error).__name__)
-        wait = None if error.retry_after is None else float(error.retry_after)
-        text = (str(error.message), str(error.kind))
-        return cls(*text, "EffectError", bool(error.transient), error.in_doubt, wait, str(error.partial))
+            return cls(text_of(error), type=type(error).__name__)
+        return cls(
+            str(error.message or text_of(error)),
+            str(error.kind),
+            transient=bool(error.transient),
+            in_doubt=bool(error.in_doubt),
+            retry_after=_seconds(error.retry_after),
+            partial=str(error.partial),
+            unconfirmed=error.unconfirmed,
+        )
 
     def error(self, address: str = "", usage: Usage = NO_USAGE) -> BaseException:
         """The exception again. One that is not flowcore's own comes back as a `FlowcoreError` that names it."""
@@ -52,8 +68,28 @@ class Failure:
             usage=usage,
             partial=self.partial,
         )
-        error.address = address or self.effect
+        error.address, error.unconfirmed = address or self.effect, self.unconfirmed
         return error
+
+
+def _seconds(wait: Any) -> float | None:
+    """A handler may pass on a header as it came, which can be a date."""
+    try:
+        return float(wait)
+    except (TypeError, ValueError):
+        return None
+
+
+@attrs.frozen
+class Forgotten:
+    """An unsafe effect that happened, or may have, in a flow that failed. So the state does not show it.
+
+    It is `recent` until a turn of its thread has gone through with no failure.
+    """
+
+    kind: str
+    request: Json
+    recent: bool = True
 
 
 @attrs.frozen
@@ -86,8 +122,8 @@ class ForkPatch:
 class Started:
     """The first entry. `flow` is the flow's shape, and `reducers` each field's kind of reducer.
 
-    A thread's turn has the `patch` that made `input` of the last state. In a `guarded` run, a fork,
-    unsafe effects wait for leave.
+    A thread's turn has the `patch` that made `input` of the last state, and what the earlier turns have `forgotten`.
+    In a `guarded` run, which is a fork, every unsafe effect waits for a person.
     """
 
     run_id: str
@@ -103,6 +139,8 @@ class Started:
     forked_from: str | None = None
     guarded: bool = False
     fork_patch: ForkPatch | None = None
+    edition: int = 1
+    forgotten: tuple[Forgotten, ...] | None = None
 
 
 @attrs.frozen
@@ -128,7 +166,7 @@ class Visit:
 class Opened:
     """An effect that has no outcome yet, and must not be forgotten.
 
-    It is an unsafe effect that `"started"`, a `"question"`, an unsafe effect that a fork `"held"`,
+    It is an unsafe effect that `"started"`, a `"question"`, an unsafe effect that is `"held"` for a person,
     or the `"deadline"` of a question's timeout, which is due at `time`.
     """
 
@@ -194,7 +232,10 @@ class Waiting:
 
 @attrs.frozen
 class Ended:
-    """The run ended or paused, with this last `state`. The effects in `also_failed` lost to its `error`."""
+    """The run ended or paused, with this last `state`. The effects in `also_failed` lost to its `error`.
+
+    A thread's turn says what the thread has `forgotten` by now. A run that was `cut_short` did not finish its clean-up.
+    """
 
     status: Status
     time: float
@@ -203,6 +244,8 @@ class Ended:
     pending: tuple[Waiting, ...] = ()
     wake_at: float | None = None
     also_failed: tuple[str, ...] = ()
+    forgotten: tuple[Forgotten, ...] | None = None
+    cut_short: bool = False
 
 
 @attrs.frozen
@@ -222,6 +265,12 @@ class Closed:
 
 
 Entry: TypeAlias = Started | Visit | Opened | Outcome | Decision | Stopped | Ended | Resumed | Closed
+
+
+def standing(entries: Sequence[Entry]) -> Iterable[tuple[int, Entry]]:
+    """The entries that no resume has made void, with their positions."""
+    void = {position for entry in entries if isinstance(entry, Resumed) for position in entry.void}
+    return ((position, entry) for position, entry in enumerate(entries) if position not in void)
 
 
 class Draft(Protocol):

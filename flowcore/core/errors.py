@@ -89,6 +89,14 @@ class EffectError(FlowcoreError):
     for unsafe effects. `partial` is the text that had arrived, and `usage` what the failure cost.
     """
 
+    # These also serve a subclass whose constructor does not call this one.
+    message, kind, partial = "", "error", ""
+    transient = in_doubt = doubt_stated = False
+    retry_after: float | None = None
+    usage = Usage()
+    address = ""  # This is the effect that failed, unless a step raised the error itself.
+    unconfirmed = False  # This is set by flowcore: see `Failure`.
+
     def __init__(
         self,
         message: str,
@@ -109,7 +117,14 @@ class EffectError(FlowcoreError):
         self.retry_after = retry_after
         self.usage = usage or Usage()
         self.partial = partial
-        self.address = ""  # the effect that failed; empty when a step raised this itself
+
+
+def text_of(error: BaseException) -> str:
+    """An exception's message, even if its `__str__` is broken."""
+    try:
+        return str(error)
+    except Exception:
+        return "(its message cannot be read)"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """Fibers, the lines of work in a run, and the groups in which one starts others."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 from flowcore.core.errors import Halt
@@ -23,7 +23,7 @@ After: TypeAlias = str | tuple[str, ...]
 """The addresses of the visits whose writes a fiber saw last."""
 
 Causes: TypeAlias = tuple[Any, ...]
-"""What led to a point in a fiber: `(its place in the order of outcomes, an outcome or None, *the Causes of that)`."""
+"""What led to a point in a fiber: `(its place in the order, an outcome, an undo or None, *the Causes of that)`."""
 
 
 def wait() -> Steps[None]:
@@ -77,6 +77,14 @@ class Fiber:
         self.ended = False
         self.error: BaseException | None = None
 
+    def races(self) -> Iterator["Group"]:
+        """The races that it is an arm of, or works for an arm of."""
+        group = self.group
+        while group is not None:
+            if group.is_race:
+                yield group
+            group = group.parent.group
+
     def in_clean_up(self) -> bool:
         """Whether it, or a fiber that it works for, has been cancelled."""
         return self.cancelled or (self.group is not None and self.group.parent.in_clean_up())
@@ -85,8 +93,8 @@ class Fiber:
 class Group:
     """The children of one fiber. None outlives `run`: if the script ends or fails, the rest are cancelled."""
 
-    def __init__(self, parent: Fiber) -> None:
-        self.parent = parent
+    def __init__(self, parent: Fiber, is_race: bool = False) -> None:
+        self.parent, self.is_race = parent, is_race
         self.children: list[Fiber] = []
         self.running: dict[Fiber, None] = {}
         self.ended: list[Fiber] = []
@@ -201,5 +209,5 @@ class Group:
         for child in list(self.running):
             interruption = Halt()
             machine.step(child)
-        if interruption:
+        if interruption is not None:
             raise interruption

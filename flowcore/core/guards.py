@@ -13,9 +13,11 @@ from flowcore.core.causes import in_doubt, since
 from flowcore.core.entries import Decided
 from flowcore.core.errors import EffectError, FlowError
 from flowcore.core.fiber import Causes, Fiber, Frame, Group, Steps
-from flowcore.core.job import Job
+from flowcore.core.job import NO_SLOT, Job
 
 T = TypeVar("T")
+
+_NEVER_STARTED = "never started, since all the slots of Limits.concurrency were taken. Raise that, or the timeout."
 
 
 @attrs.frozen(kw_only=True)
@@ -90,8 +92,11 @@ def limited(
     made = [link[1] for link in since(mark, fiber.causes)]
     fiber.causes = (timer.order, timer, fiber.causes)
     late = [job.kind.tag for job in made if isinstance(job, Job) and job.cancelled and not (job.safe or job.failure)]
+    queued = [job.kind.tag for job in made if isinstance(job, Job) and job.failure and job.failure.message == NO_SLOT]
+    notes = [f"Its {tag} finished all the same." for tag in late]
+    notes += [f"Its {tag} {_NEVER_STARTED}" for tag in dict.fromkeys(queued)]
     error = EffectError(
-        f"{node!r} timed out after {seconds:g} s." + "".join(f" Its {tag} finished all the same." for tag in late),
+        " ".join([f"{node!r} timed out after {seconds:g} s.", *notes]),
         kind="timeout",
         transient=True,
         in_doubt=any(map(in_doubt, made)),
@@ -119,4 +124,5 @@ class Savepoint:
     def record(self, address: str, kept: list[str]) -> None:
         effects = [link[1].address for link in since(self.causes, self.fiber.causes)]
         value: dict[str, Any] = {"visits": self.undone, "effects": effects, "kept": kept}
-        self.fiber.machine.record(Decided(address, "undo", value))
+        self.fiber.machine.record(undo := Decided(address, "undo", value))
+        self.fiber.machine.recall(self.fiber, undo)

@@ -32,6 +32,11 @@ class Handler:
     inline: bool = False
     middleware: tuple[Middleware, ...] = ()
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it can be called with no event loop."""
+        return not (self.is_async or self.middleware)
+
 
 class Handlers(Generic[N_contra]):
     """What performs a run's requests. Every method returns a new table, so one can be shared freely."""

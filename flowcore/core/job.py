@@ -1,14 +1,15 @@
 """A job: one request, from when a node makes it until it has an outcome, and then its record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from flowcore.core.builtins import NEED_NO_HANDLER, Breath, Emit, Sleep, Timeout
-from flowcore.core.entries import NO_USAGE, Failure, Opened, Outcome
+from flowcore.core.entries import NO_USAGE, Failure, Forgotten, Opened, Outcome
 from flowcore.core.errors import AnswerError, Cancelled, CodecError, EffectError, FlowError, MissingHandler
+from flowcore.core.failures import as_effect_error
 from flowcore.core.request import Request
 from flowcore.core.usage import Usage
 from flowcore.core.values import (
@@ -28,6 +29,8 @@ from flowcore.core.values import (
 
 if TYPE_CHECKING:
     from flowcore.core.fiber import Fiber, Frame
+
+NO_SLOT = "The effect was cancelled while it waited for a slot."
 
 
 class Phase:
@@ -106,6 +109,9 @@ class Job:
     source: Any = "handler"
     failure: Failure | None = None
     cancelled = False
+    allowed = False  # A person has said that it is to start.
+    no_slot = False  # It was cancelled in the queue.
+    abandoned = False  # Its handler has been told to stop.
     _request_data: Any = None
     _reply_data: Any = None
 
@@ -143,7 +149,14 @@ class Job:
         except TypeError:  # annotated with something unhashable
             return Reply(self.request.reply_type())
 
-    def repeats(self, entry: Outcome | Opened) -> bool:
+    def timers(self) -> Iterator["Job"]:
+        """The timeouts around it, innermost first."""
+        timer = self.timer
+        while timer is not None:
+            yield timer
+            timer = timer.timer
+
+    def repeats(self, entry: Outcome | Opened | Forgotten) -> bool:
         """Whether `entry` is of the same request."""
         return identity_of(entry.kind, entry.request) == identity_of(self.kind.tag, self.request_data)
 
@@ -182,23 +195,20 @@ class Job:
     def fail(self, error: BaseException) -> BaseException:
         """Record a failure, and give what the node is to see."""
         began = not self.safe and self.time is not None
-        if isinstance(error, EffectError):
-            failure = Failure.of(error)
-            doubt = error.in_doubt if error.doubt_stated else began and error.transient
-            self.usage = self.usage if self.usage.total_tokens else error.usage
-        elif isinstance(error, Cancelled):
-            failure, doubt = Failure("The effect was cancelled.", "cancelled"), began
+        if isinstance(error, Cancelled):
+            told = EffectError(
+                NO_SLOT if self.no_slot else "The effect was cancelled.", kind="cancelled", in_doubt=began
+            )
         else:
-            name, transient = type(error).__name__, is_transient(error)
-            failure = Failure(f"{name}: {error}" if str(error) else name, name, transient=transient)
-            doubt = began and transient
-        self.failure = attrs.evolve(failure, in_doubt=bool(doubt), partial=failure.partial or self.streamed)
+            told = error if isinstance(error, EffectError) else as_effect_error(error, unsafe=began)
+        if not self.usage.total_tokens and isinstance(told.usage, Usage):
+            self.usage = told.usage
+        failure = Failure.of(told)
+        doubt = failure.in_doubt or (began and failure.transient and not told.doubt_stated)
+        self.failure = attrs.evolve(failure, in_doubt=doubt, partial=failure.partial or self.streamed)
         seen = self.failure.error(self.address, self.usage)
-        if isinstance(error, EffectError):
-            seen.__cause__ = error.__cause__
-            return seen.with_traceback(error.__traceback__)
-        seen.__cause__ = error
-        return seen
+        seen.__cause__ = error.__cause__ if told is error else error
+        return seen.with_traceback(error.__traceback__) if told is error else seen
 
     def opened(self, why: Any) -> Opened:
         time = self.due if why == "deadline" else self.time
@@ -232,16 +242,6 @@ class Opening:
 
     def entry(self) -> Opened:
         return self.job.opened(self.why)
-
-
-_TRANSIENT = ("Timeout", "Connection", "Transport", "Network", "ProtocolError")
-
-
-def is_transient(error: BaseException, depth: int = 0) -> bool:
-    """Clients have classes of their own for a timeout or a broken connection, and name them so."""
-    inner = [*getattr(error, "exceptions", ()), error.__cause__] if depth < 5 else []
-    named = any(word in cls.__name__ for cls in type(error).__mro__ for word in _TRANSIENT)
-    return named or any(isinstance(each, Exception) and is_transient(each, depth + 1) for each in inner)
 
 
 def changed_on_retry(job: Job, earlier: Outcome) -> FlowError:

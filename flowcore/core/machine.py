@@ -5,9 +5,6 @@ Live runs, replay, simulation and Temporal all drive it, the same way:
     jobs = machine.advance()         # run all that can run; start `jobs`, and stop those in `machine.cancels`
     machine.settle(job, reply)       # one outcome, and then `advance` again
 
-A driver with nothing to do between effects may also set `offer`. When the root is the only fiber, a safe job is
-offered to it first, and it may give the reply at once. The entries are the same either way.
-
 Its invariants:
 
 1. It is deterministic. The same outcomes in the same order give the same entries, so `log`, which has them in that
@@ -17,6 +14,8 @@ Its invariants:
    anything, and a race goes as it went.
 3. Every job that a fiber waits for gets exactly one outcome, also when it is cancelled. `Cancelled` is thrown into the
    fiber only then, and at most once, so that clean-up effects can run.
+4. Nothing gets past an effect that a crash left in doubt until a person has answered for it. Its fiber's cancellation
+   waits for that, and so do the races and timeouts around it, since the effect may have ended before them.
 """
 
 from collections import deque
@@ -28,7 +27,19 @@ from typing import TYPE_CHECKING, Any
 from flowcore.core import events
 from flowcore.core.addresses import without_attempts
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
-from flowcore.core.entries import NO_USAGE, Draft, Entry, Failure, Outcome, Stopped, Waiting
+from flowcore.core.editions import EDITION, RUNNING
+from flowcore.core.entries import (
+    NO_USAGE,
+    Decided,
+    Decision,
+    Draft,
+    Entry,
+    Failure,
+    Forgotten,
+    Outcome,
+    Stopped,
+    Waiting,
+)
 from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError, Halt, LimitExceeded
 from flowcore.core.fiber import HERE, WAIT, Fiber, Group, Novelty, Steps, wait
 from flowcore.core.job import KINDS, Job, Opening, Phase, changed_on_retry, kind_of, missing_handler, undeclared
@@ -50,18 +61,21 @@ class Machine:
     """One run. `find(cls)` gives the handler for a class of request, or None; the machine only hands it back."""
 
     guarded = False  # unsafe effects wait for leave
+    edition = EDITION
+    forgotten: tuple[Forgotten, ...] | None = None  # by the earlier turns of its thread
+    has_undone = False
+    keeps_doubt = True  # Only a run that edition 1 began on Temporal is free of invariant 4.
     root: Fiber
 
     def __init__(self, run_id: str, limits: Limits, find: Callable[[type], Any]) -> None:
         self.run_id, self.limits, self.find = run_id, limits, find
         self.past: Past | None = None
         self.watch: Callable[[events.Event], None] | None = None
-        self.offer: Callable[[Job], Any] | None = None  # gives the reply, or `WAIT`
         self.stopped: BaseException | None = None  # why the whole run was cancelled
         self.halted = False
-        self.fatal: Exception | None = None  # why it was halted, if that is an error
+        self.fatal: BaseException | None = None  # why it was halted, if that is an error
         self.credit = 0  # the visits left before the next breath
-        self.tokens = self.in_flight = self._ticket = 0
+        self.tokens = self.in_flight = self._ticket = self._emits = 0
         self.log: list[Entry | Draft] = []
         self.ready: deque[tuple[Fiber, Any, BaseException | None]] = deque()
         self.agenda: list[tuple[int, int, int, Callable[[], None]]] = []
@@ -69,6 +83,8 @@ class Machine:
         self.starts: list[Job] = []
         self.cancels: list[Job] = []
         self.parked: dict[str, Job] = {}
+        self.doubts: set[Job] = set()  # These are the parked jobs that are in doubt.
+        self.held: list[Job] = []  # These would get past one.
         self.sleepers: dict[Fiber, Group] = {}
         self.kept: dict[str, tuple[int, Outcome]] = {}  # what retries keep, by the address that is to reuse it
         self.kept_once: dict[str, tuple[int, Outcome]] = {}  # of that, what cannot be done again, whatever the attempt
@@ -81,8 +97,14 @@ class Machine:
         self.root, root.work = root, work
         self.ready.append((root, None, None))
 
-    def advance(self) -> list[Job]:
-        """Run until all that is left waits for the driver, and give the jobs that it must start."""
+    def advance(self, release: bool = True) -> list[Job]:
+        """Run until all that is left waits for the driver, and with `release` give the jobs that it must start."""
+        if self.edition != RUNNING.get():
+            outer = RUNNING.set(self.edition)
+            try:
+                return self.advance(release)
+            finally:
+                RUNNING.reset(outer)
         ready = self.ready
         self.credit = _VISITS_A_BREATH if self.limits.seconds is None else 1
         while not self.halted:
@@ -93,12 +115,16 @@ class Machine:
                 heappop(self.agenda)[3]()
             elif self.past is not None and self.past.catch_up():
                 continue
-            elif self.limits.tokens is not None and self.tokens > self.limits.tokens and not self._ending:
+            elif self.limits.tokens is not None and self.is_over_tokens and not self._ending:
                 self.stop(exceeded("tokens", self.limits.tokens, f"The run has used {self.tokens} tokens"))
             else:
-                return self._release() if self.starts or self.queue else []
+                return self._release() if release and (self.starts or self.queue) else []
         self.halt()
         return []
+
+    @property
+    def is_over_tokens(self) -> bool:
+        return self.limits.tokens is not None and self.tokens > self.limits.tokens
 
     def settle(self, job: Job, reply: Any = None, error: BaseException | None = None) -> None:
         """Give `job` its outcome. A cancelled job's is its reply if that came all the same, or else `Cancelled`."""
@@ -106,7 +132,7 @@ class Machine:
         if job.phase is Phase.STARTED and job.kind.counted:
             self.in_flight -= 1
         elif job.phase is Phase.PARKED:
-            del self.parked[job.waits_as.id]
+            self._unpark(job)
         if error is None:
             try:
                 reply = job.keep(reply)
@@ -123,7 +149,7 @@ class Machine:
     def answer(self, job: Job, value: Any) -> None:
         """Give a parked job a person's answer."""
         if isinstance(value, RunAgain):
-            del self.parked[job.waits_as.id]
+            self._unpark(job)
             job.phase, job.time = Phase.NEW, None
             self.go_live(job, allowed=True)
         else:
@@ -136,9 +162,9 @@ class Machine:
             self.stopped = error
             self.plan(OWN, 0, partial(self.stop_now, error))
 
-    def halt(self, fatal: Exception | None = None) -> None:
+    def halt(self, fatal: BaseException | None = None) -> None:
         """Go no further: unwind every fiber, with no clean-up effects. The root is left with the last state."""
-        self.halted, self.fatal = True, self.fatal or fatal
+        self.abort(fatal)
         if not self.root.ended:
             self.step(self.root)
 
@@ -159,6 +185,8 @@ class Machine:
                 break
             except BaseException as raised:
                 fiber.error = raised
+                if self.past and not (self.past.over or isinstance(raised, Exception | Cancelled | Halt)):
+                    self.abort(raised)  # It is Ctrl-C, which says nothing of whether the code fits the recording.
                 break
             value = error = None
             if item is WAIT and not self.halted:
@@ -188,7 +216,8 @@ class Machine:
                 group.wake()
         elif job.phase is Phase.STARTED:
             self.cancels.append(job)
-        elif job.phase is not Phase.KNOWN:
+        elif job.phase is not Phase.KNOWN and job not in self.doubts:
+            job.no_slot = job.phase is Phase.NEW and job.kind.counted and self.in_flight >= self.limits.concurrency
             self._withdraw(job)
 
     def submit(self, fiber: Fiber, request: Request[Any], address: str, node: str) -> Job:
@@ -222,8 +251,9 @@ class Machine:
         self.log.append(draft)
         return True
 
-    def recall(self, fiber: Fiber, outcome: Outcome) -> None:
-        """Count a recorded outcome among what led to where `fiber` is."""
+    def recall(self, fiber: Fiber, outcome: Outcome | Decision | Decided) -> None:
+        """Count a recorded outcome, or an undo, among what led to where `fiber` is."""
+        self.has_undone |= not isinstance(outcome, Outcome)
         self._ticket += 1
         fiber.causes = (self._ticket, outcome, fiber.causes)
 
@@ -239,9 +269,9 @@ class Machine:
             seen.update(map(id, self.outdone.get(id(each), ())))
         return tuple(lost.address for lost in found[1:] if isinstance(lost, EffectError) and lost.address)
 
-    def abort(self, error: Exception | None) -> Halt:
+    def abort(self, error: BaseException | None) -> Halt:
         """Halt from inside a fiber, which must raise what this gives."""
-        self.halted, self.fatal = True, self.fatal or error
+        self.halted, self.fatal = True, error if self.fatal is None else self.fatal
         return Halt()
 
     # For the past.
@@ -254,19 +284,23 @@ class Machine:
         if not (self.root.ended or self.root.cancelled or self.root.cancelling):
             self.stopped = error
             self.log.append(Stopped(Failure.of(error)))
+            doubts, self.doubts = self.doubts, set()
+            for job in [job for job in self.parked.values() if job in doubts and job.fiber.cancelling]:
+                self._withdraw(job)
+            self._let_go()
             self.cancel(self.root)
 
     def go_live(self, job: Job, allowed: bool = False) -> None:
         """Have a job answered by whoever does that."""
         kind = job.kind
-        job.handler = self.find(kind.cls)
+        job.handler, job.allowed = self.find(kind.cls), allowed
         if job.fiber.cancelling and kind.cls is not Timeout:
             self._withdraw(job)
         elif job.handler is None and not kind.builtin:
             self._refuse(job, missing_handler(kind.cls, job.node))
         elif job.handler is None and isinstance(job.request, AskHuman):
             self.park(job, "question")
-        elif self.guarded and not job.safe and not allowed:
+        elif not (job.safe or allowed) and (self.guarded or self._is_forgotten(job)):
             self.park(job, "unsafe")
         else:
             (self.queue if kind.counted else self.starts).append(job)
@@ -284,7 +318,9 @@ class Machine:
             if self.past is None or not self.past.restore(timer):
                 self.log.append(Opening(timer, "deadline"))
             timer = timer.timer
-        if job.fiber.cancelling:
+        if why == "in_doubt" and self.keeps_doubt and self.stopped is None:
+            self.doubts.add(job)
+        elif job.fiber.cancelling:
             self._withdraw(job)
 
     def reuse(self, job: Job, position: int, outcome: Outcome, source: str) -> None:
@@ -294,7 +330,7 @@ class Machine:
             if job.phase is Phase.OVER:
                 return
             job.phase, error = Phase.NEW, outcome.error
-            if error and outcome.cancelled and not error.in_doubt and not job.fiber.cancelling:
+            if error and outcome.cancelled and not error.may_have_run and not job.fiber.cancelling:
                 return self.go_live(job)
             try:
                 reply = None if error else job.replies.read(outcome.reply)
@@ -347,21 +383,42 @@ class Machine:
         over = spent > self.limits.effects
         if kind.cls is Emit and not over and self._emitted(job):
             fiber.job = None
-            return None
+            return self._after_emit(fiber, job)
         if (self.past is not None or self.kept) and self._known(job):
             return WAIT
         if over and (not fiber.cancelled or spent > self.limits.effects + _HALTS_A_FIBER):
             self._refuse(job, exceeded("effects", self.limits.effects, f"node {job.node!r} made too many requests"))
-        elif self.offer is None or fiber is not self.root or self.stopped is not None or not job.safe:
+        else:
             self.go_live(job)
-        elif (reply := self.offer(job)) is not WAIT:
-            fiber.job = job.fiber = None  # type: ignore[assignment]
-            job.phase = Phase.OVER
-            job.order = self._ticket = self._ticket + 1
-            fiber.causes = (job.order, job, fiber.causes)
-            self.log.append(job)
-            return reply
         return WAIT
+
+    def _after_emit(self, fiber: Fiber, job: Job) -> Any:
+        """A stream's reader can hold a run back only at a breath, so emitting counts towards one."""
+        self._emits += 1
+        wanted = bool(self.watch) and self._emits % _VISITS_A_BREATH == 0 and (self.past is None or self.past.over)
+        self.credit *= not wanted
+        return None if self.breathe(fiber, job.address, job.node, wanted) is None else WAIT
+
+    def _is_forgotten(self, job: Job) -> bool:
+        """Whether an earlier turn did this already. A tool call that a person has approved is not put to them again."""
+        return any(map(job.repeats, self.forgotten or ())) and not getattr(job.request, "approved", False)
+
+    def _unpark(self, job: Job) -> None:
+        del self.parked[job.waits_as.id]
+        if job in self.doubts:
+            self.doubts.remove(job)
+            self._let_go()
+
+    def _let_go(self) -> None:
+        for job in self.held:
+            (self.queue if job.kind.counted else self.starts).append(job)
+        self.held.clear()
+
+    def behind_doubts(self) -> Callable[[Job], bool]:
+        """The test of whether a job would get past an effect that is in doubt."""
+        races = {race for job in self.doubts for race in job.fiber.races()}
+        timers = {timer for job in self.doubts for timer in job.timers() if not timer.noted}
+        return lambda job: not job.allowed and (job in timers or not races.isdisjoint(job.fiber.races()))
 
     def _known(self, job: Job) -> bool:
         if self.past is not None and self.past.knows(job):
@@ -397,16 +454,22 @@ class Machine:
     def _withdraw(self, job: Job, error: BaseException | None = None) -> None:
         """Settle a job that the driver never had."""
         if job.phase is Phase.PARKED:
-            del self.parked[job.waits_as.id]
+            self._unpark(job)
         job.phase, job.source = Phase.KNOWN, "machine"
         self.plan(OWN, 0, partial(self.settle, job, None, error or Cancelled()))
 
     def _release(self) -> list[Job]:
-        starts = [job for job in self.starts if job.phase is Phase.NEW] if self.starts else []
+        waits = self.behind_doubts() if self.doubts else None
+        starts: list[Job] = []
+        for job in self.starts:
+            if job.phase is Phase.NEW:
+                (self.held if waits and waits(job) else starts).append(job)
         self.starts.clear()
         while self.queue and self.in_flight < self.limits.concurrency:
             job = self.queue.popleft()
-            if job.phase is Phase.NEW:
+            if job.phase is Phase.NEW and waits and waits(job):
+                self.held.append(job)
+            elif job.phase is Phase.NEW:
                 self.in_flight += 1
                 starts.append(job)
         for job in starts:

@@ -1,6 +1,6 @@
 """What a machine asks of an earlier run. Replay, resume and fork are three ways of answering."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,11 @@ from flowcore.core.entries import (
     ForkPatch,
     Opened,
     Outcome,
-    Resumed,
     Started,
     Stopped,
     Visit,
     Write,
+    standing,
 )
 from flowcore.core.errors import CodecError, Divergence, Halt
 from flowcore.core.fiber import Fiber, Steps
@@ -27,12 +27,6 @@ from flowcore.core.job import Job, Phase
 from flowcore.core.machine import RECORDED, Machine
 from flowcore.core.values import Mismatch, Patch, StateType, explain
 from flowcore.core.visit import Site, commit, recorded_patch
-
-
-def standing(entries: Sequence[Entry]) -> Iterable[tuple[int, Entry]]:
-    """The entries that no resume has made void, with their positions."""
-    void = {position for entry in entries if isinstance(entry, Resumed) for position in entry.void}
-    return ((position, entry) for position, entry in enumerate(entries) if position not in void)
 
 
 class Past:
@@ -65,6 +59,7 @@ class Past:
 
     def attach(self, machine: Machine) -> None:
         self.machine, machine.past = machine, self
+        machine.edition, machine.forgotten = self.started.edition, self.started.forgotten
 
     def catch_up(self) -> bool:
         """All that is known has been delivered. Say whether that leaves the machine more to do."""

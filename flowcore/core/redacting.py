@@ -9,10 +9,11 @@ from typing import Any
 import attrs
 
 from flowcore.core.addresses import enclosing
-from flowcore.core.entries import Decision, Entry, ForkPatch, Opened, Outcome, Write
+from flowcore.core.entries import Decision, Entry, Forgotten, ForkPatch, Opened, Outcome, Write
 from flowcore.core.errors import FlowError
 from flowcore.core.fiber import Fiber
-from flowcore.core.job import Job
+from flowcore.core.job import NO_SLOT, Job
+from flowcore.core.machine import Machine
 from flowcore.core.replaying import Replay
 from flowcore.core.values import StateType, admit, decode, encode, fields_of, form_of, member_for
 
@@ -49,6 +50,19 @@ class Redaction(Replay):
             _Renamed(table, self._original) for table in (self.outcomes, self.visits, self.decisions, self.opened)
         )
 
+    def attach(self, machine: Machine) -> None:
+        super().attach(machine)
+        machine.forgotten = self.forgotten(machine.forgotten)
+
+    def forgotten(self, effects: tuple[Forgotten, ...] | None) -> tuple[Forgotten, ...] | None:
+        return effects and tuple(attrs.evolve(one, request=self._values(one.request)) for one in effects)
+
+    def _values(self, data: Any) -> Any:
+        """JSON `data` with its strings changed, but not its keys."""
+        if isinstance(data, dict):
+            return {key: self._values(value) for key, value in data.items()}
+        return list(map(self._values, data)) if isinstance(data, list) else self.mapped(Any, data)
+
     def _original(self, address: str) -> str:
         item = next((outer for outer in [address, *reversed(list(enclosing(address)))] if outer in self.items), None)
         return address if item is None else self.items[item] + address[len(item) :]
@@ -70,7 +84,8 @@ class Redaction(Replay):
     def delivered(self, job: Job, reply: Any, outcome: Outcome) -> None:
         if failure := job.failure:
             partial = failure.partial and self.text(failure.partial)
-            job.failure = attrs.evolve(failure, message=self.text(failure.message), partial=partial)
+            message = failure.message if failure.message == NO_SLOT else self.text(failure.message)
+            job.failure = attrs.evolve(failure, message=message, partial=partial)
         super().delivered(job, reply, outcome)
 
     def check(self, job: Job, entry: Outcome | Opened) -> bool:

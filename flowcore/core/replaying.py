@@ -8,7 +8,7 @@ import attrs
 
 from flowcore.core.builtins import Timeout
 from flowcore.core.entries import Decision, Draft, Ended, Entry, Outcome, Send, Visit, Write
-from flowcore.core.errors import CodecError, Halt, LimitExceeded
+from flowcore.core.errors import CodecError, Halt, LimitExceeded, text_of
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.machine import RECORDED, Machine
 from flowcore.core.past import Past
@@ -24,8 +24,9 @@ class Replay(Past):
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         super().__init__(entries)
-        if self.ended and self.ended.status == "cancelled" and not self.stops:
+        if self.ended and (self.ended.cut_short or (self.ended.status == "cancelled" and not self.stops)):
             self.ended = None  # Ctrl-C caught it in the middle of a step, so it just stops
+        self.unrecorded: list[Job] = []
 
     def attach(self, machine: Machine) -> None:
         super().attach(machine)
@@ -63,7 +64,7 @@ class Replay(Past):
         if left and self.machine.fatal is None:
             _, entry = min(left, key=lambda found: found[0])
             error = self.machine.root.error
-            raised = f" It raised {type(error).__name__}: {error}" if isinstance(error, Exception) else ""
+            raised = f" It raised {type(error).__name__}: {text_of(error)}" if isinstance(error, Exception) else ""
             self.diverge(entry.address, f"the recording has {_said(entry)}, which the code no longer reaches.{raised}")
 
     def knows(self, job: Job) -> bool:
@@ -81,13 +82,23 @@ class Replay(Past):
             if self.check(job, last) and (self.ended or last.why != "started"):
                 self.park(job, news=last.why != "started")
             del self.opened[job.address]
-        elif self.ended is not None and not isinstance(self.machine.stopped, LimitExceeded):
-            self.diverge(job.address, f"the recording has no such request: {job.kind.tag} {show(job.request_data)}")
         else:
             job.phase = Phase.NEW  # it waits for ever, unless it is cancelled
+            if self.ended is not None and not isinstance(self.machine.stopped, LimitExceeded):
+                self.unrecorded.append(job)
+                if not any(waiting.kind == "in_doubt" for waiting in self.ended.pending):
+                    self.catch_up()
         if self.machine.halted:
             raise Halt
         return True
+
+    def catch_up(self) -> bool:
+        """A request may be missing from the recording only if it waited behind an effect that is in doubt."""
+        waits = self.machine.behind_doubts()
+        for job in self.unrecorded:
+            if job.phase is not Phase.NEW or not waits(job):
+                self.diverge(job.address, f"the recording has no such request: {job.kind.tag} {show(job.request_data)}")
+        return self.machine.halted
 
     def delivered(self, job: Job, reply: Any, outcome: Outcome) -> None:
         del self.outcomes[job.address]

@@ -11,7 +11,7 @@ from typing import Any
 from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import AskHuman, Breath, Emit, RunAgain, Timeout
 from flowcore.core.entries import Decision, Entry, Opened, Outcome, Resumed, Visit
-from flowcore.core.errors import AnswerError, CodecError, FlowError, Halt, PatchError, did_you_mean
+from flowcore.core.errors import AnswerError, CodecError, FlowError, Halt, PatchError, did_you_mean, text_of
 from flowcore.core.fiber import WAIT, Fiber, Steps
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.machine import OWN, RECORDED, Machine
@@ -27,9 +27,11 @@ class Resume(Past):
 
     over = False
 
-    def __init__(self, entries: Sequence[Entry], answers: Mapping[str, Any], now: float) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], answers: Mapping[str, Any], now: float, keeps_doubt: bool = True
+    ) -> None:
         super().__init__(entries)
-        self.answers, self.now = answers, now
+        self.answers, self.now, self.keeps_doubt = answers, now, keeps_doubt
         self.void: list[int] = []
         self.met: set[int] = set()
         self.cut = len(entries)  # from here on, entries may be the aftermath of what is withheld
@@ -50,7 +52,7 @@ class Resume(Past):
 
     def attach(self, machine: Machine) -> None:
         super().attach(machine)
-        machine.guarded = self.started.guarded
+        machine.guarded, machine.keeps_doubt = self.started.guarded, self.keeps_doubt
         machine.tokens = sum(entry.usage.total_tokens for entry in self.entries if isinstance(entry, Outcome))
 
     def resumed(self) -> Resumed:
@@ -93,13 +95,25 @@ class Resume(Past):
             return
         if not (outcome.cancelled and outcome.error):
             super().give(job, outcome)
-        elif not job.fiber.cancelling:
+        elif not job.fiber.cancelling or self._was_never_answered(outcome):
             self._withhold(job.address)
             job.phase = Phase.NEW
             if not self._still_open(job):
                 self.machine.go_live(job)
         elif self.check(job, outcome):
             super().give(job, outcome)
+
+    def _was_never_answered(self, outcome: Outcome) -> bool:
+        """Whether it was in doubt and waiting for a person when the whole run was stopped."""
+        parked = outcome.source == "machine" and self._may_have_run(outcome)
+        return self.keeps_doubt and parked and self.outcomes[outcome.address][0] > self.cut
+
+    def _may_have_run(self, outcome: Outcome) -> bool:
+        error = outcome.error
+        if error is None or outcome.safe or error.may_have_run:
+            return error is not None and error.may_have_run
+        # Edition 1 did not mark a handler's exceptions, but it began their messages with the name of the class.
+        return self.keeps_doubt and self.started.edition < 2 and error.message.partition(": ")[0] == error.kind
 
     def delivered(self, job: Job, reply: Any, outcome: Outcome) -> None:
         self._meet(job.address)
@@ -133,7 +147,7 @@ class Resume(Past):
         position, outcome = self.outcomes[address]
         self._drop(position)
         opened = self.opened.get(address, [])
-        if outcome.error and outcome.error.in_doubt:
+        if self._may_have_run(outcome):
             self.doubted.add(address)
         elif outcome.source != "machine" or not outcome.cancelled:  # it was seen to fail, or its time ran out
             while opened and opened[-1][1].why in ("started", "deadline"):
@@ -178,7 +192,7 @@ class Resume(Past):
         made = [self.entries[at] for at in inside]
         if any(isinstance(inner, Visit) and inner.kind == "patch" for inner in made):
             self.fork_patch = None
-        yield from self._pass(fiber, position, [outcome for outcome in made if isinstance(outcome, Outcome)])
+        yield from self._pass(fiber, position, [one for one in made if isinstance(one, Outcome) or _is_undo(one)])
         try:
             self.write_again(fiber, site, entry)
         except (PatchError, FlowError) as error:
@@ -193,12 +207,12 @@ class Resume(Past):
         made = sorted(self.outcomes[address] for address in value["effects"] if address in self.outcomes)
         for _, outcome in made:
             self._meet(outcome.address)
-        return self._pass(fiber, position, [outcome for _, outcome in made])
+        return self._pass(fiber, position, [*(outcome for _, outcome in made), self.decisions[undo][1]])
 
-    def _pass(self, fiber: Fiber, position: int, made: list[Outcome]) -> Steps[None]:
+    def _pass(self, fiber: Fiber, position: int, made: list[Any]) -> Steps[None]:
         """Have `fiber` wait until the place in the recording where the work that `made` these outcomes was over."""
         made = [outcome for outcome in made if outcome.kind != Emit.request_tag or outcome.source != "machine"]
-        if made:
+        if not all(map(_is_undo, made)):
             self.machine.plan(RECORDED, position, partial(self.machine.ready.append, (fiber, None, None)))
             yield WAIT
         for outcome in made:
@@ -262,14 +276,14 @@ class Resume(Past):
         failed = self.failed is not None and self.failed.node and entry.address.startswith(self.failed.node + "/")
         aftermath = position > self.cut or failed
         _, outcome = self.outcomes.get(entry.address, (0, None))
-        never_ran = outcome is not None and outcome.cancelled and outcome.error and not outcome.error.in_doubt
+        never_ran = outcome is not None and outcome.cancelled and outcome.error and not self._may_have_run(outcome)
         unsafe = not (isinstance(entry, Visit | Decision) or never_ran) and (
             not entry.safe if isinstance(entry, Outcome) else entry.why == "started"
         )
         if isinstance(entry, Decision) or entry.kind in _OF_NO_CONSEQUENCE or never_ran or (aftermath and not unsafe):
             self._drop(position, cut=False)
         elif self.machine.stopped is not None:  # a limit is lower than what the run has done already
-            self.machine.abort(self.machine.stopped)  # type: ignore[arg-type]
+            self.machine.abort(self.machine.stopped)
         elif aftermath:
             self.diverge(
                 entry.address,
@@ -279,7 +293,7 @@ class Resume(Past):
         else:
             what = f"node {entry.node!r} finished" if isinstance(entry, Visit) else f"a {entry.kind} request was made"
             error = self.machine.root.error
-            raised = f" It raised {type(error).__name__}: {error}." if isinstance(error, Exception) else ""
+            raised = f" It raised {type(error).__name__}: {text_of(error)}." if isinstance(error, Exception) else ""
             self.diverge(
                 entry.address,
                 f"{what} here, but the code does not come to that, or puts new work before it.{raised} "
@@ -316,6 +330,10 @@ class Resume(Past):
     def _answer(self, job: Job, value: Any) -> None:
         if job.phase is Phase.PARKED:  # else its time ran out first
             self.machine.answer(job, value)
+
+
+def _is_undo(entry: Entry) -> bool:
+    return isinstance(entry, Decision) and entry.kind == "undo"
 
 
 def _listed(addresses: Sequence[str]) -> str:

@@ -4,13 +4,14 @@ import inspect
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Protocol, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 import attrs
 
 from flowcore.core import CodecError, FlowError, did_you_mean
-from flowcore.core.values import admit, decode, encode, form_of, json_schema, name_of
+from flowcore.core.values import MISSING, admit, decode, describe, encode, fields_of, form_of, json_schema, name_of
 
 T = TypeVar("T")
 
@@ -75,6 +76,9 @@ class Signature(Protocol):
     def from_json(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The keyword arguments for the function. Raises `CodecError`, with all that is wrong."""
 
+    def in_full(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Valid `arguments` as the function will get them, with its defaults, as JSON data. None is `Injected`."""
+
 
 class TypedSignature:
     """The signature of a Python function. Annotations are read at first use, so they may name later classes."""
@@ -127,6 +131,10 @@ class TypedSignature:
 
     def from_json(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return self._convert(arguments, _read)
+
+    def in_full(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        defaults = {name: parameter.default for name, parameter in self._public.items() if not parameter.required}
+        return _in_full({**defaults, **self.from_json(arguments)}, arguments)  # type: ignore[no-any-return]
 
     def _convert(self, given: Mapping[str, Any], convert: Callable[[Any, Any], Any]) -> dict[str, Any]:
         public, converted, faults = self._public, {}, []
@@ -185,6 +193,22 @@ def _parameter(hint: Any, default: Any) -> Parameter:
     return Parameter(hint, default, injected=default is INJECTED)
 
 
+def _in_full(value: Any, given: Any) -> Any:
+    """`value`, which was read from `given`, as JSON data. What a factory made is left out: the next may differ."""
+    form, given_parts = form_of(type(value)), given if isinstance(given, Mapping) else {}
+    if form.kind in ("record", "model"):
+        named = [(field.name if field.name in given_parts else field.alias, field) for field in fields_of(form)]
+        value = {key: getattr(value, f.name) for key, f in named if key in given_parts or f.default is not MISSING}
+    if isinstance(value, Mapping) and all(type(key) is str for key in value):
+        parts = {key: _in_full(part, given_parts.get(key, MISSING)) for key, part in value.items()}
+        return {key: part for key, part in parts.items() if part is not MISSING}
+    if isinstance(value, list | tuple) and isinstance(given, list | tuple) and len(value) == len(given):
+        return list(map(_in_full, value, given))
+    with suppress(CodecError):
+        return describe(value)
+    return given
+
+
 def _read(tp: Any, data: Any) -> Any:
     value = decode(tp, admit(Any, data))
     if fault := next(_breaches(json_schema(tp), data), None):
@@ -208,3 +232,18 @@ def _breaches(schema: Any, data: Any) -> Iterator[str]:
     arms = [next(_breaches(arm, data), "") for arm in schema.get("anyOf", ()) if arm != {"type": "null"}]
     if all(arms):
         yield from arms
+
+
+def with_defaults(data: Any, schema: Any, root: Mapping[str, Any]) -> Any:
+    """JSON `data` with the defaults that its JSON Schema names. `root` is the schema that has the `$defs`."""
+    if not isinstance(schema, Mapping):
+        return data
+    arms = [arm for arm in schema.get("anyOf", ()) if arm != {"type": "null"}]
+    schema = arms[0] if len(arms) == 1 and isinstance(arms[0], Mapping) else schema
+    schema = root.get("$defs", {}).get(str(schema.get("$ref")).removeprefix("#/$defs/"), schema)
+    if isinstance(data, list):
+        return [with_defaults(item, schema.get("items"), root) for item in data]
+    if not isinstance(data, Mapping) or not isinstance(parts := schema.get("properties"), Mapping):
+        return data
+    defaults = {key: part["default"] for key, part in parts.items() if isinstance(part, Mapping) and "default" in part}
+    return defaults | {key: with_defaults(value, parts.get(key), root) for key, value in data.items()}

@@ -11,7 +11,18 @@ from typing import Any, Generic, Literal, Never, Protocol, Self, TypeAlias, over
 import attrs
 from typing_extensions import ParamSpec, TypeVar
 
-from flowcore.core import AskHuman, CodecError, Effect, EffectError, FlowError, Request, Work, did_you_mean, unrecorded
+from flowcore.core import (
+    AskHuman,
+    CodecError,
+    Effect,
+    EffectError,
+    FlowError,
+    Request,
+    Work,
+    did_you_mean,
+    edition,
+    unrecorded,
+)
 from flowcore.core.values import describe, encode
 from flowcore.effects.chat import ToolCall, ToolSpec
 from flowcore.effects.signature import Signature, TypedSignature
@@ -38,6 +49,10 @@ class CallTool(Request[T]):
     safe: bool = unrecorded(False)
     approve: bool = unrecorded(False)
     approved: bool = unrecorded(False)
+    # These are the arguments with the tool's defaults. No handler needs them, so they are not sent to a worker.
+    in_full: Arguments | None = attrs.field(
+        default=None, kw_only=True, eq=False, repr=False, metadata={"recorded": False, "for_handlers": False}
+    )
 
     def reply_type(self) -> Any:
         return self.returns
@@ -49,7 +64,7 @@ class CallTool(Request[T]):
         """This call, ready to make: a person is asked if it needs that. A no is the `EffectError` `"refused"`."""
         if self.approved or not self.approve:
             return self
-        shown = json.dumps(dict(self.arguments), ensure_ascii=False, sort_keys=True)
+        shown = json.dumps(dict(arguments_to_judge(self)), ensure_ascii=False, sort_keys=True)
         if not (yield from AskHuman(f"{warning} Run {self.name} with {shown}?".lstrip(), bool)):
             raise EffectError(f"A person refused this call of {self.name}, so it did not run.", kind="refused")
         return attrs.evolve(self, approved=True)
@@ -119,8 +134,13 @@ class Tool(Generic[P, T, A_co]):
             raise self._invalid(str(error)) from None
 
     def _request(self, arguments: Arguments) -> CallTool[T]:
-        safe = self.safe_to_repeat(arguments) if callable(self.safe_to_repeat) else self.safe_to_repeat
-        return CallTool(self.name, arguments, returns=self.signature.returns, safe=safe, approve=self.approve)
+        try:
+            in_full = self.signature.in_full(arguments)
+        except CodecError:  # The toolbox will refuse these arguments.
+            in_full = arguments
+        safe = self.safe_to_repeat(in_full) if callable(self.safe_to_repeat) else self.safe_to_repeat
+        returns, added = self.signature.returns, None if in_full == arguments else in_full
+        return CallTool(self.name, arguments, returns=returns, safe=safe, approve=self.approve, in_full=added)
 
     def _invalid(self, fault: str) -> EffectError:
         return EffectError(f"{_for_models(self.name)} did not run. {fault}", kind="invalid_arguments")
@@ -171,7 +191,7 @@ def tool(
     """Make a tool of a typed function, plain or async. Its docstring describes it and its parameters to a model.
 
     `approve` asks a person before each call. A `capability` must be granted by `toolbox(allow=...)`.
-    That and `safe_to_repeat` may be functions of the JSON arguments.
+    That and `safe_to_repeat` may be functions of the JSON arguments, defaults included.
     """
 
     def decorate(fn: Callable[..., Any]) -> Tool:
@@ -204,6 +224,11 @@ def bind_call(call: ToolCall, tools: Iterable[Tool]) -> CallTool[Any]:
         hint = did_you_mean(call.name[:80], offered)
         raise EffectError(f"There is no tool {call.name!r:.80}. {hint}", kind="unknown_tool")
     return offered[call.name].bind(call.arguments)
+
+
+def arguments_to_judge(request: CallTool[Any]) -> Arguments:
+    """What a gate or a person is shown of a call. Edition 1 left out the defaults."""
+    return request.arguments if request.in_full is None or edition() < 2 else request.in_full
 
 
 def _once_approved(request: CallTool[T]) -> Effect[T]:

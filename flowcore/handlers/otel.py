@@ -19,6 +19,7 @@ from flowcore.core import (
     RunInfo,
     current_call,
     events,
+    text_of,
 )
 from flowcore.core.addresses import enclosing
 from flowcore.core.values import describe
@@ -149,7 +150,7 @@ class Tracing:
             span.set_attribute("flowcore.status", "cancelled")
         elif error is not None:
             span.set_attribute("error.type", _encodable(_type_of(error)))
-            span.set_status(self._trace.StatusCode.ERROR, _encodable(str(error)) if self._content else None)
+            span.set_status(self._trace.StatusCode.ERROR, _encodable(text_of(error)) if self._content else None)
         span.end()
 
 

@@ -8,7 +8,7 @@ from flowcore.core import CodecError
 from flowcore.core.entries import Entry
 from flowcore.journal.database import Bulk, Connection
 from flowcore.journal.forms import from_data
-from flowcore.journal.sharing import Blob, Unpacker, names_in
+from flowcore.journal.sharing import Blob, Unpacker, hash_of, names_in
 
 _OF_RUN = "FROM batches WHERE key >= ? AND key < ?"
 
@@ -24,6 +24,7 @@ def count(db: Connection, number: int) -> int:
 
 
 def write(db: Connection, number: int, index: int, text: str, uses: Sequence[Blob]) -> None:
+    text = f'["{_checksum(index, text[1:])}",{text[1:]}'
     if isinstance(db, Bulk):
         db.append(number << 32 | index, text, uses)
         return
@@ -48,21 +49,38 @@ def read(db: Connection, number: int, start: int = 0) -> list[Entry]:
         raise CodecError("entries are missing")
     blobs: dict[str, Any] = {}
     if isinstance(db, Bulk):
-        blobs = {name: _parse(text) for name, text in db.content(text for _, text in rows).items()}
+        blobs = {name: _content(name, text) for name, text in db.content(text for _, text in rows).items()}
 
     def blob(name: str) -> Any:
         if name not in blobs:
             found = db.execute("SELECT text FROM blobs WHERE name = ?", (name,)).fetchall()
             if not found:
                 raise CodecError("shared content is missing")
-            blobs[name] = _parse(found[0][0])
+            blobs[name] = _content(name, found[0][0])
         return blobs[name]
 
     unpacker = Unpacker(blob)
-    batches = [_parse(text) for _, text in rows]
-    if not all(batch and isinstance(batch, list) for batch in batches):
+    return [from_data(unpacker.unpack(data)) for key, text in rows for data in _entries(key - low, text)]
+
+
+def _entries(index: int, text: str) -> list[Any]:
+    batch = _parse(text)
+    has_checksum = isinstance(batch, list) and batch and isinstance(batch[0], str)
+    if has_checksum and batch.pop(0) != _checksum(index, str(text).partition(",")[2]):
+        raise CodecError("entries have changed since they were written")
+    if not (batch and isinstance(batch, list)):
         raise CodecError("a batch holds no entries")
-    return [from_data(unpacker.unpack(data)) for batch in batches for data in batch]
+    return batch
+
+
+def _checksum(index: int, rest: str) -> str:
+    return hash_of(f"{index}{rest}")[:12]
+
+
+def _content(name: str, text: str) -> Any:
+    if hash_of(str(text)) != name:
+        raise CodecError("shared content has changed since it was written")
+    return _parse(text)
 
 
 def delete(db: Connection, numbers: Sequence[int]) -> None:

@@ -1,7 +1,9 @@
 """What a journal needs of a database, and the tables that it keeps there.
 
 runs     a row for each run. `number` is its key, and `closed` says that it can no longer resume.
-batches  the entries that were written together, under the key `number << 32 | count`.
+         `in_doubt` is a JSON list of addresses. Format 1 has no such column.
+batches  the entries that were written together, under the key `number << 32 | count`. They are a JSON list,
+         which since format 2 begins with its checksum.
 blobs    shared content, by name. `uses` counts the batches and blobs that name it.
 """
 
@@ -45,13 +47,17 @@ class Database(Protocol):
     """Any thread may use it. Its own errors come out as `JournalError`."""
 
     name: str  # for messages, so with no password
-    remote: bool  # whether every use must leave the event loop
+    remote: bool
+    in_memory: bool
 
     def reading(self) -> AbstractContextManager[Connection]:
         """A transaction that sees one state of the tables."""
 
     def writing(self, *, sync: bool = False) -> AbstractContextManager[Connection]:
         """A transaction that survives a killed process, and with `sync` a power cut."""
+
+    def format(self, db: Connection) -> int:
+        """The version of the tables. Reading leaves it as it is, and the first writing transaction raises it."""
 
     def exclude(self, db: Connection, key: str) -> None:
         """Until this writing transaction ends, hold off any other that asks for `key`."""

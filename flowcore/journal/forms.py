@@ -7,7 +7,7 @@ from flowcore.core import CodecError
 from flowcore.core.entries import Decision, Entry, Resumed, Started, Visit
 from flowcore.core.values import Json, brief, decode, writer
 
-FORMAT = 1
+FORMAT = 2
 """The version of journals and of recording files."""
 
 _CLASSES = {cls.__name__.lower(): cls for cls in get_args(Entry)}

@@ -5,19 +5,21 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import attrs
 
 from flowcore.core import CodecError, JournalError, MissingExtra, RunBusy, ThreadBusy, did_you_mean
-from flowcore.core.entries import Closed, Ended, Entry, Started
+from flowcore.core.actions import Doubts, forgotten_after
+from flowcore.core.entries import Closed, Ended, Entry, Forgotten, Started
 from flowcore.core.values import encode
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.forms import check_order, to_data
 from flowcore.journal.recording import Recording
-from flowcore.journal.sharing import Blob, Packer
+from flowcore.journal.sharing import Blob, Packer, TooLarge
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -32,7 +34,7 @@ _MEANT_FOR_A_SERVER = re.compile(
 
 @attrs.frozen
 class RunSummary:
-    """A line of `Journal.runs`. Times are in seconds since the epoch."""
+    """A line of `Journal.runs`. Times are in seconds since the epoch, and `in_doubt` is as `Run` has it."""
 
     id: str
     status: str
@@ -41,6 +43,7 @@ class RunSummary:
     meta: Mapping[str, Any]
     started: float
     ended: float | None
+    in_doubt: tuple[str, ...] = ()
 
 
 class Head(NamedTuple):
@@ -110,6 +113,8 @@ class Journal:
                 raise JournalError(
                     f"Run {run_id!r} is {writer.status}. Only a paused or interrupted run can be cancelled."
                 )
+            with suppress(JournalError):  # A damaged run can still be cancelled.
+                writer.doubts.update(self.recording(run_id).entries)
             writer.write([Closed(time.time())])
 
     def delete(self, run_id: str | None = None, *, thread: str | None = None) -> None:
@@ -139,10 +144,14 @@ class Journal:
         with self.database.reading() as db:
             return self._head(db, thread)
 
-    def last_state(self, head: Head) -> dict[str, Any]:
+    def last_state(self, head: Head) -> tuple[dict[str, Any], tuple[Forgotten, ...]]:
+        """What a thread's next turn starts from, and what that does not show."""
         with self.database.reading() as db:
             last = self._read(db, head.run_id, head.number, head.size - 1)[-1]
-            return last.state if isinstance(last, Ended) else self._recording(db, head.run_id, head.number).last_state
+            if isinstance(last, Ended) and last.forgotten is not None:
+                return last.state, last.forgotten
+            recording = self._recording(db, head.run_id, head.number)
+        return recording.last_state, forgotten_after(recording.entries)
 
     def create(self, started: Started, after: Head | None = None, packer: Packer | None = None) -> "Writer":
         """Add a run and own it. In a thread, `after` must still be its head, and can then no longer resume."""
@@ -249,19 +258,25 @@ class Journal:
         """Newest first."""
         where = " AND ".join(f"{column} = ?" for column in tests) or "TRUE"
         with self.database.reading() as db:
+            doubts = "in_doubt" if self.database.format(db) > 1 else "NULL"
             rows = db.execute(
-                f"SELECT number, id, status, thread, flow, meta, started, ended FROM runs WHERE {where} "
+                f"SELECT number, id, status, thread, flow, meta, started, ended, {doubts} FROM runs WHERE {where} "
                 f"ORDER BY number DESC {'' if limit is None else f'LIMIT {max(0, int(limit))}'}",
                 [_text(value) for value in tests.values()],
             ).fetchall()
             ownerless = {row[0] for row in rows if row[2] == "running" and not self.database.is_owned(db, row[0])}
         found = []
-        for number, run_id, status, thread, flow, meta, started, ended in rows:
+        for number, run_id, status, thread, flow, meta, started, ended, in_doubt in rows:
             if number in ownerless:  # or else it has ended since it was read
                 with self.database.reading() as db:
-                    again = db.execute("SELECT status, ended FROM runs WHERE number = ?", (number,)).fetchall()
-                status, ended = again[0] if again and again[0][0] != "running" else ("interrupted", None)
-            found.append(RunSummary(run_id, status, thread, flow, json.loads(meta), started, ended))
+                    again = db.execute(
+                        f"SELECT status, ended, {doubts} FROM runs WHERE number = ?", (number,)
+                    ).fetchall()
+                status, ended, in_doubt = (
+                    again[0] if again and again[0][0] != "running" else ("interrupted", None, in_doubt)
+                )
+            in_doubt = tuple(json.loads(in_doubt)) if in_doubt and status != "running" else ()
+            found.append(RunSummary(run_id, status, thread, flow, json.loads(meta), started, ended, in_doubt))
         return found
 
     def _recording(self, db: Connection, run_id: str, number: int) -> Recording:
@@ -290,26 +305,35 @@ class Writer:
     closed: bool
     packer: Packer
     size: int = 0
+    doubts: Doubts = attrs.field(factory=Doubts)
 
     def write(self, entries: list[Entry], *, sync: bool = False) -> None:
-        """Add `entries`, all or none."""
-        last = entries[-1]
+        """Add `entries`, all or none. If one is too large, those before it are kept: they may tell of a charge."""
+        last, before = entries[-1], self.doubts.addresses
         status = last.status if isinstance(last, Ended) else "cancelled" if isinstance(last, Closed) else "running"
-        text, uses = self.packer.pack([to_data(entry) for entry in entries])
-        persist(partial(self._add, text, uses, status, last, sync), when_lost=True)
+        try:
+            text, uses = self.packer.pack([to_data(entry) for entry in entries])
+        except TooLarge as error:
+            if error.index:
+                self.write(entries[: error.index])
+            raise
+        self.doubts.update(entries)
+        changed = status != self.status or status != "running" or self.doubts.addresses != before
+        persist(partial(self._add, text, uses, status if changed else None, last, sync), when_lost=True)
         self.size, self.status = self.size + 1, status
 
-    def _add(self, text: str, uses: list[Blob], status: str, last: Entry, sync: bool) -> None:
+    def _add(self, text: str, uses: list[Blob], status: str | None, last: Entry, sync: bool) -> None:
         with self.database.writing(sync=sync) as db:
             self.database.fence(db, self.number, self.lease)
             batches.write(db, self.number, self.size, text, uses)
-            if status != self.status or status != "running":
+            if status is not None:
                 db.execute(
-                    "UPDATE runs SET status = ?, ended = ?, closed = ? WHERE number = ?",
+                    "UPDATE runs SET status = ?, ended = ?, closed = ?, in_doubt = ? WHERE number = ?",
                     (
                         status,
                         last.time if isinstance(last, Ended | Closed) else None,
                         int(self.closed or isinstance(last, Closed)),
+                        json.dumps(self.doubts.addresses) if self.doubts.addresses else None,
                         self.number,
                     ),
                 )

@@ -4,38 +4,14 @@ The system drops a process's locks when it dies, so a dead owner's run is free a
 """
 
 import os
-import sys
 import threading
 from collections.abc import Callable
 
-if sys.platform == "win32":  # pragma: no cover
-    import msvcrt
-
-    def _lock(fd: int) -> None:
-        msvcrt.locking(fd, msvcrt.LK_NBLCK, 1)
-
-    def _unlock(fd: int) -> None:
-        msvcrt.locking(fd, msvcrt.LK_UNLCK, 1)
-
-    def _test(fd: int) -> None:
-        _lock(fd)
-        _unlock(fd)
-else:
-
-    def _lock(fd: int) -> None:
-        os.lockf(fd, os.F_TLOCK, 1)
-
-    def _unlock(fd: int) -> None:
-        os.lockf(fd, os.F_ULOCK, 1)
-
-    def _test(fd: int) -> None:
-        os.lockf(fd, os.F_TEST, 1)
+from flowcore.journal import locks
 
 
 class Owners:
-    """These locks are the whole process's, and closing any descriptor of the file drops them all. So a process has one
-    `Owners` for a file, which knows the runs owned here and keeps its descriptor while there are any.
-    """
+    """A process has one for a file, which knows the runs owned here and keeps its descriptor while there are any."""
 
     def __init__(self, path: str | None) -> None:
         self._path, self._fd = path, -1
@@ -45,7 +21,7 @@ class Owners:
     def take(self, number: int) -> bool:
         with self._turn:
             try:
-                if number in self._here or not self._try(_lock, number, os.O_RDWR | os.O_CREAT):
+                if number in self._here or not self._try(locks.lock, number, os.O_RDWR | os.O_CREAT):
                     return False
                 self._here.add(number)
                 return True
@@ -55,7 +31,7 @@ class Owners:
     def has(self, number: int) -> bool:
         with self._turn:
             try:
-                return number in self._here or not self._try(_test, number, os.O_RDONLY)
+                return number in self._here or not self._try(locks.test, number, os.O_RDONLY)
             except FileNotFoundError:
                 return False
             finally:
@@ -65,23 +41,22 @@ class Owners:
         with self._turn:
             if number in self._here:
                 self._here.remove(number)
-                self._try(_unlock, number, os.O_RDWR)
+                self._try(locks.unlock, number, os.O_RDWR)
                 self._tidy()
 
-    def _try(self, action: Callable[[int], None], number: int, mode: int) -> bool:
+    def _try(self, action: Callable[[int, int], None], number: int, mode: int) -> bool:
         if self._path is not None:
             if self._fd < 0:
-                self._fd = os.open(self._path, mode, 0o666)
-            os.lseek(self._fd, number, os.SEEK_SET)
+                self._fd = locks.open_file(self._path, mode)
             try:
-                action(self._fd)
+                action(self._fd, number)
             except (BlockingIOError, PermissionError):
                 return False
         return True
 
     def _tidy(self) -> None:
         if self._fd >= 0 and not self._here:
-            os.close(self._fd)
+            locks.close_file(self._fd)
             self._fd = -1
 
 

@@ -17,9 +17,10 @@ import attrs
 
 from flowcore.core import JournalError
 from flowcore.journal.database import Connection
+from flowcore.journal.forms import FORMAT
 from flowcore.journal.postgres_content import Tables
 from flowcore.journal.postgres_server import Link, Server, Settings
-from flowcore.journal.postgres_tables import prepare
+from flowcore.journal.postgres_tables import format_of, migrate, prepare
 
 _RENEW = """
 UPDATE leases SET renewed = clock_timestamp() WHERE number IN (
@@ -38,7 +39,8 @@ class Lease:
 
 
 class Postgres:
-    remote = True
+    remote, in_memory = True, False
+    _is_current = False  # This is set once the tables are known to have today's format.
 
     def __init__(self, url: str) -> None:
         self._settings = Settings.of(url)
@@ -50,7 +52,14 @@ class Postgres:
         return self._here.reading()
 
     def writing(self, *, sync: bool = False) -> AbstractContextManager[Any]:
+        if not self._is_current:
+            with self._here.writing() as db:
+                migrate(db)
+            self._is_current = True
         return self._here.writing(sync)
+
+    def format(self, db: Connection) -> int:
+        return FORMAT if self._is_current else format_of(db)
 
     def exclude(self, db: Connection, key: str) -> None:
         db.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (ascii((self._settings.schema, key)),))

@@ -17,7 +17,7 @@ _TABLES = f"""
 CREATE TABLE runs (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, id text NOT NULL UNIQUE, thread text, status text NOT NULL,
     closed integer NOT NULL, flow text NOT NULL, meta text NOT NULL, started double precision NOT NULL,
-    ended double precision
+    ended double precision, in_doubt text
 );
 CREATE INDEX ON runs (thread, number) WHERE thread IS NOT NULL;
 CREATE INDEX ON runs (status, number) WHERE status <> 'done';
@@ -89,6 +89,19 @@ def prepare(db: Connection, name: str, schema: str) -> None:
     if blank:
         db.execute(f'SET LOCAL search_path = "{schema}"')
         db.execute(_TABLES)
+
+
+def format_of(db: Connection) -> int:
+    """The version of the tables that `db` has on its path."""
+    [(comment,)] = db.execute("SELECT obj_description('runs'::regclass, 'pg_class')").fetchall()
+    return int(comment.rpartition(" ")[2])
+
+
+def migrate(db: Connection) -> None:
+    """Bring the tables to today's format. Two processes may do so at once."""
+    if format_of(db) < FORMAT:
+        db.execute("ALTER TABLE runs ADD COLUMN IF NOT EXISTS in_doubt text")
+        db.execute(f"COMMENT ON TABLE runs IS 'flowcore journal, format {FORMAT}'")
 
 
 def _is_blank(db: Connection, name: str, schema: str) -> tuple[bool, bool]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from flowcore.core import Breath, FlowError, JournalError, Limits, did_you_mean
+from flowcore.core.actions import Doubts
 from flowcore.core.addresses import enclosing
 from flowcore.core.display import Displayable
-from flowcore.core.entries import Closed, Decision, Ended, Entry, Outcome, Resumed, Started, Visit
-from flowcore.core.past import standing
+from flowcore.core.entries import Closed, Decision, Ended, Entry, Outcome, Resumed, Started, Visit, standing
 from flowcore.journal import files
 from flowcore.journal.spending import RunUsage
 
@@ -69,6 +69,11 @@ class Recording(Displayable):
     def visits(self) -> tuple[Visit, ...]:
         """The visits of nodes that finished, in that order."""
         return tuple(visit for visit in self._visits.values() if visit.kind == "node")
+
+    @cached_property
+    def in_doubt(self) -> tuple[str, ...]:
+        """The addresses of the unsafe effects that started, and of which nobody knows whether they happened."""
+        return Doubts(self.entries).addresses
 
     @cached_property
     def usage(self) -> RunUsage:

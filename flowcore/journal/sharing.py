@@ -15,7 +15,7 @@ from itertools import chain
 from operator import is_
 from typing import Any, NamedTuple
 
-from flowcore.core import CodecError
+from flowcore.core import CodecError, JournalError
 
 MAX_EXPANDED = 1 << 30
 """The most characters that one entry may stand for."""
@@ -32,6 +32,13 @@ class Blob(NamedTuple):
     name: str
     text: str
     uses: "list[Blob]"
+    size: int  # It stands for no more characters than this.
+
+
+class TooLarge(JournalError):
+    """The entry at `index` could not be read back."""
+
+    index = 0
 
 
 def storable(text: str) -> str:
@@ -48,7 +55,19 @@ class Packer:
     def pack(self, entries: list[dict[str, Any]]) -> tuple[str, list[Blob]]:
         """The JSON text of a list of entries, and the blobs that it names."""
         uses: list[Blob] = []
-        return storable(f"[{','.join([self._entry(entry, uses) for entry in entries])}]"), uses
+        texts = []
+        for entry in entries:
+            before = len(uses)
+            texts.append(self._entry(entry, uses))
+            if (size := _size(texts[-1], uses[before:])) > MAX_EXPANDED:
+                what = repr(entry["address"]) if "address" in entry else "The run's state"
+                error = TooLarge(
+                    f"{what} takes {size:,} characters to store, and the limit is {MAX_EXPANDED:,}. "
+                    "Keep large content in a file or a store, and only its name in the run."
+                )
+                error.index = len(texts) - 1
+                raise error
+        return storable(f"[{','.join(texts)}]"), uses
 
     def _entry(self, entry: dict[str, Any], uses: list[Blob]) -> str:
         if "state" not in entry and "input" not in entry:
@@ -120,7 +139,16 @@ def _link(start: Blob | None, parts: list[str], uses: list[Blob]) -> str:
 
 def _blob(text: str, uses: list[Blob]) -> Blob:
     text = storable(text)
-    return Blob(urlsafe_b64encode(blake2b(text.encode(), digest_size=18).digest()).decode(), text, uses)
+    return Blob(hash_of(text), text, uses, _size(text, uses))
+
+
+def hash_of(text: str) -> str:
+    """What content is named and checked by."""
+    return urlsafe_b64encode(blake2b(text.encode(), digest_size=18).digest()).decode()
+
+
+def _size(text: str, uses: list[Blob]) -> int:
+    return len(text) + sum(blob.size for blob in uses) if uses else len(text)
 
 
 def _reference(blob: Blob) -> str:

@@ -5,13 +5,15 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from typing import Any
 
 from flowcore.core import JournalError
 from flowcore.journal.database import Connection
 from flowcore.journal.files import newer
 from flowcore.journal.forms import FORMAT
+from flowcore.journal.locks import keep_log
 from flowcore.journal.owners import Owners, owners_of
 
 _APPLICATION = int.from_bytes(b"flow")
@@ -20,13 +22,14 @@ _PATIENCE = 60.0  # seconds to wait for another process's transaction
 _TABLES = (
     """CREATE TABLE runs (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, thread TEXT,
     status TEXT NOT NULL, closed INTEGER NOT NULL, flow TEXT NOT NULL, meta TEXT NOT NULL, started REAL NOT NULL,
-    ended REAL)""",
+    ended REAL, in_doubt TEXT)""",
     "CREATE INDEX runs_by_thread ON runs (thread) WHERE thread IS NOT NULL",
     "CREATE TABLE batches (key INTEGER PRIMARY KEY, text TEXT NOT NULL)",
     "CREATE TABLE blobs (name TEXT NOT NULL UNIQUE, uses INTEGER NOT NULL, text TEXT NOT NULL)",
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )
+_FROM_FORMAT_1 = ("ALTER TABLE runs ADD COLUMN in_doubt TEXT", f"PRAGMA user_version = {FORMAT}")
 
 
 class Sqlite:
@@ -37,7 +40,8 @@ class Sqlite:
     def __init__(self, path: str | None) -> None:
         self.name = path or "the journal in memory"
         self._path = path and os.path.realpath(path)
-        self._in_memory = Owners(None)
+        self.in_memory, self._own_owners = path is None, Owners(None)
+        self._is_current = False  # This is set once the tables are known to have today's format.
         self._turn = threading.RLock()
         self._db: sqlite3.Connection | None = None
         self._pid, self._synced = os.getpid(), False
@@ -45,10 +49,13 @@ class Sqlite:
     def reading(self) -> AbstractContextManager[Connection]:
         if self._path and self._db is None and not os.path.exists(self._path):
             return closing(self._connect(None))
-        return self._transaction("BEGIN", False)
+        return self._transaction(writes=False, sync=False)
 
     def writing(self, *, sync: bool = False) -> AbstractContextManager[Connection]:
-        return self._transaction("BEGIN IMMEDIATE", sync)
+        return self._transaction(writes=True, sync=sync)
+
+    def format(self, db: Connection) -> int:
+        return int(db.execute("PRAGMA user_version").fetchall()[0][0])
 
     def exclude(self, db: Connection, key: str) -> None:
         """There is only one writer at a time."""
@@ -66,9 +73,12 @@ class Sqlite:
         self._owners.give_up(number)
 
     def scrub(self) -> None:
-        with self._turn, suppress(sqlite3.Error):
-            if self._db is not None:
-                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        """The log can be emptied only once no program reads it. Runs go on while this waits for that."""
+        for _ in _attempts():
+            with self._turn, suppress(sqlite3.Error):
+                if self._db is not None and _at_once(self._db, "PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                    continue
+            return
 
     def close(self) -> None:
         with self._turn:
@@ -78,31 +88,42 @@ class Sqlite:
 
     @property
     def _owners(self) -> Owners:
-        return owners_of(self._path) if self._path else self._in_memory
+        return owners_of(self._path) if self._path else self._own_owners
 
     @contextmanager
-    def _transaction(self, begin: str, sync: bool) -> Iterator[Connection]:
+    def _transaction(self, writes: bool, sync: bool) -> Iterator[Connection]:
+        """While another process is writing, this waits outside its turn, so that readers here are not held up."""
         if self._path and self._pid != os.getpid():  # a connection must not be used, or even closed, across a fork
             _inherited.append(self._db)
             self._db, self._pid, self._turn = None, os.getpid(), threading.RLock()
-        with self._turn:
-            try:
-                if self._db is None:
-                    self._db, self._synced = self._connect(self._path), False
-                    self._closer = weakref.finalize(self, _close, self._db, os.getpid())
-                db = self._db
-                if sync != self._synced:
-                    db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-                    self._synced = sync
-                try:
-                    db.execute(begin)
-                    yield db
-                    db.execute("COMMIT")
-                finally:
-                    if db.in_transaction:
-                        db.execute("ROLLBACK")
-            except (sqlite3.Error, OSError) as error:
-                raise self._explain(error) from None
+        try:
+            for is_last in _attempts():
+                with self._turn:
+                    db = self._connection(sync)
+                    try:
+                        if not _begin(db, writes, is_last):
+                            continue
+                        if writes and not self._is_current and self.format(db) < FORMAT:
+                            for statement in _FROM_FORMAT_1:
+                                db.execute(statement)
+                        yield db
+                        db.execute("COMMIT")
+                        self._is_current |= writes
+                        return
+                    finally:
+                        if db.in_transaction:
+                            db.execute("ROLLBACK")
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from None
+
+    def _connection(self, sync: bool) -> sqlite3.Connection:
+        if self._db is None:
+            self._db, self._synced, self._is_current = self._connect(self._path), False, False
+            self._closer = weakref.finalize(self, _close, self._db, keep_log(self._path), os.getpid())
+        if sync != self._synced:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._synced = sync
+        return self._db
 
     def _connect(self, path: str | None) -> sqlite3.Connection:
         if path:
@@ -149,19 +170,47 @@ class Sqlite:
 _inherited: list[sqlite3.Connection | None] = []
 
 
-def _close(db: sqlite3.Connection, pid: int) -> None:
+def _close(db: sqlite3.Connection, letting_go: Callable[[], AbstractContextManager[None]], pid: int) -> None:
     if os.getpid() == pid:
-        db.close()
+        with letting_go():
+            db.close()
+
+
+def _attempts() -> Iterator[bool]:
+    """This naps between a loop's rounds, and says of each whether it is the last that there is patience for."""
+    give_up, nap = time.monotonic() + _PATIENCE, 0.0005
+    while time.monotonic() < give_up:
+        yield False
+        time.sleep(nap := min(2 * nap, 0.02))
+    yield True
+
+
+def _begin(db: sqlite3.Connection, writes: bool, is_last: bool) -> bool:
+    return _try(db, "BEGIN IMMEDIATE", is_last) if writes else bool(db.execute("BEGIN"))
+
+
+def _try(db: sqlite3.Connection, statement: str, is_last: bool) -> bool:
+    """Say whether `statement` got the lock that it needs."""
+    try:
+        _at_once(db, statement)
+    except sqlite3.OperationalError as error:
+        if is_last or error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+            raise
+        return False
+    return True
+
+
+def _at_once(db: sqlite3.Connection, statement: str) -> list[Any]:
+    """Execute `statement` with no wait for another process's lock."""
+    db.execute("PRAGMA busy_timeout = 0")
+    try:
+        return db.execute(statement).fetchall()
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {round(_PATIENCE * 1000)}")
 
 
 def _write_ahead(db: sqlite3.Connection) -> None:
     """SQLite does not wait for a lock when it changes this mode, so processes that start together take turns here."""
-    give_up = time.monotonic() + _PATIENCE
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
+    for is_last in _attempts():
+        if _try(db, "PRAGMA journal_mode = WAL", is_last):
             return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
-                raise
-            time.sleep(0.005)

@@ -8,7 +8,7 @@ from flowcore import core, steps
 from flowcore.core import Effect, EffectError, FlowError, Node, Patch, loop, node
 from flowcore.effects import AskHuman, CallAgent, CallTool, Chat, Message, Tool, ToolCall
 from flowcore.nodes.wiring import Wiring, offered, seconds, whole_number
-from flowcore.steps.calling import Ruling, open_calls, recapped, settled, tool_turns
+from flowcore.steps.calling import Ruling, check_whole, open_calls, recapped, settled, tool_turns
 from flowcore.steps.verdicts import distinct_labels
 
 N = TypeVar("N")
@@ -33,12 +33,14 @@ def llm_call(
 
     def llm_call(state: Any) -> Effect[Patch[Any], Chat]:
         before = _conversation(wiring, state)
-        history = settled(before)
+        history = yield from settled(before, listed)
         must_answer = last_turn is not None and tool_turns(history) + 1 >= last_turn
         sent, usable = (recapped(history), ()) if must_answer else (history, listed)
         reply = yield from steps.llm_call(
             sent, usable, instructions=instructions, model=model, temperature=temperature, max_tokens=max_tokens
         )
+        if not reply.text.strip():
+            check_whole(reply, "answer")
         if len(history) > len(before):
             return Patch().replace(**{messages: (*history, reply.message)})
         return _appending(state, messages, [reply.message])

@@ -13,6 +13,12 @@ from flowcore.core.addresses import without_attempts
 from flowcore.core.job import Job, Phase
 from flowcore.runtime.session import Session
 
+_NEVER_AWAITED = frozenset({str, int, float, bool, tuple, list, dict, type(None)})
+
+
+def needs_awaiting(reply: object) -> bool:
+    return type(reply) not in _NEVER_AWAITED and isawaitable(reply)
+
 
 def idempotency_key(run_id: str, address: str) -> str:
     return blake2b(ascii((run_id, without_attempts(address))).encode(), digest_size=16).hexdigest()
@@ -44,7 +50,7 @@ class LiveCall:
 
     @property
     def cancelled(self) -> bool:
-        return self._job.phase is not Phase.STARTED
+        return self._job.abandoned or self._job.phase is not Phase.STARTED
 
     @property
     def usage(self) -> Usage:
@@ -60,7 +66,7 @@ class LiveCall:
         self._at_home(self._add, None)
 
     def report(self, usage: Usage | None = None, *, model: str | None = None) -> None:
-        if not self.cancelled:
+        if self._job.phase is Phase.STARTED:  # What a cancelled call has cost counts too.
             job = self._job
             job.usage, job.model = job.usage + usage if usage else job.usage, model or job.model
 
@@ -103,7 +109,7 @@ class LiveCall:
         if handler.is_async or handler.inline:
             reply = handler.fn(request)
         else:
-            reply = await in_thread(partial(handler.fn, request), abandon=True)
+            reply = await _in_thread(partial(handler.fn, request))
         return await reply if isawaitable(reply) else reply
 
     def _at_home(self, action: Callable[[Any], None], value: Any) -> None:
@@ -131,8 +137,8 @@ class LiveCall:
             watch(events.Token(*where, text) if text else events.TokenReset(*where))
 
 
-async def in_thread(fn: Callable[[], Any], *, abandon: bool = False) -> Any:
+async def _in_thread(fn: Callable[[], Any]) -> Any:
     """`Limits.concurrency` bounds these threads, so anyio's shared limit of 40 must not."""
     import anyio.to_thread
 
-    return await anyio.to_thread.run_sync(fn, abandon_on_cancel=abandon, limiter=anyio.CapacityLimiter(math.inf))
+    return await anyio.to_thread.run_sync(fn, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf))

@@ -1,139 +1,195 @@
-"""The live driver: it calls handlers, waits, and writes the journal.
+"""The live driver: it opens a run, calls its handlers, waits, and has the journal written.
 
-There is one loop, `_turns`, and it takes on only as much machinery as the run needs. With no event loop it makes lone
-and inline calls on the spot, and so never suspends. With one, it awaits a lone call itself. Only when calls overlap,
-or race a timer, does it get a task group.
+There is one loop, `_take_turns`. From plain code it is stepped by hand for as long as it never has to suspend, which
+spares most short runs an event loop. On a loop it has a task of its own (see `tasks`), which the caller waits for.
 """
 
 import math
 import sys
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable
 from functools import partial
-from inspect import isawaitable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from flowcore.core import Cancelled, JournalError
-from flowcore.core.events import RunEnded
-from flowcore.core.fiber import WAIT
-from flowcore.core.job import Job, Phase
-from flowcore.journal import RunUsage
-from flowcore.runtime.calls import LiveCall, in_thread
+from flowcore.core.job import Job
+from flowcore.runtime.calls import LiveCall, needs_awaiting
 from flowcore.runtime.interrupts import CtrlC
 from flowcore.runtime.result import Run
+from flowcore.runtime.scribe import slow_journal
 from flowcore.runtime.session import Session
 
 if TYPE_CHECKING:
     import anyio
-    from anyio.abc import TaskGroup
+
+    from flowcore.runtime.tasks import Alarm, CallScope
+
+T = TypeVar("T")
 
 _TURNS_A_YIELD = 64
-_WORTH_A_WRITE = 0.001  # an outcome that took this long is written before its node goes on
+_WORTH_A_WRITE = 0.001  # An outcome that took this long is written before its node goes on.
 _LONGEST_NAP = 3600.0
-_NEVER_AWAITED = frozenset({str, int, float, bool, tuple, list, dict, type(None)})
+_JOURNAL_PATIENCE = 1.0  # A caller who has cancelled waits this long for a journal. The run then ends without them.
 
 
 class Driver:
-    tasks: "TaskGroup | None" = None
-    arrival: "anyio.Event | None" = None
-    ctrl_c: CtrlC | None = None
-    hold_back: Callable[[], Awaitable[None]] | None = None  # awaited before more work starts
+    """One run, from `open_session` to its end. `journal` is the one that opening it will use, if any."""
 
-    def __init__(self, session: Session) -> None:
-        self.session, machine = session, session.machine
-        self.blocking = False  # there is no event loop
-        self.interruption: BaseException | None = None  # the caller's cancellation, raised when the run has wound down
-        self.run: Run[Any] | None = None
-        self.outcomes: deque[tuple[Job, Any, BaseException | None]] = deque()
-        self.scopes: dict[Job, anyio.CancelScope] = {}
-        self.begun: dict[Job, Any] = {}  # what plain handlers gave that must be awaited
-        limits = machine.limits
-        if not (session.scribe or machine.watch or machine.past) and limits.seconds is None is limits.tokens:
-            machine.offer = self._at_once
+    session: Session = None  # type: ignore[assignment]  # It is there once the run is open.
+    run: Run[Any] | None = None
+    ended = False
+    interruption: BaseException | None = None  # This is the caller's cancellation, which is raised at the end.
+    reader_is_behind: Callable[[], bool] | None = None
+
+    _crash: BaseException | None = None
+    _has_loop = _cancelled = False
+    _give_up_at = math.inf  # By this time a run that was cancelled twice ends, with its clean-up done or not.
+    _in_journal_since = math.inf
+    _alone: Job | None = None  # This is the call that the driver's own task is awaiting.
+    _ctrl_c: CtrlC | None = None
+    _alarm: "Alarm | None" = None
+    _changed: "anyio.Event | None" = None
+
+    def __init__(self, open_session: Callable[[], Session], journal: object = None) -> None:
+        self._open_session, self._journal = open_session, journal
+        self._outcomes: deque[tuple[Job, Any, BaseException | None]] = deque()
+        self._scopes: dict[Job, CallScope] = {}
+        self._begun: dict[Job, Any] = {}  # These are the awaitables that plain handlers gave.
+
+    # For the caller.
 
     def block(self) -> Run[Any]:
         """Drive the run to its end from plain code."""
-        self.blocking = True
         try:
-            try:
-                next(self._turns().__await__(), None)  # with no event loop, it never suspends
-            finally:
-                if self.ctrl_c is not None:
-                    self.ctrl_c.restore()
-            if self.session.over:
-                self._finish()
-            else:
-                self.blocking = False
-                return on_a_loop(self.drive)
-        except KeyboardInterrupt as interrupt:
-            if self.run is None and not self.session.machine.halted:
-                self.session.machine.stopped = self.interruption = interrupt
-                self.session.machine.halt()
-                self._finish()
-                self._result()
-            raise
+            next(self._drive().__await__(), None)  # With no event loop it never suspends.
         finally:
-            if self.session.scribe:
-                self.session.scribe.leave()
-            self._tell_of_crash()
-        return self._result()
+            if self._ctrl_c is not None:
+                self._ctrl_c.restore()
+        if self.ended:
+            return self.result()
+        try:
+            from flowcore.runtime.tasks import on_a_loop
+
+            return on_a_loop(self.drive)
+        except KeyboardInterrupt as interrupt:
+            if self._has_loop:
+                raise
+            self.cancel(interrupt)
+        return self.block()
 
     async def drive(self) -> Run[Any]:
         """Drive the run to its end. If the caller cancels, clean-up effects run before that is raised."""
-        scribe = self.session.scribe
-        try:
-            await self._politely()
-            if not self.session.over:
-                await self._with_tasks()
-            if scribe and scribe.remote:
-                with _shield():
-                    await in_thread(self._finish)
-            else:
-                self._finish()
-        finally:
-            if scribe and scribe.remote and self.run is None:
-                with _shield():
-                    await in_thread(scribe.leave)
-            elif scribe:
-                scribe.leave()
-            self._tell_of_crash()
-        return self._result()
+        self.start()
+        await self.wait()
+        if self._cancelled and self.interruption is None:  # Someone has cancelled the run's own task.
+            self.interruption = sys.modules["asyncio"].CancelledError()
+        return self.result()
 
-    async def _with_tasks(self) -> None:
+    def start(self) -> None:
+        from flowcore.runtime.tasks import spawn
+
+        self._has_loop = True
+        spawn(self._drive, self.cancel)
+
+    async def wait(self, until_open: bool = False) -> None:
+        """Wait for the run's end, and pass on each cancellation of the caller's."""
         import anyio
 
-        crash = None
-        async with anyio.create_task_group() as self.tasks:
+        while not (self.ended or (until_open and self.session and self.interruption is None)):
+            self._changed, cancellation = anyio.Event(), None
             try:
-                await self._politely()
-            except BaseException as error:  # raised below, so that it comes out of no exception group
-                crash = error
-            for scope in self.scopes.values():
-                scope.cancel()
-            self.tasks.cancel_scope.shield = True
-        if crash is not None:
-            raise crash
+                if self.interruption is None:
+                    await self._changed.wait()
+                elif time.monotonic() - self._in_journal_since > _JOURNAL_PATIENCE and not self._scopes:
+                    return
+                else:
+                    with anyio.move_on_after(_JOURNAL_PATIENCE / 10, shield=True):
+                        await self._changed.wait()
+            except (anyio.get_cancelled_exc_class(), KeyboardInterrupt) as error:
+                cancellation = error
+            if cancellation is not None:
+                self.cancel(cancellation)
 
-    async def _politely(self) -> None:
-        """Take turns, and meet the first cancellation by winding the run down."""
-        if self.interruption is None:
+    def cancel(self, interruption: BaseException | None = None) -> None:
+        """A second interruption leaves the run `Limits.grace` to end in, and a second Ctrl-C no time at all."""
+        if interruption is not None and self.interruption is not None:
+            # When Ctrl-C ends `asyncio.run`, that cancels its tasks while it handles the `KeyboardInterrupt`.
+            at_once = any(isinstance(error, KeyboardInterrupt) for error in (interruption, sys.exception()))
+            grace = self.session.machine.limits.grace if self.session and not at_once else 0
+            self._give_up_at = min(self._give_up_at, time.monotonic() + grace if self.session or at_once else math.inf)
+        if self._alone is not None and (not self._cancelled or self._give_up_at <= time.monotonic()):
+            self._stop(self._alone)
+        self._cancelled, self.interruption = True, self.interruption or interruption
+        self.wake()
+
+    def wake(self) -> None:
+        if self._alarm is not None:
+            self._alarm.ring()
+
+    def result(self) -> Run[Any]:
+        for error in (self._crash, self.interruption):
+            if error is not None:
+                raise error
+        assert self.run is not None
+        if self.run.error is not None and not isinstance(self.run.error, Exception | Cancelled):
+            raise self.run.error
+        return self.run
+
+    # The run.
+
+    async def _drive(self) -> None:
+        """This returns early, and is called again, if the run turns out to need an event loop."""
+        try:
+            if self.session is None:
+                if self._journal is None:
+                    self._open()
+                else:
+                    await self._use_journal(self._open)
+                self._tell_caller()
             try:
-                return await self._turns()
-            except BaseException as error:
-                import anyio
+                if not await self._take_turns():
+                    return
+            except KeyboardInterrupt as interrupt:
+                self.interruption = interrupt
+                self.session.cut_short(interrupt)
+            if self._scopes:
+                await self._end_calls()
+            run = self.session.conclude()
+            if self.session.scribe:
+                await self._use_journal(partial(self.session.store, run))
+            self.run = run
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._crash = error
+        if self._crash is not None and self.session:
+            await self._end_calls()
+            if self.session.scribe:
+                await self._use_journal(self.session.scribe.leave)
+        self.ended = True
+        if self.session and self.session.machine.watch:
+            self.session.announce(self.run, self._crash)
+        self._tell_caller()
 
-                if not isinstance(error, anyio.get_cancelled_exc_class() | KeyboardInterrupt):
-                    raise
-                self._interrupt(error)
-        with _shield():
-            await self._turns()
+    def _open(self) -> None:
+        self.session = session = self._open_session()
+        session.is_live, session.reader_is_behind = True, self.reader_is_behind
 
-    async def _turns(self) -> None:
-        """Go on until the run is over, or needs more machinery."""
-        session, outcomes, scribe, turn = self.session, self.outcomes, self.session.scribe, 0
+    def _tell_caller(self) -> None:
+        if self._changed is not None:
+            self._changed.set()
+
+    async def _take_turns(self) -> bool:
+        """Go on until the run is over, and say so; or until it needs an event loop that is not there."""
+        session, outcomes, scribe, turn = self.session, self._outcomes, self.session.scribe, 0
         while True:
+            if self._cancelled:
+                if self._give_up_at <= time.monotonic() or session.is_catching_up:
+                    session.cut_short(self.interruption or Cancelled("The run was cancelled."))
+                    return True
+                session.cancel()
+                session.pump()  # The nodes are cancelled before they get another outcome.
             if outcomes:
                 job, reply, error = outcomes.popleft()
                 if error is not None and not isinstance(error, Exception | Cancelled):
@@ -142,255 +198,161 @@ class Driver:
                 if scribe and (not job.safe or job.seconds > _WORTH_A_WRITE):
                     await self._write(sync=False)
             session.pump()
-            while session.stopping:
-                if scope := self.scopes.get(session.stopping.pop()):
-                    scope.cancel()
             if session.over:
-                return
+                return True
             if scribe and not await self._write(sync=not all(job.safe for job in session.starting)):
                 continue
-            if self.hold_back and self.interruption is None:
-                await self.hold_back()
-            if (session.starting or self.begun) and not await self._start():
-                return
+            if (session.starting or self._begun) and not await self._start_calls():
+                return False
+            for job in session.stopping:
+                self._stop(job)
+            session.stopping.clear()
             if not outcomes:
-                if not self.begun:
-                    await self._wait()
-            elif not self.blocking and (session.machine.offer or (turn := turn + 1) % _TURNS_A_YIELD == 0):
-                await _sleep(0)
+                await self._wait()
+            elif self._has_loop and (turn := turn + 1) % _TURNS_A_YIELD == 0:
+                await self._wait(at_most=0)
 
-    async def _start(self) -> bool:
+    async def _wait(self, at_most: float = _LONGEST_NAP) -> None:
+        """Wait for an outcome or a cancellation, or until the session has something due."""
+        session = self.session
+        if self._cancelled and not session.is_cancelled:
+            return
+        due = math.inf if (due := session.due) is None else due - session.clock()
+        nap = max(0.0, min(at_most, due, self._give_up_at - time.monotonic()))
+        if not self._has_loop:
+            try:
+                if nap:
+                    time.sleep(nap)
+            except KeyboardInterrupt as interrupt:
+                self.cancel(interrupt)
+            return
+        if not (session.is_held and self.reader_is_behind and not self.reader_is_behind()):
+            await self._sleep(None if nap == _LONGEST_NAP and due == math.inf else nap)
+
+    async def _sleep(self, seconds: float | None) -> None:
+        from flowcore.runtime.tasks import Alarm
+
+        self._alarm = Alarm()
+        await self._alarm.wait(seconds)
+
+    # Calls.
+
+    async def _start_calls(self) -> bool:
         """Make the calls that are due, and say whether that could be done."""
         session, jobs = self.session, self.session.starting
-        if not self.begun and all(job.handler.inline and not job.handler.middleware for job in jobs):
+        first = next(iter(jobs), None)
+        alone = len(jobs) == 1 and not session.running and session.due is None
+        if all(job.handler.is_plain and (job.handler.inline or (alone and not self._has_loop)) for job in jobs):
             for job in session.take():
                 self._call(job)
-        elif self.tasks is not None:
-            import anyio
+        if not (jobs or self._begun):
+            return True
+        if not self._has_loop:
+            return False
+        from flowcore.runtime import tasks
 
-            for job in (*self.begun, *session.take()):
-                self.scopes[job] = anyio.CancelScope(shield=True)
-                self.tasks.start_soon(self._task, job, self.begun.pop(job, None))
-        elif self.begun or len(jobs) > 1 or session.running or session.due is not None:
-            return False
-        elif self.blocking:
-            handler = next(iter(jobs)).handler
-            if handler.is_async or handler.middleware:
-                return False
-            self._call(*session.take())
-        elif not next(iter(jobs)).safe:
-            return False
-        else:
-            await self._await_alone(*session.take())
+        # A task for each call costs more than all else that the driver does for it.
+        in_this_task = alone and first is not None and first.safe and not self._cancelled
+        for job in (*self._begun, *session.take()):
+            self._scopes[job] = tasks.call_scope()
+            if not in_this_task:
+                tasks.spawn(partial(self._await, job), self.cancel)
+                continue
+            self._alone, scope = job, self._scopes[job]
+            await self._await(job)
+            self._alone = None
+            if scope.cancelled_from_outside:
+                self.cancel()
         return True
 
-    async def _await_alone(self, job: Job) -> None:
-        """Await a handler in the caller's own task, where it sees that task's cancellation, and may disguise it."""
-        before = _times_cancelled()
-        try:
-            self.outcomes.append((job, await LiveCall(self.session, job).acall(), None))
-        except BaseException as error:
-            import anyio.lowlevel
-
-            cancellation = anyio.get_cancelled_exc_class()
-            if _times_cancelled() > before:
-                raise error if isinstance(error, cancellation) else cancellation() from None
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            self.outcomes.append((job, None, Cancelled() if isinstance(error, cancellation) else error))
-
-    def _at_once(self, job: Job) -> Any:
-        """Make an inline call with no turn of the loop, since nothing is to be written, told or timed meanwhile."""
-        session, kind = self.session, job.kind
-        handler = job.handler = session.machine.find(kind.cls)
-        owes_a_turn = not self.blocking and job.fiber.frame.spent[0] % _TURNS_A_YIELD == 0
-        if handler is None or not handler.inline or handler.middleware or not kind.counted or owes_a_turn:
-            session.machine.go_live(job)
-            return WAIT
-        job.phase = Phase.STARTED
-        job.time = began = time.time()
-        try:
-            reply = LiveCall(session, job).call()
-            if type(reply) in _NEVER_AWAITED or not isawaitable(reply):
-                job.seconds = time.time() - began
-                return job.keep(reply)
-            self.begun[job] = reply
-        except BaseException as error:
-            self._failed(job, error)
-        session.running[job] = None
-        session.machine.in_flight += 1
-        return WAIT
-
-    def _failed(self, job: Job, error: BaseException) -> None:
-        if self.blocking and isinstance(error, KeyboardInterrupt):
-            self._interrupt(error)
-            error = Cancelled()
-        self.outcomes.append((job, None, error))
-
     def _call(self, job: Job) -> None:
+        """Call a plain handler here and now."""
         call = LiveCall(self.session, job).call
         try:
-            careful = self.blocking and not job.safe
-            reply = self._undisturbed(call, self.session.machine.limits.grace) if careful else call()
+            reply = call() if job.safe or self._has_loop else self._undisturbed(call, self.session.machine.limits.grace)
+        except KeyboardInterrupt as interrupt:
+            self.cancel(interrupt)
+            self._outcomes.append((job, None, Cancelled()))
         except BaseException as error:
-            self._failed(job, error)
+            self._outcomes.append((job, None, error))
         else:
-            if type(reply) not in _NEVER_AWAITED and isawaitable(reply):
-                self.begun[job] = reply
+            if needs_awaiting(reply):
+                self._begun[job] = reply
             else:
-                self.outcomes.append((job, reply, None))
-        if self.interruption is not None:
-            self.session.pump()  # so that the node is cancelled before it gets the outcome
+                self._outcomes.append((job, reply, None))
 
-    def _undisturbed(self, work: Callable[[], Any], seconds: float) -> Any:
+    async def _await(self, job: Job) -> None:
+        from flowcore.runtime.tasks import is_cancellation
+
+        with self._scopes[job]:
+            try:
+                self._outcomes.append((job, await LiveCall(self.session, job).acall(self._begun.pop(job, None)), None))
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                self._outcomes.append((job, None, Cancelled() if is_cancellation(error) else error))
+        del self._scopes[job]
+        self.wake()
+
+    def _stop(self, job: Job) -> None:
+        """Cancel a call. It still ends with an outcome, which is its reply if that was too far along to stop."""
+        job.abandoned, machine = True, self.session.machine
+        if scope := self._scopes.get(job):
+            grace = max(0.0, min(machine.limits.grace, self._give_up_at - time.monotonic()))
+            # A thread cannot be stopped, so the tokens that it is spending count only if it is waited for.
+            patient = machine.is_over_tokens and not job.handler.is_async and job.safe
+            scope.cancel(grace=grace, after=grace if patient else 0)
+
+    async def _end_calls(self) -> None:
+        """Stop the calls of a run that takes no more outcomes."""
+        self._give_up_at = 0.0
+        for job in self._scopes:
+            self._stop(job)
+        while self._scopes:
+            await self._sleep(None)
+
+    # The journal.
+
+    async def _write(self, sync: bool) -> bool:
+        """Say whether the run may go on as it was going to."""
+        scribe, cancelled = self.session.scribe, self.session.is_cancelled
+        try:
+            if scribe and scribe.behind:
+                await self._use_journal(partial(scribe.write, sync))
+        except JournalError as error:
+            self.session.machine.halt(error)
+            return False
+        return cancelled or not self._cancelled
+
+    async def _use_journal(self, work: Callable[[], object]) -> None:
+        """Do `work` whole, whatever is cancelled meanwhile, and with the event loop free if it may have to wait."""
+        if not self._has_loop:
+            self._undisturbed(work, math.inf)
+        elif (name := slow_journal(self._journal)) is None:
+            work()
+        else:
+            from flowcore.runtime.tasks import on_journals_thread
+
+            self._in_journal_since = time.monotonic()
+            try:
+                await on_journals_thread(name, work)
+            finally:
+                self._in_journal_since = math.inf
+
+    def _undisturbed(self, work: Callable[[], T], seconds: float) -> T:
         """Do `work` in plain code, and only then, or after `seconds`, act on a Ctrl-C."""
-        ctrl_c = self.ctrl_c = self.ctrl_c or CtrlC()
+        ctrl_c = self._ctrl_c = self._ctrl_c or CtrlC()
         ctrl_c.hold(seconds)
         try:
             return work()
         finally:
             if ctrl_c.release():
-                self._interrupt(KeyboardInterrupt())
-
-    async def _task(self, job: Job, begun: Any) -> None:
-        with self.scopes[job] as scope:
-            try:
-                self.outcomes.append((job, await LiveCall(self.session, job).acall(begun), None))
-            except BaseException as error:
-                import anyio
-
-                cancelled = isinstance(error, anyio.get_cancelled_exc_class())
-                if cancelled and scope.cancel_called:
-                    raise
-                self.outcomes.append((job, None, Cancelled() if cancelled else error))
-            finally:
-                del self.scopes[job]
-                if self.arrival is not None:
-                    self.arrival.set()
-
-    async def _wait(self) -> None:
-        """Wait for an outcome, or until the session has something due."""
-        due = self.session.due
-        nap = _LONGEST_NAP if due is None else min(_LONGEST_NAP, max(0.0, due - self.session.clock()))
-        if self.blocking:
-            try:
-                if nap:
-                    time.sleep(nap)
-            except KeyboardInterrupt as interrupt:
-                self._interrupt(interrupt)
-        elif not self.scopes or not nap:
-            await _sleep(nap)
-        else:
-            import anyio
-
-            self.arrival = anyio.Event()
-            with _AS_IT_IS if due is None else anyio.move_on_after(nap):
-                await self.arrival.wait()
-
-    async def _write(self, sync: bool) -> bool:
-        """Say whether the run may go on as it was going to."""
-        scribe, interruption = self.session.scribe, self.interruption
-        try:
-            if scribe is None or not scribe.behind:
-                pass
-            elif self.blocking:
-                self._undisturbed(partial(scribe.write, sync), math.inf)
-            elif sync or scribe.remote:
-                await in_thread(partial(scribe.write, sync))
-            else:
-                scribe.write()
-        except JournalError as error:
-            self.session.machine.halt(error)
-            return False
-        return self.interruption is interruption
-
-    def _interrupt(self, error: BaseException) -> None:
-        if self.interruption is not None:
-            raise error
-        self.interruption = error
-        self.session.cancel()
-
-    def _finish(self) -> None:
-        self.session.machine.offer = None  # it refers back to this driver
-        self.run = finish(self.session)
-
-    def _tell_of_crash(self) -> None:
-        """Observers get their last event also when an error, such as a `Divergence`, leaves no `Run` to give."""
-        machine = self.session.machine
-        if self.run is None and (watch := machine.watch):
-            machine.watch, error = None, sys.exception()
-            usage = RunUsage.of(item for item in machine.log if isinstance(item, Job))
-            watch(RunEnded(machine.run_id, "failed" if isinstance(error, Exception) else "cancelled", usage, error))
-
-    def _result(self) -> Run[Any]:
-        run = self.run
-        assert run is not None
-        if self.session.machine.watch:
-            self.session.announce(run)
-        if self.interruption is not None:
-            raise self.interruption
-        if run.error is not None and not isinstance(run.error, Exception | Cancelled):
-            raise run.error
-        return run
+                self.cancel(KeyboardInterrupt())
 
 
 def finish(session: Session) -> Run[Any]:
-    """Conclude a run, and leave it in its journal."""
-    machine, scribe = session.machine, session.scribe
-    try:
-        if session.earlier and machine.fatal is not None and not (scribe and scribe.written):
-            raise machine.fatal  # the resume was refused, so the stored run stays as it was
-        if scribe is None:
-            return session.conclude()
-        run = session.conclude()
-        ending: Any = machine.log[-1]
-        ending.like = scribe.like
-        try:
-            scribe.write()
-        except JournalError as error:
-            run.status, run.error, run.pending = "failed", error, ()
-        if session.thread is not None and not scribe.broken and not machine.root.schema.mutable:
-            scribe.remember(run.id, run._log[0].time, run.last_state, ending.data)  # type: ignore[union-attr, arg-type]
-        run.journal = scribe.journal
-        return run
-    finally:
-        if scribe:
-            scribe.leave()
-
-
-_AS_IT_IS = nullcontext()
-
-
-def _shield() -> "anyio.CancelScope":
-    import anyio
-
-    return anyio.CancelScope(shield=True)
-
-
-def _sleep(seconds: float) -> Awaitable[None]:
-    import anyio
-
-    return anyio.sleep(seconds)
-
-
-def on_a_loop(drive: Callable[[], Awaitable[Run[Any]]]) -> Run[Any]:
-    """A thread has only one event loop, so where one is running, as in a notebook, the new one gets another thread."""
-    import anyio.from_thread
-
-    if not _in_a_loop():
-        return anyio.run(drive)
-    with anyio.from_thread.start_blocking_portal() as portal:
-        return portal.call(drive)
-
-
-def _times_cancelled() -> int:
-    """How often asyncio has been asked to cancel this task. Under trio, a cancellation cannot be lost."""
-    try:
-        return sys.modules["asyncio"].current_task().cancelling()  # type: ignore[no-any-return]
-    except (KeyError, RuntimeError, AttributeError):
-        return 0
-
-
-def _in_a_loop() -> bool:
-    with suppress(KeyError, RuntimeError):
-        return bool(sys.modules["asyncio"].get_running_loop())
-    return "trio" in sys.modules and sys.modules["trio"].lowlevel.in_trio_run()
+    """Conclude a run that some other driver has driven, and leave it in its journal."""
+    run = session.conclude()
+    if session.scribe:
+        session.store(run)
+    return run

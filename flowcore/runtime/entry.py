@@ -1,17 +1,14 @@
 """`run`, `resume`, `fork` and `perform`, each plain and async. All of them open a session and hand it to the driver."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
 
 from flowcore.core import Builtin, Handlers, Limits, Node, NotDone, Patch, Work
-from flowcore.journal import Journal
-from flowcore.journal.journal import is_url
 from flowcore.journal.recording import RecordingLike
 from flowcore.runtime.assembly import NO_HANDLERS, JournalLike, Observer
-from flowcore.runtime.calls import in_thread
 from flowcore.runtime.driver import Driver
 from flowcore.runtime.opening import begin, begin_effect, begin_fork
 from flowcore.runtime.result import Run
@@ -58,9 +55,8 @@ def run(
     that run, and repeats nothing. With a `thread`, `state` is a patch to the last state of the thread. `meta` is for
     finding the run again, and `observers` are called with each event. A failure raises, unless `raises=False`.
     """
-    return checked(
-        Driver(begin(flow, state, handlers, journal, run_id, thread, meta, limits, observers)).block(), raises
-    )
+    opening = partial(begin, flow, state, handlers, journal, run_id, thread, meta, limits, observers)
+    return checked(Driver(opening, journal).block(), raises)
 
 
 @overload
@@ -83,10 +79,8 @@ async def arun(
     raises: bool = True,
 ) -> Run[Any]:
     """`run`, on asyncio or trio."""
-    session = await opened(
-        partial(begin, flow, state, handlers, journal, run_id, thread, meta, limits, observers), journal
-    )
-    return checked(await Driver(session).drive(), raises)
+    opening = partial(begin, flow, state, handlers, journal, run_id, thread, meta, limits, observers)
+    return checked(await Driver(opening, journal).drive(), raises)
 
 
 def resume(
@@ -105,9 +99,8 @@ def resume(
 
     `answers` are by the ids of `Run.pending`. `limits` default to those that the run had.
     """
-    return checked(
-        Driver(begin_resume(flow, journal, run_id, handlers, answers, limits, observers, state_type)).block(), raises
-    )
+    opening = partial(begin_resume, flow, journal, run_id, handlers, answers, limits, observers, state_type)
+    return checked(Driver(opening, journal).block(), raises)
 
 
 async def aresume(
@@ -123,10 +116,8 @@ async def aresume(
     raises: bool = True,
 ) -> Run[S]:
     """`resume`, on asyncio or trio."""
-    session = await opened(
-        partial(begin_resume, flow, journal, run_id, handlers, answers, limits, observers, state_type), journal
-    )
-    return checked(await Driver(session).drive(), raises)
+    opening = partial(begin_resume, flow, journal, run_id, handlers, answers, limits, observers, state_type)
+    return checked(await Driver(opening, journal).drive(), raises)
 
 
 def fork(
@@ -154,13 +145,15 @@ def fork(
     `replies` are what-ifs by address, and `live` the kinds of request never to reuse. An unsafe effect that would go
     live pauses the fork, unless `allow_unsafe`.
     """
-    stored = {"journal": journal, "run_id": run_id, "meta": meta, "limits": limits, "observers": observers}
-    return checked(
-        Driver(
-            begin_fork(flow, recording, handlers, state, at, patch, replies, live, allow_unsafe, state_type, **stored)
-        ).block(),
-        raises,
-    )
+    stored: dict[str, Any] = {
+        "journal": journal,
+        "run_id": run_id,
+        "meta": meta,
+        "limits": limits,
+        "observers": observers,
+    }
+    changes = (state, at, patch, replies, live, allow_unsafe, state_type)
+    return checked(Driver(partial(begin_fork, flow, recording, handlers, *changes, **stored), journal).block(), raises)
 
 
 async def afork(
@@ -183,14 +176,16 @@ async def afork(
     raises: bool = True,
 ) -> Run[S]:
     """`fork`, on asyncio or trio."""
-    stored = {"journal": journal, "run_id": run_id, "meta": meta, "limits": limits, "observers": observers}
-    session = await opened(
-        partial(
-            begin_fork, flow, recording, handlers, state, at, patch, replies, live, allow_unsafe, state_type, **stored
-        ),
-        journal,
-    )
-    return checked(await Driver(session).drive(), raises)
+    stored: dict[str, Any] = {
+        "journal": journal,
+        "run_id": run_id,
+        "meta": meta,
+        "limits": limits,
+        "observers": observers,
+    }
+    changes = (state, at, patch, replies, live, allow_unsafe, state_type)
+    opening = partial(begin_fork, flow, recording, handlers, *changes, **stored)
+    return checked(await Driver(opening, journal).drive(), raises)
 
 
 def perform(
@@ -202,7 +197,7 @@ def perform(
 ) -> T:
     """The result of one effect or request, outside any flow."""
     session = begin_effect(effect, handlers, limits, observers)
-    return value_of(session, Driver(session).block())  # type: ignore[no-any-return]
+    return value_of(session, Driver(lambda: session).block())  # type: ignore[no-any-return]
 
 
 async def aperform(
@@ -214,7 +209,7 @@ async def aperform(
 ) -> T:
     """`perform`, on asyncio or trio."""
     session = begin_effect(effect, handlers, limits, observers)
-    return value_of(session, await Driver(session).drive())  # type: ignore[no-any-return]
+    return value_of(session, await Driver(lambda: session).drive())  # type: ignore[no-any-return]
 
 
 def value_of(session: Session, run: Run[Any]) -> Any:
@@ -227,35 +222,3 @@ def checked(run: Run[S], raises: bool) -> Run[S]:
     if raises and run.status == "failed" and run.error is not None:
         raise run.error
     return run
-
-
-async def opened(open_session: Callable[[], Session], journal: object) -> Session:
-    """Open a session, off the event loop if that talks to a server."""
-    if not (journal.database.remote if isinstance(journal, Journal) else is_url(journal)):
-        return open_session()
-    opening = _Handover(open_session)
-    try:
-        await in_thread(opening.open)
-    except BaseException:
-        opening.give_up()
-        raise
-    return opening.sessions[0]
-
-
-class _Handover:
-    """A thread cannot be cancelled, so a run that it opens for a caller who has gone must be let go of."""
-
-    def __init__(self, open_session: Callable[[], Session]) -> None:
-        self._open, self._wanted = open_session, True
-        self.sessions: list[Session] = []
-
-    def open(self) -> None:
-        self.sessions.append(self._open())
-        if not self._wanted:
-            self.give_up()
-
-    def give_up(self) -> None:
-        self._wanted = False
-        for session in self.sessions:
-            if session.scribe:
-                session.scribe.leave()

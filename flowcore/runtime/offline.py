@@ -1,6 +1,7 @@
 """Going through a recording again, with no handlers."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import attrs
@@ -31,7 +32,7 @@ def replay(
 
     Any other request, patch or decision raises `Divergence`. A run that failed fails again, unless `raises=False`.
     """
-    return checked(Driver(begin_replay(flow, as_recording(recording), observers, state_type)).block(), raises)
+    return checked(Driver(partial(begin_replay, flow, as_recording(recording), observers, state_type)).block(), raises)
 
 
 def redact(
@@ -49,11 +50,12 @@ def redact(
         original.started,
         input=root.schema.encode(root.state),
         patch=None,
+        forgotten=session.machine.forgotten,
         fork_patch=(at := past.fork_patch) and attrs.evolve(at, writes=past.writes(root.schema, at.writes)),
         meta=past.mapped(Any, original.started.meta),
         thread=original.started.thread and fn(original.started.thread),
     )
-    Driver(session).block()
+    Driver(lambda: session).block()
     *entries, ended = map(entry_of, session.machine.log)
     if past.ended is not None and isinstance(ended, Ended):
         entries.append(attrs.evolve(ended, time=past.ended.time))

@@ -6,7 +6,8 @@ from typing import Any
 
 from flowcore.core import FlowError, Handlers, JournalError, Limits, Node, Patch, did_you_mean
 from flowcore.core.control import as_effect
-from flowcore.core.entries import Started
+from flowcore.core.editions import EDITION
+from flowcore.core.entries import Forgotten, Started
 from flowcore.core.fiber import Fiber, Frame
 from flowcore.core.flows import Compiled, check_node
 from flowcore.core.forking import Fork
@@ -50,9 +51,8 @@ class Beginning:
         if self.data is None:
             self.data = schema.encode(self.state, self.like)
         name, shape = f"{schema.cls.__module__}:{schema.cls.__qualname__}", self.flow.shape
-        return Started(
-            self.run_id, self.time, shape, name, schema.reducers, self.data, limits=self.limits, **self.details
-        )
+        details: dict[str, Any] = {"limits": self.limits, "edition": EDITION, **self.details}
+        return Started(self.run_id, self.time, shape, name, schema.reducers, self.data, **details)
 
 
 def begin(
@@ -117,6 +117,7 @@ def _start(
     beginning = Beginning(machine, clock(), flow, schema, state)
     if details:
         beginning.details, machine.guarded = details, details.get("guarded", False)
+        machine.forgotten = details.get("forgotten")
     if schema.mutable:
         beginning.entry()
     machine.log.append(beginning)
@@ -145,7 +146,7 @@ def _store(
         if head is None:
             state = schema.build(changes, "The thread's first patch")
         else:
-            like, packer = _last_turn(journal, head, schema)
+            like, packer, details["forgotten"] = _last_turn(journal, head, schema)
             state = schema.apply(like[0], changes)
     elif head is not None:
         raise FlowError(
@@ -163,11 +164,14 @@ def _store(
     return session
 
 
-def _last_turn(journal: Journal, head: Head, schema: StateType) -> tuple[tuple[Any, dict[str, Any]], Packer]:
+def _last_turn(
+    journal: Journal, head: Head, schema: StateType
+) -> tuple[tuple[Any, dict[str, Any]], Packer, tuple[Forgotten, ...] | None]:
     turn = turns.pop(head, None)
     if turn is not None and type(turn.state) is schema.cls:
-        return (turn.state, turn.data), turn.packer
-    return (read_state(schema, journal.last_state(head), head.run_id), {}), Packer()
+        return (turn.state, turn.ended.state), turn.packer, turn.ended.forgotten
+    state, forgotten = journal.last_state(head)
+    return (read_state(schema, state, head.run_id), {}), Packer(), forgotten
 
 
 def _repeat(
@@ -224,6 +228,7 @@ def begin_fork(
         schema = recorded_schema(compiled, recording, state_type)
         state = read_state(schema, recording.started.input, recording.run_id)
     details: dict[str, Any] = {"forked_from": recording.run_id, "guarded": not allow_unsafe}
+    details |= {"edition": recording.started.edition, "forgotten": recording.started.forgotten}
     if patch is not None:
         schema, state = first_state(compiled, state)
         changes = schema.check(patch, "The fork's patch")[0]

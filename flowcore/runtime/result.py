@@ -8,9 +8,9 @@ from typing_extensions import TypeVar
 
 from flowcore.core import NotDone
 from flowcore.core.display import Displayable
-from flowcore.core.entries import Draft, Entry, Outcome, entry_of
+from flowcore.core.entries import Draft, Entry, Opened, Outcome, entry_of
 from flowcore.core.events import Pending
-from flowcore.core.job import Job
+from flowcore.core.job import Job, Opening
 from flowcore.journal import Journal, Recording, RunUsage
 
 if TYPE_CHECKING:
@@ -62,13 +62,20 @@ class Run(Displayable, Generic[S]):
                 writer.write(list(entries[1:]))
         return journal
 
+    @property
+    def in_doubt(self) -> tuple[str, ...]:
+        """The addresses of the unsafe effects that may or may not have happened. Even a done run can have some."""
+        unsafe = any(isinstance(item, Opened | Opening) for item in self._log)
+        return self.recording.in_doubt if unsafe else ()
+
     @cached_property
     def usage(self) -> RunUsage:
         return RunUsage.of(item for item in self._log if isinstance(item, Job | Outcome))
 
     def __repr__(self) -> str:
         waits = f", waiting for {', '.join(pending.id for pending in self.pending)}" if self.pending else ""
-        return f"<Run {self.id}: {self.status}{waits}>"
+        doubts = f", in doubt: {', '.join(self.in_doubt)}" if self.in_doubt else ""
+        return f"<Run {self.id}: {self.status}{waits}{doubts}>"
 
     def _why_not(self) -> Exception:
         if self.status == "failed" and isinstance(self.error, Exception):

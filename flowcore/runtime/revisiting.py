@@ -48,6 +48,7 @@ def begin_resume(
                 raise JournalError(f"Run {run_id!r} can no longer resume: {why}. Fork it instead.")
             session = resuming(flow, recording, handlers, answers or {}, limits, observers, state_type, clock)
             check_handlers(flow.compiled, handlers, {visit.node for visit in recording.visits})
+            writer.doubts.update(recording.entries)
             session.scribe = Scribe(store, writer, session.machine, store is not journal)
             return session
         session = begin_ended(flow, recording, answers, observers, state_type)
@@ -73,12 +74,13 @@ def resuming(
     observers: Iterable[Observer],
     state_type: type | None,
     clock: Callable[[], float] = time.time,
+    keeps_doubt: bool = True,
 ) -> Session:
     """A session that goes on from `recording`, with no journal."""
     started, schema = recording.started, recorded_schema(flow.compiled, recording, state_type)
     limits = limits or recording.limits
     machine = new_machine(started.run_id, handlers, limits, observers)
-    Resume(recording.entries, answers, clock()).attach(machine)
+    Resume(recording.entries, answers, clock(), keeps_doubt).attach(machine)
     session = new_session(machine, flow.compiled, schema, read_state(schema, started.input, started.run_id))
     session.earlier, session.thread, session.clock = recording.entries, started.thread, clock
     return session

@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
-from flowcore.core.entries import Resumed, entry_of
+from flowcore.core.entries import Ended, Resumed, entry_of
 from flowcore.core.machine import Machine
 from flowcore.core.resuming import Resume
 from flowcore.journal import Journal
@@ -19,7 +19,7 @@ class Turn(NamedTuple):
     """The end of a thread's run, remembered so that the next turn need not read the conversation back."""
 
     state: Any
-    data: dict[str, Any]
+    ended: Ended
     packer: Packer
 
 
@@ -34,7 +34,6 @@ class Scribe:
 
     def __init__(self, journal: Journal, writer: Writer, machine: Machine, borrowed: bool) -> None:
         self.journal, self.writer, self.machine, self.borrowed = journal, writer, machine, borrowed
-        self.remote = journal.database.remote
         self.written = len(machine.log)
         self._turn = threading.Lock()
 
@@ -58,9 +57,9 @@ class Scribe:
                 raise
             self.written = size
 
-    def remember(self, run_id: str, started: float, state: Any, data: dict[str, Any]) -> None:
+    def remember(self, run_id: str, started: float, state: Any, ended: Ended) -> None:
         writer = self.writer
-        turns[Head(run_id, started, writer.number, writer.size)] = Turn(state, data, writer.packer)
+        turns[Head(run_id, started, writer.number, writer.size)] = Turn(state, ended, writer.packer)
         if len(turns) > _THREADS_REMEMBERED:
             turns.popitem(last=False)
 
@@ -73,16 +72,30 @@ class Scribe:
                 give_back(self.journal)
 
 
+def slow_journal(journal: object) -> str | None:
+    """The name of a journal, given as a caller may give it, if using it can mean waiting."""
+    if isinstance(journal, Journal):
+        return None if journal.database.in_memory else journal.database.name
+    return None if journal is None else str(journal)
+
+
 _borrowed: dict[str, tuple[Journal, int]] = {}
 _borrowing = threading.Lock()
 
 
 def borrow(location: Any) -> Journal:
-    """The journal at a path or URL. Runs that overlap share it."""
-    with _borrowing:
-        journal, users = _borrowed.get(key := repr((os.getpid(), os.getcwd(), location))) or (Journal(location), 0)
-        _borrowed[key] = (journal, users + 1)
-        return journal
+    """The journal at a path or URL. Runs that overlap share it, and none waits while another's opens or closes."""
+    key, opened = repr((os.getpid(), os.getcwd(), location)), None
+    while True:
+        with _borrowing:
+            journal, users = _borrowed.get(key, (opened, 0))
+            if journal is not None:
+                _borrowed[key] = (journal, users + 1)
+                break
+        opened = Journal(location)
+    if opened is not None and opened is not journal:
+        opened.close()
+    return journal
 
 
 def give_back(journal: Journal) -> None:
@@ -90,6 +103,7 @@ def give_back(journal: Journal) -> None:
     with _borrowing:
         key, users = next((key, users) for key, (known, users) in _borrowed.items() if known is journal)
         _borrowed[key] = (journal, users - 1)
-        if users == 1 and not journal.database.remote:
-            del _borrowed[key]
-            journal.close()
+        if users > 1 or journal.database.remote:
+            return
+        del _borrowed[key]
+    journal.close()

@@ -14,25 +14,41 @@ import random
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from heapq import heapify, heappop, heappush
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from flowcore.core import Breath, Cancelled, EffectError, Halt, Now, Random, RunDetails, Sleep, Timeout, events
+from flowcore.core import (
+    Breath,
+    Cancelled,
+    EffectError,
+    Halt,
+    JournalError,
+    Now,
+    Random,
+    RunDetails,
+    Sleep,
+    Timeout,
+    events,
+)
+from flowcore.core.actions import forgotten_after
 from flowcore.core.addresses import in_order
-from flowcore.core.entries import Ended, Entry, Failure, Resumed
+from flowcore.core.entries import Ended, Entry, Failure, Resumed, entry_of
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.limits import exceeded
 from flowcore.core.machine import Machine
 from flowcore.core.replaying import Replay
 from flowcore.core.resuming import Resume
-from flowcore.journal import Journal, Recording
+from flowcore.journal import Journal, Recording, RunUsage
 from flowcore.runtime.result import Run
 
 if TYPE_CHECKING:
     from flowcore.runtime.scribe import Scribe
+
+_ANSWERS_A_TURN = 256
 
 
 class Session:
@@ -41,6 +57,11 @@ class Session:
     chance: Callable[[], float] = staticmethod(random.SystemRandom().random)
     thread: str | None = None
     stored_in: Journal | None = None  # the journal of a run that is only gone through again
+    is_live = False  # A live driver gives each call an outcome of its own, even one that it was told to stop.
+    reader_is_behind: Callable[[], bool] | None = None
+    is_cancelled = False
+    _held_since: float | None = None
+    _was_cut_short = False
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
@@ -54,16 +75,17 @@ class Session:
         self.running: dict[Job, None] = {}
         self.stopping: list[Job] = []
         self.timers: list[tuple[float, int, Job]] = []  # sleeps, timeouts, and the grace of cancelled unsafe calls
-        self.waiting = self._ticket = 0  # how many sleeps and breaths are under way
+        self.waiting: set[Job] = set()  # These are the sleeps and breaths that are under way.
+        self._ticket = self._answered = 0
 
     def pump(self) -> None:
         machine = self.machine
         answers: deque[tuple[Job, Any, BaseException | None]] | None = None
         if machine.limits.seconds is not None and self.deadline is None:
             self.deadline = self.clock() + machine.limits.seconds
-        newest = self._ticket
+        newest, self._answered = self._ticket, 0
         while True:
-            jobs = machine.advance()
+            jobs = machine.advance(release=self.reader_is_behind is None or not self._hold())
             if jobs or machine.cancels or machine.halted:
                 answers = answers or deque()
                 self._sort(jobs, answers)
@@ -73,11 +95,33 @@ class Session:
                 break
             self.settle(*answers.popleft())
         idle = not (self.running or self.starting)
-        self.over = idle and (machine.root.ended or not self.waiting)
+        self.over = idle and (machine.root.ended or not (self.waiting or self.is_held))
         if self.starting:
             now = self.clock()
             for job in self.starting:
                 job.time = now if job.time is None else job.time  # a journal may have it already
+
+    @property
+    def is_held(self) -> bool:
+        """Whether work waits for a stream's reader. The run's timers then stand still, so that none runs out for it."""
+        return self._held_since is not None and bool(self.machine.starts or self.machine.queue)
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether this is a resume that has stored nothing yet."""
+        return bool(self.earlier) and not (self.scribe and self.scribe.written)
+
+    def _hold(self) -> bool:
+        now = self.clock()
+        if self.is_held:
+            waited = now - (self._held_since or now)
+            self.timers = [(due + waited, ticket, job) for due, ticket, job in self.timers]
+            self.deadline = self.deadline and self.deadline + waited
+            for _, _, job in self.timers:
+                job.due = job.due and job.due + waited
+        held = not self.is_cancelled and self.reader_is_behind is not None and self.reader_is_behind()
+        self._held_since = now if held else None
+        return held
 
     def take(self) -> list[Job]:
         """The calls to make now. Write the journal first."""
@@ -100,15 +144,15 @@ class Session:
         if job in self.running:
             del self.running[job]
             job.seconds = max(0.0, self.clock() - (job.time or 0))
-        elif job.handler is None and job.kind.cls in (Sleep, Breath):
-            self.waiting -= 1
+        elif job in self.waiting:
+            self.waiting.remove(job)
             job.seconds = max(0.0, self.clock() - (job.time or 0))
         self.machine.settle(job, reply, error)
 
     def lose(self, job: Job) -> None:
         """The process that was making this call is gone. As on a resume, it is made again if safe, or else in doubt."""
         machine = self.machine
-        if job.fiber.cancelling:
+        if job.fiber.cancelling and (job.safe or not machine.keeps_doubt or machine.stopped):
             self.settle(job, None, Cancelled())
         elif job.safe:
             self.starting[job] = self.running.pop(job)
@@ -137,12 +181,22 @@ class Session:
 
     def cancel(self) -> None:
         """Cancel the run, as its caller. Then `pump`."""
-        self.machine.stop(Cancelled("The run was cancelled."))
+        if not self.is_cancelled and self.recording is None:
+            self.machine.stop(Cancelled("The run was cancelled."))
+        self.is_cancelled = True
+
+    def cut_short(self, interruption: BaseException) -> None:
+        """End the run where it stands, with no more clean-up. A resume that has stored nothing leaves no trace."""
+        machine, self._was_cut_short = self.machine, True
+        machine.stopped = machine.stopped or interruption
+        machine.halt(interruption if self.is_catching_up or self.recording is not None else None)
 
     @property
     def due(self) -> float | None:
         """When `pump` next has something to do of its own."""
         timers = self.timers
+        if self._held_since is not None and self.is_held:
+            return None
         while timers and timers[0][2].phase is not Phase.STARTED:
             heappop(timers)
         deadline = None if self.machine.stopped or self.machine.root.ended else self.deadline
@@ -161,17 +215,38 @@ class Session:
     def conclude(self) -> Run[Any]:
         """Unwind what is left of the run, and log its end."""
         machine, root = self.machine, self.machine.root
+        if machine.fatal is not None and self.is_catching_up:
+            raise machine.fatal  # The resume was refused, so the stored run stays as it was.
         ending = Ending(self.clock(), root)
         run: Run[Any] = Run(machine.run_id, "done", root.state, machine.log)
         if not root.ended or root.error is not None or machine.fatal is not None:
             self._not_done(run, ending)
         if root.schema is not None and root.schema.mutable:
             ending.data = root.schema.encode(root.state)
+        ending.like = self.scribe and self.scribe.like
         machine.log.append(ending)
         del root.machine  # a cycle, which would keep the run in memory until a collection
         if machine.past is not None or self.recording is not None:
             self._with_past(run, ending)
+        if self.thread is not None and run.status != "paused":
+            # Safe effects are left out, since encoding a long conversation's requests is much of a run's cost.
+            told = [*self.earlier, *(item for item in machine.log if not (isinstance(item, Job) and item.safe))]
+            ending.details = {**ending.details, "forgotten": forgotten_after(list(map(entry_of, told)))}
         return run
+
+    def store(self, run: Run[Any]) -> None:
+        """Write the end of a run that has been concluded, and let go of it."""
+        scribe, ending = self.scribe, self.machine.log[-1]
+        assert scribe is not None and isinstance(ending, Ending)
+        try:
+            scribe.write()
+            if self.thread is not None and not scribe.broken and not self.machine.root.schema.mutable:
+                scribe.remember(run.id, run._log[0].time, run.last_state, ending.entry())  # type: ignore[union-attr, arg-type]
+        except JournalError as error:
+            run.status, run.error, run.pending = "failed", error, ()
+        finally:
+            scribe.leave()
+        run.journal = scribe.journal
 
     def _with_past(self, run: Run[Any], ending: "Ending") -> None:
         machine, past = self.machine, self.machine.past
@@ -188,19 +263,32 @@ class Session:
         if self.stored_in is not None:
             run.journal = self.stored_in
 
-    def announce(self, run: Run[Any]) -> None:
-        if watch := self.machine.watch:
-            if run.status == "paused":
-                watch(events.RunPaused(run.id, run.pending, run.wake_at))
-            watch(events.RunEnded(run.id, run.status, run.usage, run.error))  # type: ignore[arg-type]
+    def announce(self, run: Run[Any] | None, crash: BaseException | None) -> None:
+        """Observers get their last event also when an error, such as a `Divergence`, leaves no `Run` to give."""
+        machine = self.machine
+        watch, machine.watch = machine.watch, None
+        assert watch is not None
+        if run is None:
+            usage = RunUsage.of(item for item in machine.log if isinstance(item, Job))
+            watch(
+                events.RunEnded(machine.run_id, "failed" if isinstance(crash, Exception) else "cancelled", usage, crash)
+            )
+            return
+        if run.status == "paused":
+            watch(events.RunPaused(run.id, run.pending, run.wake_at))
+        watch(events.RunEnded(run.id, run.status, run.usage, run.error))  # type: ignore[arg-type]
 
     def _not_done(self, run: Run[Any], ending: "Ending") -> None:
         machine, root = self.machine, self.machine.root
         parked = sorted(machine.parked.values(), key=lambda job: in_order(job.address))
         machine.halt()
         unwound = isinstance(root.error, Halt)
-        error = machine.fatal or (machine.stopped if root.cancelled or unwound else None)
-        error = error or (None if unwound else root.error)
+        errors = (
+            machine.fatal,
+            machine.stopped if root.cancelled or unwound else None,
+            None if unwound else root.error,
+        )
+        error = next((error for error in errors if error is not None), None)  # An exception may be falsy.
         run.last_state, run.error = root.state, error
         if error is None:
             run.status = "paused"
@@ -214,7 +302,9 @@ class Session:
             _, node = machine.blamed.get(id(error), (None, ""))
             ending.details = {"error": attrs.evolve(Failure.of(error), node=node, effect=_effect_behind(error))}
             ending.details["also_failed"] = machine.failed_with(root.error)
-            error.add_note(f"in flowcore run {run.id}" + (f", node {node!r}" if node else ""))
+            ending.details["cut_short"] = self._was_cut_short
+            with suppress(Exception):  # A frozen exception takes no note.
+                error.add_note(f"in flowcore run {run.id}" + (f", node {node!r}" if node else ""))
         ending.status = run.status
 
     def _sort(self, jobs: list[Job], answers: deque[tuple[Job, Any, BaseException | None]]) -> None:
@@ -228,9 +318,13 @@ class Session:
                 job.due = job.time + request.seconds if job.due is None else job.due
                 self._set(job.due, job)
             elif isinstance(request, Sleep | Breath):
-                self.waiting += 1
+                self.waiting.add(job)
                 self._set(job.time + max(0, getattr(request, "seconds", 0)), job)
+            elif self.is_live and self._answered >= _ANSWERS_A_TURN:  # The driver gets a turn first.
+                self.waiting.add(job)
+                self._set(job.time, job)
             else:
+                self._answered += 1
                 answers.append((job, self._answer(job), None))
         if machine.halted:
             machine.cancels += [job for job in (*self.starting, *self.running) if job.due is None]
@@ -247,6 +341,8 @@ class Session:
             elif job in self.running:
                 job.due = 0.0
                 self.stopping.append(job)
+                if self.is_live:
+                    continue
             answers.append((job, None, Cancelled()))
         machine.cancels.clear()
 
@@ -274,9 +370,10 @@ class Session:
             return False
         elif (job := heappop(self.timers)[2]) in self.running:
             self.stopping.append(job)
-            self.settle(job, None, Cancelled())
+            if not self.is_live:
+                self.settle(job, None, Cancelled())
         else:
-            self.settle(job)
+            self.settle(job, None if job.kind.cls in (Sleep, Timeout, Breath) else self._answer(job))
         return True
 
 
@@ -303,5 +400,5 @@ def _effect_behind(error: BaseException | None) -> str:
         if isinstance(error, EffectError) and error.address:
             return error.address
         seen.add(id(error))
-        error = error.__cause__ or error.__context__
+        error = error.__context__ if error.__cause__ is None else error.__cause__
     return ""

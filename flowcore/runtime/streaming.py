@@ -4,10 +4,8 @@ The run has a task of its own, outside any task group of the caller's. So the `a
 that a web framework suspends, closes from another task, or drops.
 """
 
-import contextvars
-import sys
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
@@ -18,7 +16,7 @@ from flowcore.core import FlowError, Handlers, Limits, Node, NotDone, Patch
 from flowcore.core.events import Event, Token
 from flowcore.runtime.assembly import NO_HANDLERS, JournalLike, Observer
 from flowcore.runtime.driver import Driver
-from flowcore.runtime.entry import checked, opened
+from flowcore.runtime.entry import checked
 from flowcore.runtime.opening import begin
 from flowcore.runtime.result import Run
 from flowcore.runtime.revisiting import begin_resume
@@ -34,8 +32,6 @@ OnExit = Literal["cancel", "finish"]
 BUFFERED = 256
 """With this many events unread, the run starts no more work, and each effect's tokens are joined into one event."""
 
-_tasks: set[Any] = set()  # asyncio keeps only weak references to its tasks
-
 
 class Stream(Generic[S]):
     """`async with` it, and `async for` its events. When they end, a failure is raised, or else `run` has the run."""
@@ -46,14 +42,13 @@ class Stream(Generic[S]):
         if on_exit not in ("cancel", "finish"):
             raise FlowError(f"on_exit is 'cancel' or 'finish', not {on_exit!r}.")
         observers = [*([observers] if callable(observers) else observers), self._put]
-        self._open = partial(opened, partial(open_session, observers=observers), journal)
+        self._driver = Driver(partial(open_session, observers=observers), journal)
+        self._driver.reader_is_behind = lambda: len(self._events) >= BUFFERED
         self._on_exit, self._raises = on_exit, raises
         self._events: deque[tuple[Event, list[str]]] = deque()
         self._texts: dict[str, list[str]] = {}  # the pieces of each effect's last unread token
-        self._driver: Driver | None = None
-        self._crash: BaseException | None = None
         self._changed: anyio.Event | None = None
-        self._left = self._ended = self._reported = False
+        self._is_entered = self._left = self._reported = False
 
     @property
     def run_id(self) -> str:
@@ -67,13 +62,13 @@ class Stream(Generic[S]):
         return run
 
     async def __aenter__(self) -> Self:
-        import anyio
-
-        if self._driver is not None:
+        if self._is_entered:
             raise FlowError("A stream runs once. Call stream(...) again for another run.")
-        self._driver, self._scope = Driver(await self._open()), anyio.CancelScope()
-        self._driver.hold_back = partial(self._until, lambda: len(self._events) < BUFFERED)
-        _detach(self._drive)
+        self._is_entered, driver = True, self._driver
+        driver.start()
+        await driver.wait(until_open=True)
+        if driver.interruption is not None or driver.session is None:
+            driver.result()
         return self
 
     async def __aexit__(self, error_type: object, *_: object) -> None:
@@ -81,11 +76,11 @@ class Stream(Generic[S]):
 
         self._left = True
         self._events.clear()
-        self._notify()
+        self._driver.wake()
         if self._on_exit == "cancel":
-            self._scope.cancel()
+            self._driver.cancel()
         with anyio.CancelScope(shield=True):
-            await self._until(lambda: self._ended)
+            await self._until(lambda: self._driver.ended)
         if error_type is None:
             self._report()
 
@@ -94,12 +89,13 @@ class Stream(Generic[S]):
 
     async def __anext__(self) -> Event:
         self._entered()
-        await self._until(lambda: bool(self._events) or self._ended)
+        await self._until(lambda: bool(self._events) or self._driver.ended)
         if not self._events:
             self._report()
             raise StopAsyncIteration
         event, pieces = self._events.popleft()
-        self._notify()
+        if len(self._events) == BUFFERED - 1:
+            self._driver.wake()
         if not isinstance(event, Token):
             return event
         if self._texts.get(event.address) is pieces:
@@ -107,28 +103,17 @@ class Stream(Generic[S]):
         return attrs.evolve(event, text="".join(pieces))
 
     def _entered(self) -> Driver:
-        if self._driver is None:
+        if not self._is_entered:
             raise FlowError("Enter the stream first: `async with stream(...) as events`.")
         return self._driver
 
     def _report(self) -> None:
         if not self._reported:
             self._reported = True
-            if self._crash is not None:
-                raise self._crash
-            checked(self.run, self._raises)
-
-    async def _drive(self) -> None:
-        try:
-            with self._scope:
-                await self._entered().drive()
-        except BaseException as error:
-            self._crash = error
-        finally:
-            self._ended = True
-            self._notify()
+            checked(self._driver.result(), self._raises)
 
     def _put(self, event: Event) -> None:
+        self._notify()
         if self._left:
             return
         address, pieces = getattr(event, "address", ""), []
@@ -140,7 +125,6 @@ class Stream(Generic[S]):
         else:
             pieces = self._texts[address] = [event.text]
         self._events.append((event, pieces))
-        self._notify()
 
     def _notify(self) -> None:
         if self._changed is not None:
@@ -153,17 +137,6 @@ class Stream(Generic[S]):
 
             self._changed = self._changed or anyio.Event()
             await self._changed.wait()
-
-
-def _detach(fn: Callable[[], Awaitable[None]]) -> None:
-    trio = sys.modules.get("trio")
-    if trio is not None and trio.lowlevel.in_trio_task():
-        trio.lowlevel.spawn_system_task(fn, context=contextvars.copy_context())
-    else:
-        import asyncio
-
-        _tasks.add(task := asyncio.ensure_future(fn()))
-        task.add_done_callback(_tasks.discard)
 
 
 def stream(

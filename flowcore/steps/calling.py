@@ -5,17 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import count, takewhile
-from typing import Any, Literal, TypeAlias, TypedDict, get_args
+from typing import Any, Literal, Never, TypeAlias, TypedDict, get_args
 
 import attrs
 
-from flowcore.core import Effect, EffectError, FlowError, gather
+from flowcore.core import Effect, EffectError, FlowError, Forgotten, edition, forgotten, gather
+from flowcore.core.values import identity, identity_of
 from flowcore.effects import AskHuman, CallTool, Chat, Message, Reply, Tool, ToolCall, bind_call
+from flowcore.effects.tools import arguments_to_judge
 from flowcore.steps.replies import whole_text
 
 Ruling: TypeAlias = Literal["allow", "deny", "ask"]
 
 _INTERRUPTED = "The call was interrupted, and may or may not have run."
+_NEVER_STARTED = "The call was interrupted before it had any effect."
 _MAYBE_DONE = "The call may have taken effect all the same: do not repeat it."
 _MAYBE_TWICE = "An earlier call of this tool may have taken effect, so this one may repeat it."
 
@@ -45,13 +48,22 @@ def llm_call(
 ) -> Effect[Reply, Chat]:
     """The model's next turn, whose tool calls each have an id of their own.
 
-    `instructions` replaces the leading system message, or becomes one.
+    `instructions` replaces the leading system message, or becomes one. A reply that calls tools and was cut off or
+    refused is an `EffectError`: its arguments may be missing, and the tool would run with its defaults.
     """
     sent = messages[1:] if instructions and messages and messages[0].role == "system" else messages
     reply = yield from Chat(
         sent, system=instructions or None, tools=tools, model=model, temperature=temperature, max_tokens=max_tokens
     )
+    if tools and reply.tool_calls:
+        check_whole(reply, "tool call")
     return attrs.evolve(reply, tool_calls=_with_ids(reply.tool_calls, messages) if tools else ())
+
+
+def check_whole(reply: Reply, what: str) -> None:
+    """Fail if `reply` was cut off or refused. Edition 1 went on."""
+    if reply.finish_reason in ("length", "content_filter") and edition() > 1:
+        whole_text(reply, what)
 
 
 def tool_dispatch(
@@ -64,9 +76,10 @@ def tool_dispatch(
     """Run `calls` at once, and give one tool message for each, in their order. None runs until all are ruled on.
 
     A call that is wrong, denied or refused does not run. The model is told that, and any failure, as `{"error": ...}`.
-    `earlier` is the conversation so far. A call that may repeat one which it leaves in doubt is put to a person.
+    `earlier` is the conversation so far. A call is put to a person if it may repeat one which that leaves in doubt,
+    or one which it does not show because the flow that made it failed.
     """
-    may_repeat = _repeats_of_doubted(earlier, tools)
+    may_repeat = _repeats_of_doubted(earlier, tools, (yield from _forgotten()) or ())
     cleared = yield from gather(*(_cleared(call, tools, gate, may_repeat) for call in calls))
     told = yield from gather(*map(_observed, cleared))
     return tuple(Message("tool", text, tool_call_id=call.id) for call, text in zip(calls, told, strict=True))
@@ -104,13 +117,14 @@ def open_calls(messages: Sequence[Message]) -> tuple[ToolCall, ...]:
     return ()
 
 
-def settled(messages: Sequence[Message]) -> tuple[Message, ...]:
+def settled(messages: Sequence[Message], tools: Sequence[Tool]) -> Effect[tuple[Message, ...], Never]:
     """`messages`, with a result for each call that an interrupted run left without one. Providers insist on that."""
     whole: list[Message] = []
     for message in (*messages, None):
-        if message is None or message.role != "tool":
-            told = _error(_INTERRUPTED, in_doubt=True)
-            whole += [Message("tool", told, tool_call_id=call.id) for call in open_calls(whole)]
+        for call in open_calls(whole) if message is None or message.role != "tool" else ():
+            started = _may_have_started(call, tools, (yield from _forgotten()))
+            told = _error(_INTERRUPTED, in_doubt=True) if started else _error(_NEVER_STARTED)
+            whole.append(Message("tool", told, tool_call_id=call.id))
         if message is not None:
             whole.append(message)
     return tuple(whole)
@@ -134,6 +148,29 @@ def recapped(messages: Sequence[Message]) -> list[Message]:
             )
     recap = "\n".join([*lines, "", "Now answer my question from these results."])
     return [*messages[: -len(work)], Message("user", recap)] if work else list(messages)
+
+
+def _forgotten() -> Effect[tuple[Forgotten, ...] | None, Never]:
+    return (yield from forgotten()) if edition() > 1 else None
+
+
+def _may_have_started(call: ToolCall, tools: Sequence[Tool], lost: Sequence[Forgotten] | None) -> bool:
+    """Only a thread knows what its earlier turns started. A user's own node may have made the call its own way."""
+    if not lost:
+        return lost is None
+    try:
+        return _is_like(bind_call(call, tools), lost) or any(map(_is_other, lost))
+    except EffectError:
+        return True
+
+
+def _is_other(action: Forgotten) -> bool:
+    return action.recent and action.kind != CallTool.request_tag
+
+
+def _is_like(request: CallTool[Any], lost: Sequence[Forgotten]) -> bool:
+    calls = [action for action in lost if action.kind == request.request_tag and action.request["name"] == request.name]
+    return any(call.recent or identity_of(call.kind, call.request) == identity(request) for call in calls)
 
 
 def _tool_work(messages: Sequence[Message]) -> list[Message]:
@@ -160,8 +197,10 @@ def _with_ids(calls: Sequence[ToolCall], earlier: Sequence[Message]) -> tuple[To
     return tuple(named)
 
 
-def _repeats_of_doubted(messages: Sequence[Message], tools: Sequence[Tool]) -> Callable[[CallTool[Any]], bool]:
-    """The test of whether a request may do again what an unsafe call in `messages` may have done.
+def _repeats_of_doubted(
+    messages: Sequence[Message], tools: Sequence[Tool], lost: Sequence[Forgotten]
+) -> Callable[[CallTool[Any]], bool]:
+    """The test of whether a request may do again what an unsafe call in `messages`, or `lost`, may have done.
 
     A model rewords its arguments, so any will do until the user has spoken twice. From then on only the same will.
     """
@@ -174,13 +213,14 @@ def _repeats_of_doubted(messages: Sequence[Message], tools: Sequence[Tool]) -> C
         if message.role == "tool" and message.tool_call_id in calls and _is_in_doubt(message.text):
             with suppress(EffectError):  # no call that can be made now is like it
                 doubted.append((turn, bind_call(calls[message.tool_call_id], tools)))
-    return lambda request: (
-        not request.safe
-        and any(
-            not made.safe and (made == request or (made.name == request.name and turn - when < 2))
-            for when, made in doubted
+
+    def may_repeat(request: CallTool[Any]) -> bool:
+        alike = (
+            made == request or turn - when < 2 for when, made in doubted if not made.safe and made.name == request.name
         )
-    )
+        return not request.safe and (any(alike) or _is_like(request, lost))
+
+    return may_repeat
 
 
 def _is_in_doubt(observation: str) -> bool:
@@ -199,7 +239,7 @@ def _cleared(
         request = bind_call(call, tools)
     except EffectError as error:
         return error
-    ruling = gate(attrs.evolve(call, arguments=request.arguments)) if gate else "allow"
+    ruling = gate(attrs.evolve(call, arguments=arguments_to_judge(request))) if gate else "allow"
     if ruling not in get_args(Ruling):
         raise FlowError(f"A tool gate must give 'allow', 'deny' or 'ask', not {ruling!r:.80}.")
     if ruling == "deny":

@@ -12,8 +12,7 @@ from urllib.parse import unquote
 import attrs
 
 from flowcore.core.addresses import enclosing
-from flowcore.core.entries import Decision, Entry, Failure, Opened, Outcome, Resumed, Started, Visit
-from flowcore.core.past import standing
+from flowcore.core.entries import Decision, Entry, Failure, Opened, Outcome, Resumed, Started, Visit, standing
 from flowcore.journal import Recording
 
 StepKind: TypeAlias = Literal["node", "route", "retry", "timeout", "patch", "resume"]

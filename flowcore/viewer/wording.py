@@ -15,8 +15,8 @@ _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian, Hindi and 
 _WAITS = {
     "question": "waiting for an answer",
     "in_doubt": "in doubt: it started, and may have happened",
-    "unsafe": "unsafe, so the fork waits for leave",
-    "held": "unsafe, so the fork waits for leave",
+    "unsafe": "unsafe, so it waits for a person",
+    "held": "unsafe, so it waits for a person",
     "started": "started, and has no outcome",
 }
 _SOURCES = {"fork": "reused", "retry": "reused", "what_if": "what if", "answer": "answered"}

@@ -78,7 +78,7 @@ def test_a_bad_call_by_a_model_gives_an_error_for_it_and_no_request(name, argume
 
 def test_a_models_call_keeps_the_need_for_approval():
     request = bind_call(ToolCall("1", "refund", '{"order": 7}'), [refund])
-    assert next(request.approval()) == AskHuman('Run refund with {"order": 7}?', bool)
+    assert next(request.approval()) == AskHuman('Run refund with {"order": 7, "speed": "slow"}?', bool)
 
 
 @pytest.mark.parametrize("call", [refund.request(7), CallTool("refund", {"order": 7})])

@@ -49,7 +49,7 @@ def text(recording, tmp_path_factory):
 
 def test_a_file_has_a_line_an_entry_and_each_passage_once(recording, text):
     lines = [json.loads(line) for line in text.split("\n")[:-1]]
-    assert lines[0] == {"format": "flowcore recording", "version": 1}
+    assert lines[0] == {"format": "flowcore recording", "version": 2}
     assert sum("type" in line for line in lines) == len(recording.entries)
     assert text.count(PASSAGE) == 1
 
@@ -66,7 +66,7 @@ def test_a_file_loads_however_an_editor_saved_it(recording, text, tmp_path, enco
     [
         (lambda text: "", "not a flowcore recording"),
         (lambda text: "[" * 100_000, "not a flowcore recording"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "has format 2.* Upgrade flowcore"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "has format 99.* Upgrade flowcore"),
         (lambda text: text[: len(text) // 2], "damaged at line .* cut short"),
         (lambda text: "\n".join(text.split("\n")[:5]), "cut short, or lines are missing"),
         (lambda text: text + "[" * 100_000, "nested too deep"),

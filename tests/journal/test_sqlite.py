@@ -31,7 +31,7 @@ def test_reading_makes_no_file_and_a_run_leaves_its_journal_whole(tmp_path):
         (lambda path: path.write_text("not a database " * 99), "damaged, or is not a journal"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged, or is not a journal"),
         (lambda path: execute(path, "PRAGMA application_id = 0"), "some other program's database"),
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "has format 2.* Upgrade flowcore"),
+        (lambda path: execute(path, "PRAGMA user_version = 99"), "has format 99.* Upgrade flowcore"),
     ],
 )
 def test_what_is_no_usable_journal_is_refused_and_left_as_it_was(path, spoil, message):

@@ -20,6 +20,7 @@ SPECIAL = {"__call__", "__rshift__", "__or__", "__add__", "__getitem__", "__cont
 # What flowcore's own packages use of one another's classes, and users do not.
 INTERNAL = {"Node.build", "Node.compiled", "Handlers.find", "Handlers.table", "RunUsage.of"}
 INTERNAL |= {f"Journal.{name}" for name in ("claim", "create", "head", "last_state")}
+INTERNAL |= {"EffectError.doubt_stated", "EffectError.unconfirmed"}
 NOT_CONSTRUCTED = {"Node", "Run", "RunUsage", "Stream", "Tool", "World", "Recorded", "Authored"}
 
 

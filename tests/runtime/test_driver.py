@@ -139,7 +139,8 @@ def test_the_callers_cancellation_cleans_up_keeps_the_chunks_and_can_be_resumed(
             await arun(flow, Story(), Handlers().on(Echo, answer), journal=journal, run_id="r")
         recording = journal.recording("r")
         assert (scope.cancelled_caught, recording.status, calls[-1]) == (True, "cancelled", "tidy")
-        assert (recording.effects[0].cancelled, recording.effects[0].error.partial) == (True, "abc")
+        [work] = [effect for effect in recording.effects if effect.request["text"] == "work"]
+        assert (work.cancelled, work.error.partial) == (True, "abc")
         assert isinstance(replay(flow, recording).error, Cancelled)
         done = await aresume(flow, journal, "r", Desk().handlers)
         assert (await afork(flow, done.recording)).state.text == done.state.text == "work"

@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_origin
 
-from flowcore.core import Builtin, CodecError, EffectError, FlowError, Handlers, did_you_mean
-from flowcore.core.job import is_transient
+from flowcore.core import Builtin, CodecError, EffectError, FlowError, Handlers, as_effect_error, did_you_mean, text_of
 from flowcore.core.values import decode, encode
 from flowcore.effects.signature import Parameter
 from flowcore.effects.std import STANDARD_TOOLS, standard_tool, versioned
@@ -43,7 +42,11 @@ def toolbox(
     async def call_tool(request: CallTool[Any]) -> Any:
         found = _find(table, request.name)
         arguments = found.check(request.arguments)
-        needs = found.capability(request.arguments) if callable(found.capability) else found.capability
+        needs = (
+            found.capability(found.signature.in_full(request.arguments))
+            if callable(found.capability)
+            else found.capability
+        )
         if needs and not settings.grants(needs):
             raise settings.denial(f"{found.name} did not run: it", needs)
         if found.approve and not request.approved:
@@ -57,7 +60,7 @@ def toolbox(
             result = await _run(partial(implementation(found, settings), **arguments, **injected))
             return _reply(found, request, result, injected)
         except Exception as error:
-            scrubbed = _scrubbed(error, deps)
+            scrubbed = _scrubbed(error, deps, unsafe=not request.is_safe())
             if scrubbed is None:
                 raise
         raise scrubbed  # out here, it has no context to carry the secret
@@ -153,18 +156,15 @@ def _reply(found: Tool, request: CallTool[Any], result: object, injected: Mappin
         ) from None
 
 
-def _scrubbed(error: Exception, deps: object) -> EffectError | None:
+def _scrubbed(error: Exception, deps: object, unsafe: bool) -> EffectError | None:
     """`error` without the strings in `deps`, or None if neither it nor its causes show any."""
     hidden = spellings(text for text, _ in strings_in(deps))
-    if isinstance(error, EffectError):
-        failure = error
-    else:  # a timeout must stay one, or an unsafe call would not be in doubt
-        failure = EffectError(str(error), kind=type(error).__name__, transient=is_transient(error))
+    failure = error if isinstance(error, EffectError) else as_effect_error(error, unsafe=unsafe)
     shown = "".join(traceback.format_exception(error, limit=0)) + failure.partial
     if scrub(shown, hidden) == shown:
         return None
-    return EffectError(
-        scrub(failure.message, hidden),
+    scrubbed = EffectError(
+        scrub(failure.message if failure is error else text_of(error), hidden),
         kind=failure.kind,
         transient=failure.transient,
         in_doubt=failure.in_doubt if failure.doubt_stated else None,
@@ -172,3 +172,5 @@ def _scrubbed(error: Exception, deps: object) -> EffectError | None:
         usage=failure.usage,
         partial=scrub(failure.partial, hidden),
     )
+    scrubbed.unconfirmed = failure.unconfirmed
+    return scrubbed

@@ -12,7 +12,7 @@ import attrs
 
 from flowcore.core import CodecError, EffectError, FlowError, MissingExtra, did_you_mean
 from flowcore.core.values import describe
-from flowcore.effects.signature import Parameter
+from flowcore.effects.signature import Parameter, with_defaults
 from flowcore.effects.tools import Tool
 from flowcore.handlers.tools.secrets import scrub
 
@@ -187,3 +187,6 @@ class _Signature:
         if faults:
             raise CodecError(" ".join(f"At {fault.json_path}: {fault.message:.300}." for fault in faults))
         return data
+
+    def in_full(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        return with_defaults(arguments, self.schema, self.schema)  # type: ignore[no-any-return]

@@ -11,15 +11,15 @@ from typing import Any, TypedDict, TypeVar, Unpack
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from flowcore.core import AnswerError, FlowError, Handlers, JournalError, Limits, Node, Patch
+from flowcore.core import AnswerError, FlowError, Handlers, JournalError, Limits, Node, Patch, did_you_mean
 from flowcore.core.events import Pending
 from flowcore.core.flows import check_node
 from flowcore.core.values import canonical
 from flowcore.journal import Recording
 from flowcore.runtime.assembly import NO_HANDLERS, check_handlers
-from flowcore.runtime.driver import on_a_loop
 from flowcore.runtime.entry import checked
 from flowcore.runtime.result import Run
+from flowcore.runtime.tasks import on_a_loop
 from flowcore.runtime.temporal.effects import Served
 from flowcore.runtime.temporal.executions import Executions
 from flowcore.runtime.temporal.messages import Order, Transcript, digest
@@ -42,6 +42,13 @@ class ResumeOptions(TypedDict, total=False):
     answers: Mapping[str, Any] | None
     limits: Limits | None
     state_type: type | None
+
+
+def _check(options: Mapping[str, Any], known: type) -> None:
+    for name in options:
+        if name not in known.__annotations__:
+            hint = "Temporal has no threads." if name == "thread" else did_you_mean(name, known.__annotations__)
+            raise TypeError(f"A run on Temporal takes no option {name!r} here. {hint}")
 
 
 class Temporal:
@@ -107,6 +114,7 @@ class Temporal:
     async def aresume(
         self, flow: Node[S, Any], run_id: str, *, raises: bool = True, **options: Unpack[ResumeOptions]
     ) -> Run[S]:
+        _check(options, ResumeOptions)
         order, cls = Order.of(options.get("answers") or {}, options.get("limits")), options.get("state_type")
         with self._server.explaining(run_id):
             async with self._server.telling_if_stuck(run_id):
@@ -116,6 +124,7 @@ class Temporal:
 
     async def start(self, flow: Node[S, Any], state: S | Patch[S], **options: Unpack[StartOptions]) -> str:
         """Start a run and give its id. An id that Temporal has, with the same input, starts nothing."""
+        _check(options, StartOptions)
         started = first_entry(flow, state, options.get("run_id"), options.get("meta"), options.get("limits"))
         run_id, queue = started.run_id, self.queue_for(flow)
         memo = {"input": digest(canonical([started.input, started.state_type.partition(":")[2]])), "paused": False}

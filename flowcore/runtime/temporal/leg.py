@@ -42,8 +42,17 @@ _ONCE = RetryPolicy(maximum_attempts=1)
 class Leg:
     def __init__(self, served: Served, recording: Recording, order: Order) -> None:
         self._served, flow = served, served.flow
+        keeps_doubt = recording.started.edition > 1  # An older run's history must replay as it was made.
         self.session = session = resuming(
-            flow, recording, served.handlers, order.all_answers, order.limits, (), served.state_type, workflow.time
+            flow,
+            recording,
+            served.handlers,
+            order.all_answers,
+            order.limits,
+            (),
+            served.state_type,
+            workflow.time,
+            keeps_doubt,
         )
         session.chance, session.deadline = workflow.random().random, order.deadline
         session.pump()

@@ -21,7 +21,7 @@ _NOT_PORTABLE = (FlowcoreError, AttributeError, LookupError, TypeError, ValueErr
 
 def pack(request: Request[Any]) -> Any:
     """Data for `unpack`, or None."""
-    fields = fields_of(form_of(type(request)))
+    fields = [field for field in fields_of(form_of(type(request))) if field.metadata.get("for_handlers", True)]
     try:
         values = {field.alias: _value(field, getattr(request, field.name)) for field in fields}
         data = {"class": _name(type(request)), "fields": values}

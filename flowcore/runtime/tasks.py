@@ -1,0 +1,184 @@
+"""The tasks that runs work in, on asyncio and on trio.
+
+Nothing but its driver cancels such a task. The caller's cancellation, or the event loop's shutdown, reaches a run as a
+message, so it cannot come in the middle of a journal's write or an unsafe call.
+
+This module is imported only once a run needs an event loop.
+"""
+
+import asyncio
+import contextvars
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import anyio
+import anyio.from_thread
+import anyio.lowlevel
+import anyio.to_thread
+
+T = TypeVar("T")
+
+Work: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
+
+_THREADS_A_JOURNAL = 10
+_INSISTENCE = 0.005  # A call that is out of time is cancelled again after this many seconds, until it ends.
+
+_tasks: set["_Task"] = set()  # asyncio keeps only weak references to its tasks.
+_limiters: anyio.lowlevel.RunVar[dict[str, anyio.CapacityLimiter]] = anyio.lowlevel.RunVar("flowcore.limiters")
+
+
+class CallScope(Protocol):
+    """The part of a task in which a handler is awaited. Any exception passes through it."""
+
+    cancelled_from_outside: bool
+
+    def cancel(self, *, grace: float, after: float = 0.0) -> None:
+        """Cancel the handler `after` so many seconds, and give its `finally` blocks `grace` seconds to finish."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *raised: Any) -> None: ...
+
+
+def spawn(work: Work, on_cancel: Callable[[], None]) -> None:
+    """Start `work` outside any task group. `on_cancel` is called in place of cancelling it."""
+    if _on_trio():
+        sys.modules["trio"].lowlevel.spawn_system_task(_shielded, work, context=contextvars.copy_context())
+    else:
+        task = _Task(work())
+        task.on_cancel = on_cancel
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
+
+
+class Alarm:
+    """What a driver waits on. Unlike anyio's timeouts, it cancels no task."""
+
+    def __init__(self) -> None:
+        self._event: Any = anyio.Event() if _on_trio() else asyncio.get_running_loop().create_future()
+
+    def ring(self) -> None:
+        if not isinstance(self._event, asyncio.Future):
+            self._event.set()
+        elif not self._event.done():
+            self._event.set_result(None)
+
+    async def wait(self, seconds: float | None) -> None:
+        if not isinstance(self._event, asyncio.Future):
+            with anyio.move_on_after(seconds):
+                await self._event.wait()
+            return
+        timer = None if seconds is None else self._event.get_loop().call_later(seconds, self.ring)
+        await self._event
+        if timer is not None:
+            timer.cancel()
+
+
+def call_scope() -> CallScope:
+    return _TrioScope() if _on_trio() else _AsyncioScope()
+
+
+def is_cancellation(error: BaseException) -> bool:
+    return isinstance(error, anyio.get_cancelled_exc_class())
+
+
+async def on_journals_thread(journal: str, work: Callable[[], Any]) -> Any:
+    """Each journal has a few threads of its own, so that one which is locked holds up no other."""
+    if (limiters := _limiters.get(None)) is None:
+        _limiters.set(limiters := {})
+    limiter = limiters.get(journal) or limiters.setdefault(journal, anyio.CapacityLimiter(_THREADS_A_JOURNAL))
+    return await anyio.to_thread.run_sync(work, limiter=limiter)
+
+
+def on_a_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """A thread has only one event loop, so where one is running, as in a notebook, the new one gets another thread."""
+    if not _in_a_loop():
+        return anyio.run(work)
+    with anyio.from_thread.start_blocking_portal() as portal:
+        result: T = portal.call(work)
+    return result
+
+
+def _in_a_loop() -> bool:
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return _on_trio()
+
+
+def _on_trio() -> bool:
+    return "trio" in sys.modules and bool(sys.modules["trio"].lowlevel.in_trio_task())
+
+
+async def _shielded(work: Work) -> None:
+    with anyio.CancelScope(shield=True):
+        await work()
+
+
+class _Task(asyncio.Task[None]):
+    """asyncio has no shield against `cancel`, which it calls on every task as it shuts down."""
+
+    on_cancel: Callable[[], None]
+    in_handler = False
+
+    def cancel(self, msg: Any = None) -> bool:
+        # A handler's own timeouts work by cancelling its task. A shutdown cancels while the loop stands still.
+        if self.in_handler and self.get_loop().is_running():
+            return super().cancel(msg)
+        self.on_cancel()
+        return False
+
+
+class _AsyncioScope:
+    """It cancels once, as asyncio does. anyio's scopes would cancel each `await` of the handler's clean-up too."""
+
+    cancelled_from_outside = False
+    _task: Any = None
+    _timer: asyncio.Handle | None = None
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+
+    def cancel(self, *, grace: float, after: float = 0.0) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = (
+            self._loop.call_later(after, self._cancel_now, grace)
+            if after
+            else self._loop.call_soon(self._cancel_now, grace)
+        )
+
+    def _cancel_now(self, grace: float) -> None:
+        if self._task is not None:
+            self._task.cancel()
+        self.cancel(grace=0, after=max(grace, _INSISTENCE))
+
+    def __enter__(self) -> None:
+        self._task = asyncio.current_task()
+        self._task.in_handler = True
+
+    def __exit__(self, *raised: Any) -> None:
+        self._task.in_handler = False
+        self.cancelled_from_outside = self._timer is None and self._task.cancelling() > 0
+        while self._task.uncancel():
+            pass
+        if self._timer is not None:
+            self._timer.cancel()
+
+
+class _TrioScope:
+    """On trio a handler shields its own clean-up, and bounds it too."""
+
+    cancelled_from_outside = False
+
+    def __init__(self) -> None:
+        self._scope = anyio.CancelScope()
+
+    def cancel(self, *, grace: float, after: float = 0.0) -> None:
+        self._scope.deadline = anyio.current_time() + after
+
+    def __enter__(self) -> None:
+        self._scope.__enter__()
+
+    def __exit__(self, *raised: Any) -> None:
+        self._scope.__exit__(*raised)
