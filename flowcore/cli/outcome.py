@@ -74,7 +74,7 @@ def waits_for(pending: Pending) -> str:
     effect = f"{request.request_tag} {json.dumps(describe(request, type(request)), ensure_ascii=False)}"
     if pending.kind == "in_doubt":
         return f"{effect} was started, and may or may not have happened."
-    return f"{effect} is not safe to repeat, and may have been done before, so it waits for your word."
+    return f"{effect} is not safe to repeat, and may have been done before, so it waits for leave to do it."
 
 
 def resume_command(run_id: str, args: Namespace) -> str:

@@ -31,6 +31,9 @@ def main(args: Namespace) -> int:
         terminal.say_json([attrs.asdict(run) for run in runs])
     elif runs:
         terminal.table(_HEADER, map(_row, runs), _COLOURS)
+        for run in runs:
+            if run.in_doubt:
+                terminal.note(terminal.one_line(f"In doubt in run {run.id}: {', '.join(run.in_doubt)}"))
     else:
         terminal.note(f"There are no {'such ' if args.status or args.thread else ''}runs in {journal.database.name}.")
     return exits.DONE
@@ -41,7 +44,7 @@ def _row(run: RunSummary) -> list[str]:
     flow = run.meta.get("flow")
     return [
         run.id,
-        f"{run.status}, {len(run.in_doubt)} in doubt" if run.in_doubt else run.status,
+        run.status,
         flow if isinstance(flow, str) else run.flow,
         terminal.moment(run.started),
         seconds,
