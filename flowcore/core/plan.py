@@ -12,7 +12,7 @@ from flowcore.core.addresses import segment
 from flowcore.core.errors import FlowError
 from flowcore.core.fiber import Fiber, Steps
 from flowcore.core.request import Effect, Request
-from flowcore.core.values import form_of
+from flowcore.core.values import can_be_state, form_of
 from flowcore.core.visit import Exits, Site
 
 Runner: TypeAlias = Callable[[Fiber, str], Steps[None] | None]
@@ -66,7 +66,7 @@ def declared_by(fn: Callable[..., Any]) -> tuple[type | None, tuple[type, ...] |
         return None, None
     state, returned = form_of(hints.get(first, Any)), hints.get("return")
     requests = {Effect: get_args(returned)[1:], Generator: get_args(returned)[:1]}.get(get_origin(returned))
-    return state.cls if state.kind == "record" else None, _request_classes(requests[0]) if requests else None
+    return state.cls if can_be_state(state) else None, _request_classes(requests[0]) if requests else None
 
 
 def _request_classes(tp: Any) -> tuple[type, ...] | None:

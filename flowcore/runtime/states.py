@@ -6,7 +6,7 @@ from typing import Any, get_origin
 
 from flowcore.core import CodecError, Divergence, FlowError, Patch
 from flowcore.core.flows import Compiled
-from flowcore.core.values import StateType, fields_of, form_of, ops_of, state_classes
+from flowcore.core.values import StateType, can_be_state, fields_of, form_of, ops_of, state_classes
 from flowcore.journal import Recording
 
 
@@ -53,7 +53,7 @@ def recorded_schema(flow: Compiled, recording: Recording, given: type | None) ->
 
 
 def _fields(cls: type) -> set[str]:
-    return {field.alias for field in fields_of(form_of(cls))}
+    return {name for field in fields_of(form_of(cls)) for name in (field.alias, field.name)}
 
 
 def _candidates(flow: Compiled, recording: Recording) -> Iterator[type]:
@@ -68,7 +68,7 @@ def _candidates(flow: Compiled, recording: Recording) -> Iterator[type]:
     module, _, name = recording.started.state_type.partition(":")
     for where in (module, *flow.modules):
         found = getattr(sys.modules.get(where), "__dict__", {}).get(name)
-        if isinstance(found, type) and form_of(found).kind == "record":
+        if isinstance(found, type) and can_be_state(form_of(found)):
             yield found
 
 

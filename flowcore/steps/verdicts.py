@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, Literal
 
 import attrs
@@ -96,7 +96,7 @@ def _bare(text: str) -> str:
 # Their validators let a model's "Spam." or 1.2 through as "spam" or 1.0, with no second call.
 
 
-@cache
+@lru_cache(64)
 def _classification(labels: tuple[str, ...]) -> type[Any]:
     from pydantic import create_model
 
@@ -121,7 +121,8 @@ def _one_of(labels: tuple[str, ...]) -> Any:
 def _share(description: str) -> Any:
     from pydantic import BeforeValidator, Field
 
-    return Annotated[float, Field(ge=0, le=1, description=description), _Hundredths(), BeforeValidator(_clamped)]
+    bounds = Field(ge=0, le=1, description=description, json_schema_extra={"multipleOf": _Hundredths.multiple_of})
+    return Annotated[float, bounds, _Hundredths(), BeforeValidator(_clamped)]
 
 
 class _Hundredths:

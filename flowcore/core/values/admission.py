@@ -5,7 +5,6 @@ copied. What comes out is what the codec would give back, so a node sees live wh
 """
 
 import copy
-import json
 from collections.abc import Callable, Mapping
 from collections.abc import Set as AbstractSet
 from enum import Enum
@@ -14,9 +13,13 @@ from typing import Any, TypeAlias
 
 from flowcore.core.errors import CodecError
 from flowcore.core.request import Request
+from flowcore.core.values.caching import late, per_type
 from flowcore.core.values.declared import PRIMITIVES, Form, fields_of, form_of, is_frozen, name_of
-from flowcore.core.values.readonly import ReadOnlyDict, ReadOnlyList, ReadOnlySet
+from flowcore.core.values.models import take_apart
+from flowcore.core.values.readonly import READ_ONLY, ReadOnlyDict, ReadOnlyList, ReadOnlySet
+from flowcore.core.values.records import Check, copies, holds_more_than_fields, other_attributes
 from flowcore.core.values.scalars import HOOKS, Mismatch, expected, hooks_of, never_run
+from flowcore.core.values.tags import TAGS
 
 MAX_DEPTH = 100
 
@@ -24,8 +27,6 @@ Admit: TypeAlias = Callable[[Any, int], Any]
 """`admit(value, depth)` gives the value to keep, or raises `Mismatch`."""
 
 _KEPT_AS: dict[type, Callable[[Any], Any]] = {list: ReadOnlyList, tuple: tuple, set: ReadOnlySet, frozenset: frozenset}
-_READ_ONLY: dict[type, type] = {list: ReadOnlyList, dict: ReadOnlyDict, set: ReadOnlySet}
-_admitters: dict[tuple[Any, bool], Admit] = {}
 
 
 def admit(tp: Any, value: Any, *, loose: bool = False) -> Any:
@@ -36,17 +37,8 @@ def admit(tp: Any, value: Any, *, loose: bool = False) -> Any:
         raise CodecError(str(error)) from None
 
 
+@per_type
 def admitter(tp: Any, loose: bool = False) -> Admit:
-    try:
-        return _admitters[tp, loose]
-    except KeyError:
-        made = _admitters[tp, loose] = _make(tp, loose)
-        return made
-    except TypeError:  # The type is annotated with something unhashable.
-        return _make(tp, loose)
-
-
-def _make(tp: Any, loose: bool) -> Admit:
     form = form_of(tp)
     match form.kind:
         case "any":
@@ -67,8 +59,8 @@ def _make(tp: Any, loose: bool) -> Admit:
             return _typeddict(form, loose)
         case "record":
             return _record(form, loose)
-        case "model":
-            return _model(form.cls)
+        case "model" | "adapted":
+            return _model(form)
         case "json":
             return lambda value, depth: value
         case "type" if loose:
@@ -124,15 +116,15 @@ def member_finder(members: tuple[Any, ...], loose: bool = False) -> Callable[[An
     """The function that gives the member of a union that a value belongs to, and the value admitted."""
     choices = [(form_of(member).cls, member, admitter(member, loose)) for member in members]
     own_first = {own: sorted(choices, key=lambda choice: choice[0] is not own) for own, _, _ in choices}
-    own_first |= {kept_as: own_first[cls] for cls, kept_as in _READ_ONLY.items() if cls in own_first}
+    own_first |= {kept_as: own_first[cls] for cls, kept_as in READ_ONLY.items() if cls in own_first}
 
     def find(value: Any, depth: int) -> tuple[Any, Any]:
         deepest: Mismatch | None = None
-        for _, member, admit in own_first.get(type(value), choices):
+        for cls, member, admit in own_first.get(type(value), choices):
             try:
                 return member, admit(value, depth)
             except Mismatch as error:
-                deepest = deepest or (error if error.path else None)
+                deepest = deepest or (error if error.path or cls is type(value) else None)
         raise deepest or expected(" | ".join(map(name_of, members)), value)
 
     return find
@@ -227,17 +219,9 @@ def _typeddict(form: Form, loose: bool) -> Admit:
 
 
 def _record(form: Form, loose: bool) -> Admit:
-    cls, frozen = form.cls, is_frozen(form.cls)
-
-    parts: list[tuple[str, Any, Admit]] = []  # These are found on first use, since a class may contain itself.
-
-    def find_parts() -> list[tuple[str, Any, Admit]]:
-        parts[:] = [
-            (f.name, f.type if f.type in PRIMITIVES else None, admitter(f.type, loose))
-            for f in fields_of(form)
-            if f.recorded
-        ]
-        return parts
+    cls, frozen, fields = form.cls, is_frozen(form.cls), [f for f in fields_of(form) if f.recorded]
+    parts = late(lambda: [(f.name, f.type if f.type in PRIMITIVES else None, admitter(f.type, loose)) for f in fields])
+    holds_more = holds_more_than_fields(form)
 
     def admit(value: Any, depth: int) -> Any:
         if type(value) is not cls:
@@ -246,7 +230,7 @@ def _record(form: Form, loose: bool) -> Admit:
                 error.problem += f". It would come back as a {cls.__name__}: declare a union of the subclasses"
             raise error
         changed = {}
-        for name, plain, admit_part in parts or find_parts():
+        for name, plain, admit_part in parts():
             part = getattr(value, name)
             if type(part) is not plain:
                 try:
@@ -255,6 +239,9 @@ def _record(form: Form, loose: bool) -> Admit:
                     raise error.under(f".{name}") from None
                 if kept is not part:
                     changed[name] = kept
+        if not loose and holds_more(value):
+            others = {name: kept.value for name, kept in other_attributes(form, value, checker(depth)).items()}
+            changed |= {name: own for name, own in copies(others).items() if own is not getattr(value, name)}
         if frozen and not changed:
             return value
         if isinstance(value, tuple):
@@ -267,57 +254,17 @@ def _record(form: Form, loose: bool) -> Admit:
     return admit
 
 
-def _model(cls: Any) -> Admit:
+def checker(depth: int) -> Check:
+    return lambda tp, value: admitter(tp)(value, _deeper(depth))
+
+
+def _model(form: Form) -> Admit:
     def admit(value: Any, depth: int) -> Any:
-        if type(value) is not cls:
-            raise expected(cls.__name__, value)
-        try:
-            again = read_model(cls, write_model(value))
-        except ValueError as error:
-            raise Mismatch(f"this {cls.__name__} cannot be written as JSON and read back: {error}") from None
-        if lost := next((name for name, part in value if getattr(again, name, None) != part), None):
-            raise Mismatch(f"{cls.__name__}.{lost} would not come back from JSON as it is. Give it a type that does")
-        return _frozen_inside(again)
+        if form.kind == "model" and type(value) is not form.cls:
+            raise expected(form.cls.__name__, value)
+        return take_apart(form.cls, value, checker(depth)).twin
 
     return admit
-
-
-def _frozen_inside(value: Any) -> Any:
-    """`value`, which nothing else refers to, with its lists, dicts and sets made read-only."""
-    if type(value) is dict:
-        return ReadOnlyDict({key: _frozen_inside(item) for key, item in value.items()})
-    if type(value) in _KEPT_AS:
-        return _KEPT_AS[type(value)](map(_frozen_inside, value))
-    if hasattr(value, "__pydantic_fields_set__"):
-        value.__dict__.update({name: _frozen_inside(part) for name, part in value.__dict__.items()})
-    return value
-
-
-def write_model(value: Any) -> Any:
-    """A pydantic model as JSON data, with its sets in a fixed order."""
-
-    def ordered(data: Any, live: Any) -> Any:
-        if isinstance(live, set | frozenset) and isinstance(data, list):
-            return sorted(data, key=json.dumps)
-        if isinstance(data, list) and isinstance(live, list | tuple) and len(data) == len(live):
-            return list(map(ordered, data, live))
-        if isinstance(data, dict) and isinstance(live, dict) and len(data) == len(live):
-            return dict(zip(data, map(ordered, data.values(), live.values()), strict=True))
-        return data
-
-    options = {"by_alias": True, "round_trip": True, "warnings": False}
-    data = ordered(value.model_dump(mode="json", **options), value.model_dump(**options))
-    json.dumps(data, allow_nan=False)
-    return data
-
-
-def read_model(cls: Any, data: Any) -> Any:
-    try:
-        return cls.model_validate_json(json.dumps(data), strict=True, by_name=True)
-    except ValueError as error:
-        problems: list[Any] = getattr(error, "errors", list)()
-        path = "".join(f".{step}" for step in problems[0]["loc"]) if problems else ""
-        raise Mismatch(problems[0]["msg"] if problems else str(error), path) from None
 
 
 def _type(value: Any, depth: int) -> Any:
@@ -337,7 +284,7 @@ def _any(loose: bool) -> Admit:
             if cls is container or cls is kept_as:
                 items = _each(admit, value, depth)
                 return value if cls is kept_as and all(map(is_, items, value)) else kept_as(items)
-        if cls in HOOKS or (loose and not isinstance(value, Request) and form_of(cls).kind not in ("unknown", "any")):
+        if cls in TAGS or (loose and not isinstance(value, Request) and form_of(cls).kind not in ("unknown", "any")):
             return admitter(cls, loose)(value, depth)
         if isinstance(value, Enum):
             raise Mismatch(f"{value!r} would come back as a plain value. Declare the type as {cls.__name__}")
@@ -351,12 +298,14 @@ def can_change(tp: Any, *, containers: bool = False) -> bool:
 
     def walk(tp: Any, within: tuple[type, ...], free: bool) -> bool:
         form = form_of(tp)
-        if form.kind == "model" or (form.kind == "record" and not is_frozen(form.cls)):
+        if form.kind in ("model", "adapted") or (form.kind == "record" and not is_frozen(form.cls)):
             return True
         if free and (form.kind in ("any", "typeddict") or form.cls in (list, set, dict)):
             return True
         if form.kind in ("record", "typeddict"):
-            return form.cls not in within and any(walk(f.type, (*within, form.cls), free) for f in fields_of(form))
+            # What a constructor does not take is never made read-only, since it is often a cache.
+            parts = [(f, free) for f in fields_of(form)] + [(f, True) for f in fields_of(form, init=False)]
+            return form.cls not in within and any(walk(f.type, (*within, form.cls), loose) for f, loose in parts)
         return form.kind not in ("literal", "type") and any(
             walk(arg, within, free and form.kind != "mapping") for arg in form.args
         )

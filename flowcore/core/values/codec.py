@@ -1,21 +1,25 @@
-"""Values as JSON data and back, by their declared types. There is no pickle, and nothing named in data is imported."""
+"""Values as JSON data to store, and requests as data to compare, by their declared types. There is no pickle."""
 
 import json
-from collections.abc import Callable
-from functools import cache
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
-
-import attrs
 
 from flowcore.core.builtins import AskHuman
 from flowcore.core.errors import CodecError
 from flowcore.core.request import Request
-from flowcore.core.values.admission import admit, member_finder, read_model, write_model
-from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, name_of
-from flowcore.core.values.scalars import HOOKS, Hook, Mismatch, expected, hooks_of, same
-from flowcore.core.values.schema import choice_data, json_schema
+from flowcore.core.values.admission import admit, checker, member_finder
+from flowcore.core.values.caching import late, per_type
+from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, member_names
+from flowcore.core.values.models import dump, take_apart
+from flowcore.core.values.records import Kept, holds_more_than_fields, other_attributes
+from flowcore.core.values.scalars import HOOKS, Hook, Mismatch, hooks_of, same
+from flowcore.core.values.schema import choice_data, json_schema, without_descriptions
+from flowcore.core.values.tags import ATTRIBUTES, CLASS, DUMP, MARKS, MEMBER, MODEL, TAGGED, TAGS, canonical
 
-_TAGS = {f"${cls.__name__.lower()}": cls for cls in (*HOOKS, tuple, set, frozenset, dict)}
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_DOLLAR_KEY = re.compile(r'"(\$[\w.]+)": ')
 
 
 def encode(tp: Any, value: Any) -> Any:
@@ -24,18 +28,8 @@ def encode(tp: Any, value: Any) -> Any:
 
 
 def describe(value: Any, tp: Any = Any) -> Any:
-    """`value` as JSON data to compare and to show. Defaults are left out, and `Any` may hold any record."""
+    """`value` as JSON data to compare. Defaults are left out, and `Any` may hold any record."""
     return writer(tp, True)(admit(tp, value, loose=True))
-
-
-def decode(tp: Any, data: Any) -> Any:
-    """The `tp` that JSON `data` stands for."""
-    try:
-        return _reader(tp)(data)
-    except Mismatch as error:
-        raise CodecError(str(error)) from None
-    except RecursionError:
-        raise CodecError("the data is nested too deep to be read.") from None
 
 
 def identity(request: Request[Any]) -> str:
@@ -46,37 +40,14 @@ def identity(request: Request[Any]) -> str:
 def identity_of(tag: str, fields: dict[str, Any]) -> str:
     if tag == AskHuman.request_tag and fields.get("key") is not None:
         fields = {name: value for name, value in fields.items() if name != "question"}
+        fields |= {"reply": without_descriptions(fields["reply"])} if "reply" in fields else {}
     return canonical([tag, fields])
 
 
-canonical: Callable[[Any], str] = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+# The value that a writer gets has been admitted, so nothing here checks it.
 
 
-def _memoised(make: Callable[..., Hook]) -> Callable[..., Hook]:
-    remembered = cache(make)
-
-    def get(*key: Any) -> Hook:
-        try:
-            hash(key)
-        except TypeError:  # The type is annotated with something unhashable.
-            return make(*key)
-        return remembered(*key)
-
-    return get
-
-
-def _late(get: Callable[..., Hook], *key: Any) -> Hook:
-    """A field's hook, made on first use where its type may contain the class that it is in."""
-    if form_of(key[0]).kind in ("scalar", "literal", "enum"):
-        return get(*key)
-    hook = cache(lambda: get(*key))
-    return lambda value: hook()(value)
-
-
-# Writing. The value has been admitted, so nothing here checks it.
-
-
-@_memoised
+@per_type
 def writer(tp: Any, loose: bool = False) -> Hook:
     """The function that writes an admitted `tp`."""
     form = form_of(tp)
@@ -92,10 +63,9 @@ def writer(tp: Any, loose: bool = False) -> Hook:
         case "record":
             return _record_writer(form, loose)
         case "typeddict":
-            hooks = {f.name: _late(writer, f.type, loose) for f in fields_of(form)}
-            return lambda value: {key: hooks[key](part) for key, part in value.items()}
-        case "model":
-            return write_model
+            return _typeddict_writer(form, loose)
+        case "model" | "adapted":
+            return lambda value: _write_model(form.cls, value, loose)
         case "type":
             return json_schema
         case "json" | "unknown":
@@ -108,12 +78,46 @@ def writer(tp: Any, loose: bool = False) -> Hook:
             return list if parts[0] is same else lambda value: list(map(parts[0], value))
         case "set":
             return lambda value: sorted(map(parts[0], value), key=canonical)
-    return lambda value: _write_pairs([(parts[0](k), parts[1](v)) for k, v in value.items()])
+    return lambda value: _write_pairs([(parts[0](k), parts[1](v)) for k, v in value.items()], loose)
 
 
-def _write_pairs(pairs: list[tuple[Any, Any]]) -> Any:
-    plain = all(type(key) is str for key, _ in pairs) and not (len(pairs) == 1 and pairs[0][0] in _TAGS)
-    return dict(pairs) if plain else {"$dict": list(map(list, pairs))}
+def _write_pairs(pairs: list[tuple[Any, Any]], loose: bool) -> Any:
+    """An object, unless its keys are no text, or would not come back as they are."""
+    plain = all(type(key) is str for key, _ in pairs) and not (len(pairs) == 1 and pairs[0][0] in TAGGED)
+    if plain and not loose:
+        plain = not any(key in MARKS or (not key.isascii() and _SURROGATE_PAIR.search(key)) for key, _ in pairs)
+    return dict(pairs) if plain else {TAGS[dict]: list(map(list, pairs))}
+
+
+def _typeddict_writer(form: Form, loose: bool) -> Hook:
+    hooks = late(lambda: {f.name: writer(f.type, loose) for f in fields_of(form)})
+
+    def write(value: Any) -> Any:
+        pairs = [(key, hooks()[key](part)) for key, part in value.items()]
+        return dict(pairs) if loose else _write_pairs(pairs, loose)
+
+    return write
+
+
+def _write_model(tp: Any, value: Any, loose: bool) -> Any:
+    if loose:
+        with suppress(Mismatch):
+            return dump(tp, value)
+    data, fields, repairs, _ = take_apart(tp, value, checker(0))
+    notes = {} if fields is None else {"fields": _write_kept(fields)}
+    notes |= {"repairs": _write_kept(repairs)} if repairs else {}
+    like_tags = any(key in TAGGED or key in MARKS or key == DUMP for key in _DOLLAR_KEY.findall(json.dumps(data)))
+    if like_tags or (notes and not isinstance(data, dict)):
+        return {MODEL: notes, DUMP: data}
+    return {**data, MODEL: notes} if notes else data
+
+
+def _write_kept(attributes: Mapping[Any, Kept]) -> list[Any]:
+    """For each attribute: its name or path, whether it is written as its declared type, and its data."""
+    return [
+        [where if isinstance(where, str) else list(where), kept.type is not Any, writer(kept.type)(kept.value)]
+        for where, kept in attributes.items()
+    ]
 
 
 def _write_any(value: Any, loose: bool) -> Any:
@@ -121,28 +125,32 @@ def _write_any(value: Any, loose: bool) -> Any:
     if cls in PRIMITIVES:
         return HOOKS[cls][0](value)
     if isinstance(value, dict):
-        return _write_pairs([(_write_any(k, loose), _write_any(v, loose)) for k, v in value.items()])
+        return _write_pairs([(_write_any(k, loose), _write_any(v, loose)) for k, v in value.items()], loose)
     if isinstance(value, list):
         return [_write_any(item, loose) for item in value]
     cls = set if isinstance(value, set) else cls
     data = writer(cls, loose)(value)
-    return data if loose else {f"${cls.__name__.lower()}": data}
+    return data if loose else {TAGS[cls]: data}
 
 
 def _union_writer(form: Form, loose: bool) -> Hook:
     """A member is named in the data only where the data could be read as another."""
     shapes, find = [_json_shape(member) for member in form.args], member_finder(form.args, loose)
+    names = member_names(form.args)
 
     def write(value: Any) -> Any:
         if type(value) in PRIMITIVES and type(value) in form.args:
             return HOOKS[type(value)][0](value)
         member = find(value, 0)[0]
-        data, shape = writer(member, loose)(value), shapes[form.args.index(member)]
-        alone = sum(bool(other & shape) for other in shapes) == 1
+        data, position = writer(member, loose)(value), form.args.index(member)
+        alone = sum(bool(other & shapes[position]) for other in shapes) == 1
         if form_of(member).kind == "literal" and type(value) in PRIMITIVES:
             return data
-        tagged = type(data) is dict and "$as" in data
-        return data if alone and not tagged else {"$as": name_of(member), "value": data}
+        if alone and not (type(data) is dict and MEMBER in data):
+            return data
+        own = names[position]
+        unique = next(name for level, name in enumerate(own) if sum(other[level] == name for other in names) == 1)
+        return {MEMBER: own[0], "value": data} | ({} if unique == own[0] else {CLASS: unique})
 
     return write
 
@@ -164,20 +172,25 @@ def _json_shape(tp: Any) -> set[type]:
 def _record_writer(form: Form, loose: bool) -> Hook:
     if loose:
         return _writer_without_defaults(form)
-    hooks = {f.name: _late(writer, f.type, loose) for f in fields_of(form) if f.recorded}
-    unsaid = {f.name: f.default for f in fields_of(form) if f.added}
-    return lambda value: {
-        name: write(getattr(value, name))
-        for name, write in hooks.items()
-        if name not in unsaid or getattr(value, name) != unsaid[name]
-    }
+    parts = late(lambda: [(f.name, f, writer(f.type)) for f in fields_of(form) if f.recorded])
+    holds_more = holds_more_than_fields(form)
+
+    def write(value: Any) -> Any:
+        data = {}
+        for name, field, write_part in parts():
+            part = getattr(value, name)
+            if not field.added or part != field.default:
+                data[name] = write_part(part)
+        if holds_more(value) and (others := other_attributes(form, value, checker(0))):
+            data[ATTRIBUTES] = _write_kept(others)
+        return data
+
+    return write
 
 
 def _writer_without_defaults(form: Form) -> Hook:
-    @cache  # These are found on first use, since a class may contain itself.
-    def parts() -> list[tuple[str, Any, Any, Hook]]:
-        recorded = [f for f in fields_of(form) if f.recorded]
-        return [(f.name, f.default, _written_default(form.cls, f), writer(f.type, True)) for f in recorded]
+    fields = [f for f in fields_of(form) if f.recorded]
+    parts = late(lambda: [(f.name, f.default, _written_default(f), writer(f.type, True)) for f in fields])
 
     def write(value: Any) -> Any:
         data = {}
@@ -192,155 +205,8 @@ def _writer_without_defaults(form: Form) -> Hook:
     return write
 
 
-def _written_default(cls: Any, field: Field) -> Any:
+def _written_default(field: Field) -> Any:
     try:
-        return MISSING if field.required else describe(_default(cls, field.name, field.default), field.type)
+        return MISSING if field.usual is MISSING else describe(field.usual, field.type)
     except CodecError:
         return MISSING
-
-
-def _default(cls: Any, name: str, default: Any) -> Any:
-    """A field's default. A factory's counts only if it is an empty container: any other may change between calls."""
-    if default is MISSING:
-        if attrs.has(cls):
-            made: Any = attrs.fields_dict(cls)[name].default
-            factory = made.factory
-        else:
-            factory = cls.__dataclass_fields__[name].default_factory
-        return factory() if factory in (list, dict, set, tuple, frozenset) else object()
-    return default
-
-
-# Reading. The data may be anything.
-
-
-@_memoised
-def _reader(tp: Any) -> Hook:
-    form = form_of(tp)
-    match form.kind:
-        case "any":
-            return _read_any
-        case "json":
-            return same
-        case "scalar":
-            return hooks_of(form.cls)[1]
-        case "literal" | "enum":
-            return _choice_reader(form)
-        case "union":
-            return lambda data: _read_union(form, data)
-        case "record" | "typeddict":
-            return _record_reader(form)
-        case "model":
-            return lambda data: read_model(form.cls, data)
-        case "tuple" | "sequence" | "set":
-            return _list_reader(form, name_of(tp))
-        case "mapping":
-            return _mapping_reader(form, name_of(tp))
-    raise CodecError(f"{name_of(tp)} cannot be read from a recording. Use plain data, or declare a record type.")
-
-
-def _choice_reader(form: Form) -> Hook:
-    choices = [(choice_data(choice), choice) for choice in form.args or form.cls]
-
-    def read(data: Any) -> Any:
-        for plain, choice in choices:
-            if type(plain) is type(data) and plain == data:
-                return choice
-        if form.cls and type(data) is int and hasattr(form.cls, "_flag_mask_") and not data & ~form.cls._flag_mask_:
-            return form.cls(data)
-        raise expected("one of " + ", ".join(repr(plain) for plain, _ in choices), data)
-
-    return read
-
-
-def _read_union(form: Form, data: Any) -> Any:
-    if type(data) in PRIMITIVES and type(data) in form.args:
-        return data
-    members = sorted(form.args, key=lambda member: form_of(member).kind != "literal")
-    if isinstance(data, dict) and data.keys() == {"$as", "value"}:
-        members, data = [m for m in members if name_of(m) == data["$as"]] or members, data["value"]
-    deepest: Mismatch | None = None
-    for member in members:
-        try:
-            return _reader(member)(data)
-        except Mismatch as error:
-            deepest = deepest or (error if error.path else None)
-    raise deepest or expected(" | ".join(map(name_of, form.args)), data)
-
-
-def _list_reader(form: Form, name: str) -> Hook:
-    parts = [_reader(arg) for arg in form.args]
-    fixed = form.kind == "tuple"
-
-    def read(data: Any) -> Any:
-        if not isinstance(data, list) or (fixed and len(data) != len(parts)):
-            raise expected(name, data)
-        items: list[Any] = []
-        try:
-            for item in data:
-                items.append(parts[len(items) if fixed else 0](item))
-            return form.cls(items)
-        except Mismatch as error:
-            raise error.under(f"[{len(items)}]") from None
-        except TypeError:  # An item of a set is unhashable.
-            raise expected(name, data) from None
-
-    return read
-
-
-def _mapping_reader(form: Form, name: str) -> Hook:
-    read_key, read_item = map(_reader, form.args)
-    read_pairs = _list_reader(Form("sequence", dict, (tuple[form.args[0], form.args[1]],)), name)  # type: ignore[name-defined]
-    numbered = form_of(form.args[0]).cls is int
-
-    def read(data: Any) -> Any:
-        if not isinstance(data, dict):
-            raise expected(name, data)
-        if data.keys() == {"$dict"}:
-            return read_pairs(data["$dict"])
-        found = {}
-        for key, item in data.items():
-            try:
-                number = numbered and type(key) is str and key.removeprefix("-").isdecimal() and len(key) < 100
-                found[read_key(int(key) if number else key)] = read_item(item)
-            except Mismatch as error:
-                raise error.under(f"[{key!r}]") from None
-        return found
-
-    return read
-
-
-def _read_any(data: Any) -> Any:
-    if isinstance(data, list):
-        return list(map(_read_any, data))
-    if not isinstance(data, dict):
-        return data
-    cls = _TAGS.get(next(iter(data))) if len(data) == 1 else None
-    if cls is None:
-        return {key: _read_any(item) for key, item in data.items()}
-    return _reader(cls)(data if cls in (int, float, dict) else next(iter(data.values())))
-
-
-def _record_reader(form: Form) -> Hook:
-    name, fields = form.cls.__name__, [(f, _late(_reader, f.type)) for f in fields_of(form) if f.recorded]
-
-    def read(data: Any) -> Any:
-        if not isinstance(data, dict):
-            raise expected(f"an object for {name}", data)
-        values = {}
-        for field, read_part in fields:
-            try:
-                if field.name in data:
-                    values[field.alias] = read_part(data[field.name])
-            except Mismatch as error:
-                raise error.under(f".{field.name}") from None
-            if field.required and field.name not in data:
-                raise Mismatch(f"{name} needs the field {field.name!r}")
-        if len(values) < len(data):
-            raise Mismatch(f"{name} has no field {min(data.keys() - {f.name for f, _ in fields}, key=str)!r}")
-        try:
-            return form.cls(**values)
-        except Exception as error:
-            raise Mismatch(f"{name} refused it: {error}") from None
-
-    return read

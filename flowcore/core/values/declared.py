@@ -4,18 +4,18 @@ import dataclasses
 import sys
 import typing
 from collections import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from functools import cache
 from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import (
     Annotated,
     Any,
     Final,
+    ForwardRef,
     Literal,
     NotRequired,
     Required,
@@ -31,10 +31,11 @@ import attrs
 from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 
 from flowcore.core.errors import CodecError
+from flowcore.core.values.caching import per_type
 
 FormKind = Literal[
     "any", "scalar", "literal", "enum", "union", "tuple", "sequence", "set", "mapping",
-    "record", "typeddict", "model", "type", "json", "unknown",
+    "record", "typeddict", "model", "adapted", "type", "json", "unknown",
 ]  # fmt: skip
 
 PRIMITIVES = (str, int, float, bool, NoneType)
@@ -62,7 +63,11 @@ _CONTAINERS: dict[Any, tuple[FormKind, type]] = {
 
 @attrs.frozen
 class Form:
-    """A type with its aliases and annotations peeled off. `args` are its parts, or a literal's values."""
+    """A type with its aliases and annotations peeled off. `args` are its parts, or a literal's values.
+
+    A `"model"` is a pydantic model. An `"adapted"` type is any other that is left to pydantic, such as its `HttpUrl`,
+    or an alias that contains itself, such as its `JsonValue`.
+    """
 
     kind: FormKind
     cls: Any = None
@@ -79,6 +84,17 @@ class Field:
     required: bool
     default: Any = MISSING
     metadata: Mapping[str, Any] = attrs.field(factory=dict)
+    factory: Callable[[], Any] | None = None  # This is left out if it takes the instance.
+    shown: bool = True  # Whether the class's repr has it.
+    compared: bool = True  # Whether the class's == looks at it.
+
+    def new_default(self) -> Any:
+        return self.factory() if self.factory else self.default
+
+    @property
+    def usual(self) -> Any:
+        """Its default. A factory's counts only if it is an empty container: any other may change between calls."""
+        return self.new_default() if self.factory in (list, dict, set, tuple, frozenset) else self.default
 
     @property
     def recorded(self) -> bool:
@@ -93,16 +109,39 @@ class Field:
         return bool(self.metadata.get("flowcore.added"))
 
 
+def inside(tp: Any) -> Any:
+    """The type under an annotation, a marker or an alias, or else `MISSING`."""
+    origin, args = get_origin(tp) or tp, get_args(tp)
+    if origin in (Annotated, Final, Required, NotRequired, ReadOnly) and args:
+        return args[0]
+    if is_alias(origin) and not _refers_back(origin):
+        return _substitute(origin.__value__, dict(zip(origin.__type_params__, args, strict=False)))
+    return tp.__supertype__ if isinstance(tp, typing.NewType) else MISSING
+
+
+def is_alias(tp: Any) -> bool:
+    return type(tp).__name__ == "TypeAliasType"
+
+
+def _refers_back(tp: Any, within: tuple[Any, ...] = ()) -> bool:
+    """Whether an alias contains itself, or a name in quotes, which may be its own."""
+    origin = get_origin(tp) or tp
+    if is_alias(origin):
+        return origin in within or _refers_back(origin.__value__, (*within, origin))
+    parts = () if origin is Literal else get_args(tp)[: 1 if origin is Annotated else None]
+    return isinstance(tp, str | ForwardRef) or any(_refers_back(part, within) for part in parts)
+
+
 def form_of(tp: Any) -> Form:
     origin, args = get_origin(tp) or tp, get_args(tp)
     if origin is Annotated and args[-1] is _WRITTEN:
         return Form("json")
-    if origin in (Annotated, Final, Required, NotRequired, ReadOnly) and args:
-        return form_of(args[0])
-    if type(origin).__name__ == "TypeAliasType":
-        return form_of(_substitute(origin.__value__, dict(zip(origin.__type_params__, args, strict=False))))
-    if isinstance(tp, typing.NewType):
-        return form_of(tp.__supertype__)
+    if (inner := inside(tp)) is not MISSING:
+        return form_of(inner)
+    if is_alias(origin):
+        return Form("adapted", tp)
+    if isinstance(tp, ForwardRef):  # This is left where a plain alias, such as one for JSON, names itself.
+        return Form("any", tp)
     if tp is Any or tp is object or isinstance(tp, TypeVar):
         return Form("any")
     if tp is None:
@@ -135,71 +174,92 @@ def _class_kind(cls: type) -> FormKind:
     if attrs.has(cls) or dataclasses.is_dataclass(cls) or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
         return "record"
     pydantic = sys.modules.get("pydantic.main")
-    return "model" if pydantic and issubclass(cls, pydantic.BaseModel) else "unknown"
+    if pydantic and issubclass(cls, pydantic.BaseModel):
+        return "model"
+    return "adapted" if hasattr(cls, "__get_pydantic_core_schema__") else "unknown"
 
 
 def is_frozen(cls: Any) -> bool:
-    """Whether instances of a record class refuse assignment."""
+    """Whether instances of a record class or a model refuse assignment."""
     if dataclasses.is_dataclass(cls):
         return bool(cls.__dataclass_params__.frozen)  # type: ignore[union-attr]
+    if _class_kind(cls) == "model":
+        return bool(cls.model_config.get("frozen"))
     return issubclass(cls, tuple) or cls.__setattr__ is Form.__setattr__
 
 
-def fields_of(form: Form) -> tuple[Field, ...]:
-    """The fields that the constructor takes, with type variables filled in."""
-    fields = _class_fields(form.cls)
+def fields_of(form: Form, *, init: bool = True) -> tuple[Field, ...]:
+    """The fields that the constructor takes, or else those that it does not, with type variables filled in."""
+    fields = _class_fields(form.cls, init)
     filled = dict(zip(getattr(form.cls, "__parameters__", ()), form.args, strict=False))
     return tuple(attrs.evolve(f, type=_substitute(f.type, filled)) for f in fields) if filled else fields
 
 
-@cache
-def _class_fields(cls: Any) -> tuple[Field, ...]:
+@per_type
+def _class_fields(cls: Any, init: bool) -> tuple[Field, ...]:
     if _class_kind(cls) == "model":
-        return tuple(
-            Field(
-                name,
-                f.alias or name,
-                Annotated[f.annotation, *f.metadata] if f.metadata else f.annotation,
-                f.is_required(),
-                MISSING if f.is_required() or f.default_factory else f.default,
-                {"description": f.description} if f.description else {},
-            )
-            for name, f in cls.model_fields.items()
-        )
+        return _model_fields(cls) if init else _private_attributes(cls)
     hints = _hints(cls)
     if attrs.has(cls):
-        return tuple(
-            Field(
-                a.name,
-                a.alias,
-                hints.get(a.name, a.type or Any),
-                a.default is attrs.NOTHING,
-                MISSING if a.default is attrs.NOTHING or isinstance(a.default, attrs.Factory) else a.default,  # type: ignore[arg-type]
-                a.metadata,
-            )
-            for a in attrs.fields(cls)
-            if a.init
-        )
+        return tuple(_attrs_field(a, hints.get(a.name, a.type or Any)) for a in attrs.fields(cls) if a.init == init)
     if dataclasses.is_dataclass(cls):
-        unset = dataclasses.MISSING
-        return tuple(
-            Field(
-                f.name,
-                f.name,
-                hints[f.name],
-                f.default is unset and f.default_factory is unset,
-                MISSING if f.default is unset else f.default,
-                f.metadata,
-            )
-            for f in dataclasses.fields(cls)
-            if f.init
-        )
+        return tuple(_dataclass_field(f, hints[f.name]) for f in dataclasses.fields(cls) if f.init == init)
+    if not init:
+        return ()
     if is_typeddict(cls):
         # `__required_keys__` misses the markers inside string annotations.
         needed = {n for n, t in hints.items() if get_origin(t) is Required} | cls.__required_keys__
         return tuple(Field(n, n, t, n in needed and get_origin(t) is not NotRequired) for n, t in hints.items())
     defaults = cls._field_defaults
     return tuple(Field(n, n, hints.get(n, Any), n not in defaults, defaults.get(n, MISSING)) for n in cls._fields)
+
+
+def _attrs_field(a: Any, tp: Any) -> Field:
+    made = isinstance(a.default, attrs.Factory)  # type: ignore[arg-type]
+    required = a.default is attrs.NOTHING
+    factory = a.default.factory if made and not a.default.takes_self else None
+    return Field(
+        a.name,
+        a.alias,
+        tp,
+        required,
+        MISSING if required or made else a.default,
+        a.metadata,
+        factory,
+        bool(a.repr),
+        a.eq,
+    )
+
+
+def _dataclass_field(f: Any, tp: Any) -> Field:
+    default = MISSING if f.default is dataclasses.MISSING else f.default
+    factory = None if f.default_factory is dataclasses.MISSING else f.default_factory
+    return Field(
+        f.name, f.name, tp, default is MISSING and not factory, default, f.metadata, factory, f.repr, f.compare
+    )
+
+
+def _model_fields(cls: Any) -> tuple[Field, ...]:
+    cls.model_rebuild(raise_errors=False)  # It may have named a class that came after it.
+    return tuple(
+        Field(
+            name,
+            f.alias or name,
+            Annotated[f.annotation, *f.metadata] if f.metadata else f.annotation,
+            f.is_required() or type(f.default) is type(attrs.field()),  # The second is from `required()`.
+            MISSING if f.is_required() or f.default_factory else f.default,
+            {"description": f.description} if f.description else {},
+        )
+        for name, f in cls.model_fields.items()
+    )
+
+
+def _private_attributes(cls: Any) -> tuple[Field, ...]:
+    try:
+        hints = _hints(cls)
+    except CodecError:
+        hints = {}
+    return tuple(Field(name, name, hints.get(name, Any), False) for name in cls.__private_attributes__)
 
 
 def _hints(cls: type) -> dict[str, Any]:
@@ -240,3 +300,19 @@ def name_of(tp: Any) -> str:
             return f"tuple[{parts}, ...]"
     name = "None" if form.cls is NoneType else getattr(form.cls, "__name__", repr(form.cls))
     return f"{name}[{parts}]" if parts else name
+
+
+def member_names(members: tuple[Any, ...]) -> list[tuple[str, ...]]:
+    """Ever fuller names for each member of a union. The last is its position, which no other has."""
+    return [
+        (name_of(member), _full_name(member, "{1}"), _full_name(member, "{0}:{1}"), str(position))
+        for position, member in enumerate(members)
+    ]
+
+
+def _full_name(tp: Any, pattern: str) -> str:
+    form = form_of(tp)
+    if form.kind == "literal":
+        return " ".join(f"{_full_name(type(choice), pattern)} {choice!r}" for choice in form.args)
+    own = pattern.format(getattr(form.cls, "__module__", ""), getattr(form.cls, "__qualname__", ""))
+    return " ".join([own, *(_full_name(arg, pattern) for arg in form.args)])

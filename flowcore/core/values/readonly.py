@@ -39,3 +39,24 @@ class ReadOnlySet(set[Any]):
 
     def __repr__(self) -> str:
         return repr(set(self))
+
+
+READ_ONLY: dict[type, Any] = {list: ReadOnlyList, dict: ReadOnlyDict, set: ReadOnlySet}
+_PLAIN = {read_only: cls for cls, read_only in READ_ONLY.items()}
+
+
+def class_of(value: object) -> type:
+    """The class of `value`, for which a read-only container counts as the plain one."""
+    return _PLAIN.get(type(value), type(value))
+
+
+def freeze(value: Any) -> Any:
+    """`value`, which nothing else refers to, with its lists, dicts and sets made read-only, inside models too."""
+    cls = type(value)
+    if cls is dict:
+        return ReadOnlyDict({key: freeze(item) for key, item in value.items()})
+    if cls in (list, tuple, set):
+        return READ_ONLY.get(cls, cls)(map(freeze, value))
+    if hasattr(cls, "__pydantic_fields_set__"):
+        vars(value).update({name: freeze(part) for name, part in vars(value).items()})
+    return value

@@ -111,6 +111,17 @@ def _read_float(data: Any) -> float:
     raise expected("float", data)
 
 
+def _write_fraction(value: Fraction) -> str:
+    try:
+        return str(value)
+    except ValueError:  # Python will not print huge decimals.
+        return f"{value.numerator:#x}/{value.denominator:#x}"
+
+
+def _parse_fraction(text: str) -> Fraction:
+    return Fraction(*(int(part, 16 if "0x" in part else 10) for part in text.split("/", 1)))
+
+
 def _write_datetime(value: datetime) -> str:
     zone = getattr(value.tzinfo, "key", None)
     return value.isoformat() + (f"[{zone}]" if zone else "")
@@ -136,7 +147,7 @@ HOOKS: dict[type, tuple[Hook, Hook]] = {
     float: (_write_float, _read_float),
     bytes: (lambda v: b64encode(v).decode(), _from_text("base64 text", lambda t: b64decode(t, validate=True))),
     Decimal: (str, _from_text("a decimal number as text", Decimal)),
-    Fraction: (str, _from_text("a fraction as text", lambda t: Fraction(*map(int, t.split("/", 1))))),
+    Fraction: (_write_fraction, _from_text("a fraction as text", _parse_fraction)),
     UUID: (str, _from_text("a UUID", UUID)),
     datetime: (_write_datetime, _from_text("an ISO date and time", _parse_datetime)),
     date: (date.isoformat, _from_text("an ISO date", date.fromisoformat)),

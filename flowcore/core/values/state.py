@@ -1,21 +1,36 @@
 """What a state class allows: its fields and their reducers, and how a patch becomes the next state."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
+from contextlib import suppress
 from itertools import chain
 from operator import attrgetter, is_
 from typing import Annotated, Any, Literal, TypeVar, get_origin
+from weakref import WeakValueDictionary
 
 import attrs
+from typing_extensions import is_typeddict
 
 from flowcore.core.errors import CodecError, FlowError, PatchError, did_you_mean
+from flowcore.core.values import models
 from flowcore.core.values.admission import admitter, can_change
-from flowcore.core.values.codec import decode, writer
-from flowcore.core.values.declared import PRIMITIVES, Field, fields_of, form_of, is_frozen
+from flowcore.core.values.caching import per_type
+from flowcore.core.values.codec import writer
+from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, is_frozen, name_of
 from flowcore.core.values.patch import Op, Patch, ops_of, patch_of
-from flowcore.core.values.readonly import ReadOnlyDict, ReadOnlyList
+from flowcore.core.values.reading import decode
+from flowcore.core.values.readonly import ReadOnlyDict, ReadOnlyList, freeze
+from flowcore.core.values.records import (
+    FIELDS_SET,
+    alike,
+    attributes,
+    copies,
+    first_unlike,
+    has_post_init,
+    holds_more_than_fields,
+    runs_code,
+)
 from flowcore.core.values.scalars import Mismatch, brief
 
 T = TypeVar("T")
@@ -93,27 +108,75 @@ class Change:
 class StateType:
     """All that is worked out once for a state class."""
 
-    def __init__(self, cls: type) -> None:
-        if not ((attrs.has(cls) or dataclasses.is_dataclass(cls)) and is_frozen(cls)):
-            raise FlowError(
-                f"A state must be an instance of a frozen attrs class or dataclass, and {cls.__name__} is not one. "
-                "Declare its class with @attrs.frozen or @dataclass(frozen=True)."
-            )
+    _aliases: Mapping[str, Slot] = {}
+
+    def __init__(self, cls: Any) -> None:
         self.cls, self.name = cls, cls.__name__
-        self.slots = {field.alias: Slot(field, index) for index, field in enumerate(fields_of(form_of(cls)))}
+        self.slots = {field.alias: Slot(field, index) for index, field in enumerate(self._fields())}
         self.reducers = {key: slot.kind for key, slot in self.slots.items()}
         self.mutable = any(slot.mutable for slot in self.slots.values())
         self.custom = "custom" in self.reducers.values()
         self._admit, self._own_class = admitter(cls), (cls,)
+        self._holds_more = holds_more_than_fields(form_of(cls))
+        self._outside = {field.alias: field for field in fields_of(form_of(cls), init=False)}
+        self._only_stores = not (self._outside or runs_code(cls))
         names = [slot.name for slot in self.slots.values()]
         self._getter, self._several = attrgetter(*names or ["__class__"]), len(names) > 1
         self._construct = _constructor(cls, list(self.slots))
 
+    def _fields(self) -> list[Field]:
+        """Its constructor's fields, and those outside it that nothing derives from them, such as a random id."""
+        form = form_of(self.cls)
+        own = [f for f in fields_of(form, init=False) if f.factory or f.default is not MISSING]
+        kept = [f for f in own if f.recorded and form_of(f.type).kind in ("scalar", "literal", "enum")]
+        return [*fields_of(form), *(() if has_post_init(self.cls) else kept)]
+
     def admit(self, state: Any) -> Any:
         try:
-            return self._admit(state, 0)
+            admitted = self._admit(state, 0)
         except Mismatch as error:
             raise CodecError(f"The {self.name} does not fit its declared types: {error}.") from None
+        if not self._only_stores or self._holds_more(state):
+            self._check_stable(state)
+        return admitted
+
+    def _new(self, fields: Mapping[str, Any]) -> Any:
+        """The state that the class makes of these fields."""
+        state = self.cls(**{key: value for key, value in fields.items() if key not in self._outside})
+        for key in fields.keys() & self._outside.keys():
+            object.__setattr__(state, self.slots[key].name, fields[key])
+        return state
+
+    def _restored(self, fields: Mapping[str, Any]) -> Any:
+        """The state that had these fields."""
+        return self._new(fields)
+
+    def _next(self, state: Any, fields: Mapping[str, Any], changes: Sequence[Change]) -> Any:
+        self._check_stable(made := self._new(fields))
+        return made
+
+    def _check_stable(self, state: Any) -> None:
+        """Refuse a state that would change by being made again from its fields, as it is at each write and resume."""
+        ours = attributes(state)
+        try:
+            theirs = attributes(self._restored({key: getattr(state, slot.name) for key, slot in self.slots.items()}))
+            for slot in self.slots.values():  # A converter may give another container than the declared one.
+                if not alike(ours[slot.name], theirs[slot.name]):
+                    ours[slot.name], theirs[slot.name] = (
+                        slot.admit(ours[slot.name], 0),
+                        slot.admit(theirs[slot.name], 0),
+                    )
+        except Exception as error:
+            problem = f"fails: {error}"
+        else:
+            ignored = dict.fromkeys([FIELDS_SET, *(f.name for f in self._outside.values() if not f.compared)])
+            if (name := first_unlike(ours | ignored, theirs | ignored)) is None:
+                return
+            problem = f"changes {name!r}"
+        raise CodecError(
+            f"A state is made again from its fields at each write and resume, and for this {self.name} that {problem}. "
+            "Keep all that it holds in plain fields, and convert a value before you write it, or in a class of its own."
+        )
 
     def check(self, patch: Patch[Any], who: str) -> tuple[list[Change], Sequence[Op]]:
         """A patch's writes, admitted, and its gotos and sends. `who` wrote it."""
@@ -146,7 +209,7 @@ class StateType:
             raise PatchError(f"{who} gave a patch for {cls.__name__}, but the state is a {self.name}.")
 
     def _change(self, key: str, value: Any, replace: bool, who: str) -> Change:
-        slot = self.slots.get(key)
+        slot = self.slots.get(key) or self._aliases.get(key)
         if slot is None:
             raise PatchError(f"{who} wrote {key!r}, which {self.name} does not have. {did_you_mean(key, self.slots)}")
         try:
@@ -173,14 +236,16 @@ class StateType:
         if to_reduce:
             for slot, written in to_reduce.items():
                 values[slot.index] = slot.fold(values[slot.index], written)
-        return self._construct(*values)
+        if self._only_stores:
+            return self._construct(*values)
+        return self._next(state, dict(zip(self.slots, values, strict=True)), changes)
 
     def build(self, changes: Sequence[Change], who: str) -> Any:
         """A first state. The first write to each field takes the place of its default."""
         first = {change.slot.key: change for change in reversed(changes)}
         if missing := [key for key, slot in self.slots.items() if slot.required and key not in first]:
             raise PatchError(f"{who} gives no {missing[0]!r}, which a new {self.name} needs.")
-        state = self.admit(self.cls(**{key: change.value for key, change in first.items()}))
+        state = self.admit(self._new({key: change.value for key, change in first.items()}))
         return self.apply(state, [change for change in changes if change is not first[change.slot.key]])
 
     def slot(self, key: str) -> Slot:
@@ -209,19 +274,105 @@ class StateType:
         values = {key: self.slot(key).read(part) for key, part in data.items()}
         if missing := [key for key, slot in self.slots.items() if slot.required and key not in values]:
             raise CodecError(f"{self.name} now needs the field {missing[0]!r}; give it a default")
-        return self.admit(self.cls(**values))
+        return self.admit(self._restored(values))
 
 
-_types: dict[type, StateType] = {}
+class _ModelType(StateType):
+    """A pydantic model as the state. A write is validated as an assignment is: other fields are left alone."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls)
+        self._only_stores = False
+        self._aliases = {field.alias: self.slots[field.name] for field in fields_of(form_of(cls))}
+
+    def _fields(self) -> list[Field]:
+        return [attrs.evolve(field, alias=field.name) for field in fields_of(form_of(self.cls))]
+
+    def admit(self, state: Any) -> Any:
+        fields = {}
+        for key, slot in self.slots.items():
+            try:
+                fields[key] = slot.admit(getattr(state, key), 0)
+            except Mismatch as error:
+                raise CodecError(
+                    f"The {self.name} does not fit its declared types: {error.under(f'.{key}')}."
+                ) from None
+        self._check_stable(state)
+        return self._restored(fields)
+
+    def _new(self, fields: Mapping[str, Any]) -> Any:
+        try:
+            return self.cls.model_validate(dict(fields), by_alias=False, by_name=True)
+        except ValueError as error:
+            raise PatchError(f"{self.name} refused its first values: {models.mismatch_of(error)}.") from None
+
+    def _restored(self, fields: Mapping[str, Any]) -> Any:
+        state = None
+        if self._outside:  # A validator may be what sets the private attributes.
+            with suppress(Exception):
+                state = self._new(copies(fields))
+        state = self.cls.model_construct(**fields) if state is None else state
+        vars(state).update(fields)
+        return freeze(state)
+
+    def _next(self, state: Any, fields: Mapping[str, Any], changes: Sequence[Change]) -> Any:
+        draft = self.cls.model_construct(**fields)
+        for key in sorted({change.slot.key for change in changes}, key=lambda key: self.slots[key].index):
+            try:
+                self.cls.__pydantic_validator__.validate_assignment(draft, key, fields[key])
+            except ValueError as error:
+                raise PatchError(f"{self.name} refused the write to {key!r}: {models.mismatch_of(error)}.") from None
+        made = {key: getattr(draft, key) for key in self.slots}
+        try:
+            made |= {key: self.slots[key].admit(new, 0) for key, new in made.items() if not alike(new, fields[key])}
+        except Mismatch as error:
+            raise PatchError(f"A validator of {self.name} gave a value that does not fit: {error}.") from None
+        return self._restored(made)
 
 
+_classes: WeakValueDictionary[int, type] = WeakValueDictionary()
+
+
+@per_type
 def state_type(cls: type) -> StateType:
-    return _types.get(cls) or _types.setdefault(cls, StateType(cls))
+    form = form_of(cls)
+    if form.kind not in ("record", "model") or issubclass(cls, tuple) or not is_frozen(cls):
+        raise FlowError(
+            f"A state must be an instance of a frozen attrs class or dataclass, or of a frozen pydantic model, "
+            f"and {cls.__name__} is not one. {_how_to_convert(cls)}"
+        )
+    made = _ModelType(cls) if form.kind == "model" else StateType(cls)
+    _classes[id(cls)] = cls
+    return made
+
+
+def can_be_state(form: Form) -> bool:
+    """Whether a node that is annotated with this type names its state's class."""
+    return form.kind == "record" or (form.kind == "model" and is_frozen(form.cls))
 
 
 def state_classes() -> list[type]:
-    """Every class that has been a state in this process, newest first."""
-    return list(reversed(_types))
+    """Every class that has been a state in this process and is still there, newest first."""
+    return list(_classes.values())[::-1]
+
+
+def _how_to_convert(cls: Any) -> str:
+    if form_of(cls).kind == "model":
+        return f"Add this line to the class {cls.__name__}:\n\n    model_config = pydantic.ConfigDict(frozen=True)"
+    if not (is_typeddict(cls) or cls is dict):
+        return "Declare its class with @attrs.frozen or @dataclass(frozen=True)."
+    name = "State" if cls is dict else cls.__name__
+    fields = [] if cls is dict else [f"{f.name}: {_spelling(f.type)}" for f in fields_of(form_of(cls))]
+    lines = ["@attrs.frozen(kw_only=True)", f"class {name}:", *(f"    {line}" for line in fields or ["field: str"])]
+    return (
+        "Declare the same fields in a class:\n\n    " + "\n    ".join(lines) + f"\n\nThen start from {name}(**values), "
+        f"read state.field for state['field'], and return Patch({name}, field=value)."
+    )
+
+
+def _spelling(tp: Any) -> str:
+    reducer = _reducer_of(tp)
+    return f"Annotated[{name_of(tp)}, {getattr(reducer, '__name__', 'reducer')}]" if reducer else name_of(tp)
 
 
 def _constructor(cls: type, keys: list[str]) -> Callable[..., Any]:

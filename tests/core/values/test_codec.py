@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowcore import CodecError, Handlers, run
-from flowcore.core.values.codec import decode, describe, encode, identity
+from flowcore.core.values import decode, describe, encode, identity
 from flowcore.core.values.declared import name_of
 from flowcore.core.values.schema import json_schema
 from flowcore.effects import AskHuman, Chat, Extract, Search
@@ -72,8 +72,7 @@ def itself():
         (Row, 1, "expected Row"),
         (Tree, Subtree(), "declare a union of the subclasses"),
         (Model, {"Name": "n"}, "expected Model"),
-        (Lossy, Lossy(anything=(1, 2)), "would not come back from JSON"),
-        (Lossy, Lossy(anything=object()), "cannot be written as JSON"),
+        (Lossy, Lossy(anything=object()), "Lossy.anything would not come back from JSON"),
         (Any, Colour.RED, "Declare the type as Colour"),
         (Any, Tree(), "a Tree cannot be recorded here"),
         (Any, itself(), "contains itself"),

@@ -1,0 +1,341 @@
+"""Values from JSON data, by their declared types. The data may be anything, and nothing that it names is imported.
+
+`decode` reads what `encode` stored, and gives the value back as it was. `parse` reads plain JSON from outside: it
+knows no tags, checks bounds, and lets constructors and validators do their work.
+"""
+
+import json
+import math
+import operator
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from fractions import Fraction
+from functools import partial
+from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
+
+from flowcore.core.errors import CodecError
+from flowcore.core.values import models
+from flowcore.core.values.admission import admit
+from flowcore.core.values.caching import late, per_type
+from flowcore.core.values.declared import (
+    MISSING,
+    PRIMITIVES,
+    Form,
+    Json,
+    fields_of,
+    form_of,
+    inside,
+    member_names,
+    name_of,
+)
+from flowcore.core.values.records import restore
+from flowcore.core.values.scalars import Hook, Mismatch, expected, hooks_of, same
+from flowcore.core.values.schema import choice_data
+from flowcore.core.values.tags import ATTRIBUTES, CLASS, MEMBER, MODEL, TAGGED, TAGS, dump_in
+
+Source: TypeAlias = Literal["stored", "stored, to check", "outside"]
+
+
+def decode(tp: Any, data: Any, *, bounds: bool = False) -> Any:
+    """The `tp` that was stored as `data`."""
+    return _read(_reader(tp, "stored, to check" if bounds else "stored"), data)
+
+
+def parse(tp: Any, data: Any) -> Any:
+    """The `tp` that a model, a server or a person means by the plain JSON `data`."""
+    return _read(_reader(tp, "outside"), admit(Any, data))
+
+
+def _read(read: Hook, data: Any) -> Any:
+    try:
+        return read(data)
+    except Mismatch as error:
+        raise CodecError(str(error)) from None
+    except RecursionError:
+        raise CodecError("the data is nested too deep to be read.") from None
+
+
+@per_type
+def _reader(tp: Any, source: Source) -> Hook:
+    if source == "outside" and models.adapter_for(tp):
+        return partial(models.validate, tp)
+    read = _unbounded_reader(tp, source)
+    bounds = [] if source == "stored" else _bounds_on(tp)
+    return (lambda data: _within(bounds, read(data))) if bounds else read
+
+
+def _unbounded_reader(tp: Any, source: Source) -> Hook:
+    form, outside = form_of(tp), source == "outside"
+    match form.kind:
+        case "any":
+            return _copy if outside else _read_any
+        case "json":
+            return same
+        case "scalar":
+            return partial(_read_untagged, form.cls) if outside else hooks_of(form.cls)[1]
+        case "literal" | "enum":
+            return _choice_reader(form)
+        case "union":
+            return _union_reader(form, source)
+        case "record" | "typeddict":
+            return _record_reader(form, source)
+        case "model" | "adapted":
+            return partial(models.validate if outside else _read_model, form.cls)
+        case "tuple" | "sequence" | "set":
+            return _list_reader(form, name_of(tp), source)
+        case "mapping":
+            return _mapping_reader(form, name_of(tp), source)
+
+    def refuse(data: Any) -> Any:
+        raise Mismatch(f"{name_of(tp)} cannot be read from JSON. Use plain data, or declare a record type")
+
+    return refuse
+
+
+def _read_untagged(cls: type, data: Any) -> Any:
+    if isinstance(data, dict):
+        raise expected(name_of(cls), data)
+    return hooks_of(cls)[1](data)
+
+
+def _choice_reader(form: Form) -> Hook:
+    choices = [(choice_data(choice), choice) for choice in form.args or form.cls]
+
+    def read(data: Any) -> Any:
+        for plain, choice in choices:
+            if type(plain) is type(data) and plain == data:
+                return choice
+        if form.cls and type(data) is int and hasattr(form.cls, "_flag_mask_") and not data & ~form.cls._flag_mask_:
+            return form.cls(data)
+        raise expected("one of " + ", ".join(repr(plain) for plain, _ in choices), data)
+
+    return read
+
+
+def _union_reader(form: Form, source: Source) -> Hook:
+    """Literals are tried first, and then numbers, whose tags a mapping would take for its keys."""
+    plain = {member for member in PRIMITIVES if member in form.args}
+    named = zip(form.args, member_names(form.args), strict=True)
+    ordered = sorted(named, key=lambda m: (form_of(m[0]).kind != "literal", form_of(m[0]).cls not in (int, float)))
+    readers = [(names, _reader(member, source)) for member, names in ordered]
+
+    def read(data: Any) -> Any:
+        if type(data) in plain:
+            return data
+        members, partly = readers, []
+        if source != "outside" and isinstance(data, dict) and data.keys() - {CLASS} == {MEMBER, "value"}:
+            if CLASS in data:
+                members = [member for member in readers if data[CLASS] in member[0]]
+            else:  # If no member has the name, its class may have been renamed.
+                members = [member for member in readers if data[MEMBER] == member[0][0]] or readers
+            data = data["value"]
+        errors = []
+        for _, read_member in members:
+            try:
+                value = read_member(data)
+            except Mismatch as error:
+                errors.append(error)
+                continue
+            if source != "outside" or not _ignored(data, value):
+                return value
+            partly.append(value)
+        if partly:
+            return min(partly, key=partial(_ignored, data))
+        specific = (error for error in errors if error.path or not error.problem.startswith("expected"))
+        raise next(specific, None) or expected(" | ".join(map(name_of, form.args)), data)
+
+    return read
+
+
+def _ignored(data: Any, value: Any) -> int:
+    """How many keys of `data` were dropped to make `value`. Only a pydantic model drops those that it does not know."""
+    if isinstance(data, list) and isinstance(value, list | tuple):
+        return sum(map(_ignored, data, value))
+    if isinstance(data, dict) and isinstance(value, dict):
+        return sum(map(_ignored, data.values(), value.values()))
+    return max(0, len(data) - len(value.model_fields_set)) if isinstance(data, dict) and models.is_model(value) else 0
+
+
+def _list_reader(form: Form, name: str, source: Source) -> Hook:
+    parts = [_reader(arg, source) for arg in form.args]
+    fixed = form.kind == "tuple"
+
+    def read(data: Any) -> Any:
+        if not isinstance(data, list) or (fixed and len(data) != len(parts)):
+            raise expected(name, data)
+        items: list[Any] = []
+        try:
+            for item in data:
+                items.append(parts[len(items) if fixed else 0](item))
+            return form.cls(items)
+        except Mismatch as error:
+            raise error.under(f"[{len(items)}]") from None
+        except TypeError:  # An item of a set is unhashable.
+            raise expected(name, data) from None
+
+    return read
+
+
+def _mapping_reader(form: Form, name: str, source: Source) -> Hook:
+    read_key, read_item = (_reader(arg, source) for arg in form.args)
+    read_pairs = _list_reader(Form("sequence", dict, (tuple[form.args[0], form.args[1]],)), name, source)  # type: ignore[name-defined]
+
+    def key_from(text: Any) -> Any:
+        """JSON has only text for keys, so that may spell a number or any other value."""
+        try:
+            return read_key(text)
+        except Mismatch:
+            with suppress(ValueError, TypeError):
+                return read_key(json.loads(text))
+            raise
+
+    def read(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise expected(name, data)
+        if source != "outside" and data.keys() == {TAGS[dict]}:
+            return read_pairs(data[TAGS[dict]])
+        found = {}
+        for key, item in data.items():
+            try:
+                found[key_from(key)] = read_item(item)
+            except Mismatch as error:
+                raise error.under(f"[{key!r}]") from None
+            except TypeError:  # The key is unhashable.
+                raise expected(name, data) from None
+        return found
+
+    return read
+
+
+def _copy(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _copy(item) for key, item in data.items()}
+    return list(map(_copy, data)) if isinstance(data, list) else data
+
+
+def _read_any(data: Any) -> Any:
+    if isinstance(data, list):
+        return list(map(_read_any, data))
+    if not isinstance(data, dict):
+        return data
+    cls = TAGGED.get(next(iter(data))) if len(data) == 1 else None
+    if cls is None:
+        return {key: _read_any(item) for key, item in data.items()}
+    return _reader(cls, "stored")(data if cls in (int, float, dict) else next(iter(data.values())))
+
+
+def _record_reader(form: Form, source: Source) -> Hook:
+    name, fields = form.cls.__name__, [f for f in fields_of(form) if f.recorded]
+    readers = late(lambda: [(field, _reader(field.type, source)) for field in fields])
+    others = {field.name: field.type for field in fields_of(form, init=False)}
+
+    def read(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise expected(f"an object for {name}", data)
+        if source != "outside" and data.keys() == {TAGS[dict]}:
+            data = _reader(dict[str, Json], source)(data)
+        values = {}
+        for field, read_part in readers():
+            if field.name in data:
+                try:
+                    values[field.name] = read_part(data[field.name])
+                except Mismatch as error:
+                    raise error.under(f".{field.name}") from None
+            elif field.required:
+                raise Mismatch(f"{name} needs the field {field.name!r}")
+        stored = source != "outside" and form.kind == "record"
+        if len(values) < len(data) and (unknown := data.keys() - values.keys() - ({ATTRIBUTES} if stored else set())):
+            raise Mismatch(f"{name} has no field {min(unknown, key=str)!r}")
+        if form.kind == "typeddict":
+            return {key: values[key] for key in data}
+        if stored:
+            if ATTRIBUTES in data:
+                values |= _read_kept(data[ATTRIBUTES], lambda name: others.get(name, Any))
+            return restore(form, values)
+        try:
+            return form.cls(**{field.alias: values[field.name] for field in fields if field.name in values})
+        except Exception as error:
+            raise Mismatch(f"{name} refused it: {error}") from None
+
+    return read
+
+
+def _read_kept(entries: Any, declared: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
+    """Attributes that were stored beside a value's fields: where each goes, and its value."""
+    try:
+        for where, typed, data in entries:
+            if str(where).startswith("__"):
+                raise ValueError(where)
+            yield where, _reader(declared(where) if typed else Any, "stored")(data)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise Mismatch(f"its stored attributes no longer fit it: {error}") from None
+
+
+def _read_model(tp: Any, data: Any) -> Any:
+    if not (isinstance(data, dict) and isinstance(notes := data.get(MODEL), dict)):
+        return models.load(tp, data)
+    if "fields" in notes:
+        value = models.construct(tp, dict(_read_kept(notes["fields"], partial(models.declared_type, tp))))
+    else:
+        value = models.load(tp, dump_in(data))
+
+    def declared(path: Any) -> Any:
+        return models.declared_type(type(models.owner_at(value, path[:-1])), path[-1])
+
+    try:
+        return models.repair(value, _read_kept(notes.get("repairs", ()), declared))
+    except (TypeError, LookupError, AttributeError) as error:
+        raise Mismatch(f"its stored attributes no longer fit it: {error}") from None
+
+
+# Bounds, as annotated-types and pydantic name them.
+
+
+def _is_multiple(value: Any, step: Any) -> bool:
+    """A float such as 0.3 is a multiple of 0.1 only to within rounding."""
+    if isinstance(value, float):
+        return math.isfinite(value) and abs(math.remainder(value, step)) < 1e-9 * step
+    return Fraction(value) % Fraction(str(step)) == 0
+
+
+_BOUNDS: dict[str, tuple[Callable[[Any, Any], Any], str]] = {
+    "ge": (operator.ge, "be at least {}"),
+    "le": (operator.le, "be at most {}"),
+    "gt": (operator.gt, "be over {}"),
+    "lt": (operator.lt, "be under {}"),
+    "multiple_of": (_is_multiple, "be a multiple of {}"),
+    "min_length": (lambda value, least: len(value) >= least, "have a length of at least {}"),
+    "max_length": (lambda value, most: len(value) <= most, "have a length of at most {}"),
+    "pattern": (lambda text, pattern: re.search(pattern, text), "match {}"),
+}
+
+
+def _notes_on(tp: Any) -> Iterator[Any]:
+    """What is annotated on `tp`, also under an alias or a marker such as `NotRequired`, and inside a `Field(...)`."""
+    while tp is not MISSING:
+        for note in get_args(tp)[1:] if get_origin(tp) is Annotated else ():
+            yield from (note, *getattr(note, "metadata", ()))
+        tp = inside(tp)
+
+
+def _bounds_on(tp: Any) -> list[tuple[str, Any]]:
+    found = [(name, getattr(note, name, None)) for note in _notes_on(tp) for name in _BOUNDS]
+    return [(name, bound) for name, bound in found if bound is not None]
+
+
+def _within(bounds: list[tuple[str, Any]], value: Any) -> Any:
+    for name, bound in bounds:
+        holds, wording = _BOUNDS[name]
+        try:
+            if holds(value, bound):
+                continue
+        except (
+            TypeError,
+            ValueError,
+        ):  # The bound is for another member of a union.
+            continue
+        except ArithmeticError:  # A decimal that is no number is within no bound.
+            pass
+        raise Mismatch(f"it must {wording.format(bound)}")
+    return value
