@@ -2,7 +2,7 @@
 
 import attrs
 
-from flowcore.core.values.codec import decode
+from flowcore.core.values import decode
 from flowcore.effects import Extract, Reply, ToolCall
 from flowcore.testing import fake
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from typing_extensions import TypedDict
 
 from flowcore import FlowError, required
-from flowcore.core.values.codec import decode, encode
+from flowcore.core.values import decode, encode
 from flowcore.core.values.schema import json_schema
 from flowcore.effects import Message
 from flowcore.testing import states

@@ -214,7 +214,7 @@ def repair(value: Any, repairs: Iterable[tuple[Path, Any]]) -> Any:
         if name == FIELDS_SET:
             object.__setattr__(owner, "__pydantic_fields_set__", set(part))
         elif name in type(owner).__private_attributes__:
-            owner.__pydantic_private__[name] = copies({name: part})[name]
+            owner.__pydantic_private__.update(copies({str(name): part}))
         elif name in type(owner).model_fields or owner.model_extra is None:
             vars(owner)[name] = part
         else:
