@@ -2,6 +2,7 @@
 
 Every run must end in the state of an unbroken one. No effect whose outcome was recorded may run again. Each unsafe
 effect appends to a file, and must be in it exactly once: when one is in doubt, the file is read to answer for it.
+The flows have races, recoveries and handlers that raise, where an effect in doubt is the easiest to lose.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import tempfile
 import time
 import traceback
 from collections import Counter
+from http.client import IncompleteRead
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -35,11 +37,12 @@ from flowcore import (
     loop,
     node,
     parallel,
+    race,
     resume,
     run,
     timeout,
 )
-from flowcore.effects import AskHuman
+from flowcore.effects import AskHuman, Sleep
 from flowcore.journal import Opened
 from flowcore.journal.journal import Writer
 
@@ -77,10 +80,31 @@ graph = Graph(Books).add_node("checkout", checkout).add_node("ask", step("sure",
 graph.add_node("head", step("head", Look)).add_edge(START, "head").add_edge("head", "checkout").add_edge("head", "ask")
 graph.add_edge(["checkout", "ask"], "next").add_conditional_edges("next", lambda s: ["head"] * (s.round < 2), ["head"])
 
+
+def backup(what):
+    yield from Sleep(0.5)  # The first bank answers long before this, so an unbroken run never gets past it.
+    return (yield from Pay(f"never {what}"))
+
+
+def hedged(s, item):
+    return Patch(log=((yield from race(Pay(item), backup(item))),))
+
+
+def instead(s, error):
+    return Patch(log=((yield from Pay(f"instead {s.round}")),))
+
+
+# Whether `maybe` is paid depends on whether it has started when its sibling fails.
+recovered = parallel(step("maybe", Pay), step("broken", Look)).recover(instead)
+raising = step("cut off", Pay) >> step("refused", Pay).retry(delay=0) >> step("slow", Pay).timeout(3600)
+
 FLOWS = [
     loop(checkout >> step("sure", AskHuman) >> next_round, until=lambda s: s.round == 3),
     parallel(checkout, each(lambda s: ["tea", "jam"], order), step("tip", Pay)) >> step("receipt", Pay),
     graph.compile(),
+    each(lambda s: ["tea", "jam"], hedged) >> step("sure", AskHuman) >> each(lambda s: ["bread"], hedged),
+    loop(recovered >> next_round, until=lambda s: s.round == 3),
+    parallel(raising, step("sure", AskHuman)) >> step("receipt", Pay),
 ]
 
 
@@ -102,9 +126,15 @@ class Trial:
     def handle(self, request):
         address = current_call().address
         self.note("calls", address)
+        if request.what.startswith("refused") and self.lines("calls").count(address) == 1:
+            raise ValueError("no such order")
         if isinstance(request, Pay):
             self.note("paid", request.what)
             time.sleep(0.001)
+            if request.what.startswith("cut off"):
+                raise IncompleteRead(b"rec", 4)
+        elif request.what.startswith("broken"):
+            raise RuntimeError("out of order")
         elif "flaky" in address and "attempt" not in address:
             raise EffectError("not yet", transient=True)
         return f"{request.what} done"
@@ -117,9 +147,11 @@ class Trial:
 
     def work(self):
         handlers, path = Handlers().on(Look, self.handle).on(Pay, self.handle), self.folder / "runs.db"
-        done = run(self.flow, Books(), handlers, journal=path, run_id="r")
-        while done.pending:
-            done = resume(self.flow, path, "r", handlers, answers={done.pending[0].id: self.answer(done.pending[0])})
+        done = run(self.flow, Books(), handlers, journal=path, run_id="r", raises=False)
+        while done.status != "done":
+            assert done.pending or isinstance(done.error, EffectError), repr(done.error)
+            answers = {pending.id: self.answer(pending) for pending in done.pending[:1]}
+            done = resume(self.flow, path, "r", handlers, answers=answers, raises=False)
 
     def process(self, at_write=None, after_seconds=None):
         """Work in a child process, and say whether it was killed."""
@@ -142,13 +174,18 @@ class Trial:
         assert not again, f"recorded effects ran again: {again}"
         with Journal(self.folder / "runs.db") as journal:
             self.recording = journal.recording("r") if journal.summary("r") else None
-        self.recorded |= {effect.address for effect in self.recording.effects} if self.recording else set()
+        effects = [made for made in self.recording.effects if not made.cancelled] if self.recording else []
+        self.recorded |= {made.address for made in effects if made.safe or not made.error}
         self.calls_checked = len(calls)
         return code != 0
 
     def result(self):
         assert not self.process() and self.recording.status == "done"
-        return self.recording.last_state, Counter(self.lines("paid"))
+        paid = Counter(self.lines("paid"))
+        assert set(paid.values()) == {1}, f"an unsafe effect ran twice in silence: {paid}"
+        known = {made.request["what"] for made in self.recording.effects if not (made.safe or made.error)}
+        assert known == set(paid) and not self.recording.in_doubt, f"the run paid {paid}, and knows of {known}"
+        return self.recording.last_state, {what for what in paid if not what.startswith("maybe")}
 
 
 def die_at(moment):
@@ -181,7 +218,6 @@ def punish(flow, kills, stride, rng, tally):
             killed = kill(each := Trial(flow, folder))
             result = each.result()
             tally.update(kills=killed, runs=1, doubts=len(each.lines("doubts")))
-        assert set(result[1].values()) == {1}, f"an unsafe effect ran twice in silence: {result[1]}"
         assert unbroken is None or result == unbroken, f"{result} is not {unbroken}"
         return killed, result
 
@@ -197,7 +233,7 @@ def punish(flow, kills, stride, rng, tally):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=2100)
+    parser.add_argument("--kills", type=int, default=10_000)
     parser.add_argument("--stride", type=int, default=1, help="kill at only every so many of the writes' moments")
     parser.add_argument("--without-write-ahead", action="store_true", help="break flowcore, to see this test fail")
     options = parser.parse_args()

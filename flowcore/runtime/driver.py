@@ -164,6 +164,7 @@ class Driver:
         except BaseException as error:
             self._crash = error
         if self._crash is not None and self.session:
+            self.session.machine.halt()
             await self._end_calls()
             if self.session.scribe:
                 await self._use_journal(self.session.scribe.leave)

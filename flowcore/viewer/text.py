@@ -30,6 +30,7 @@ def _lines(recording: Recording) -> Iterator[tuple[str, bool]]:
         wording.duration(max(0.0, ended.time - started.time)) if ended else "",
         wording.counted(sum(not call.retry for step in story if step.kind == "node" for call in step.calls), "effect"),
         _tokens(recording.usage),
+        f"{len(recording.in_doubt)} in doubt" if recording.in_doubt and not recording.is_live else "",
         f"thread {started.thread}" if started.thread else "",
         f"fork of {started.forked_from}" if started.forked_from else "",
     ]

@@ -3,7 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from flowcore import Journal, JournalError, loop, parallel, resume, run
+from flowcore import Journal, JournalError, Patch, loop, node, parallel, resume, run
+from flowcore.journal import sharing
 from tests.stories import Charge, Desk, Story, asks, says
 
 
@@ -58,6 +59,8 @@ def test_a_folder_is_refused(tmp_path):
     "damage",
     [
         "DELETE FROM blobs",
+        "UPDATE blobs SET text = replace(text, 'long', 'lung')",
+        "UPDATE batches SET text = replace(text, '\"Echo\"', '\"Ecko\"')",
         "UPDATE batches SET text = '{'",
         "UPDATE batches SET text = '[]'",
         "DELETE FROM batches WHERE key % 2 = 0",
@@ -70,6 +73,15 @@ def test_a_damaged_run_says_so_and_can_be_deleted(path, damage):
         journal.recording("r")
     journal.delete("r")
     assert journal.runs() == []
+
+
+def test_an_entry_that_could_not_be_read_back_is_refused_and_the_charge_before_it_is_kept(path, monkeypatch):
+    monkeypatch.setattr(sharing, "MAX_EXPANDED", 50_000)
+    desk, flow = Desk(), asks("pay", Charge) >> node(lambda s: Patch(log=("x" * 1000,) * 51), name="big") >> asks("b")
+    with pytest.raises(JournalError, match="'big' takes 5.* characters to store, and the limit is 50,000"):
+        run(flow, Story(), desk.handlers, journal=path, run_id="x")
+    assert resume(asks("pay", Charge) >> asks("b"), path, "x", desk.handlers).state.log == ("pay", "b")
+    assert desk.calls == ["pay", "b"]
 
 
 def test_what_is_deleted_is_gone_from_the_files(path):

@@ -1,4 +1,6 @@
 import json
+import os
+from pathlib import Path
 from typing import Annotated
 
 import anyio
@@ -6,7 +8,7 @@ import attrs
 import pytest
 
 from flowcore import EffectError, FlowError, Journal, Patch, append, arun, events, node, nodes, replay, resume, run
-from flowcore.effects import AgentReply, CallAgent, Chat, Message, Reply, ToolCall, Usage, tool
+from flowcore.effects import AgentReply, CallAgent, Chat, Injected, Message, Reply, ToolCall, Usage, tool
 from flowcore.handlers import a2a_agents, llm, toolbox
 from flowcore.testing import check_flow, fake
 from tests.nodes.scripts import calls, requests, state
@@ -305,3 +307,41 @@ def test_the_local_model_uses_a_tool_and_answers_from_it(max_turns):
     assert [text for _, text in results(done)] == ["12"]
     assert "12" in done.state.messages[-1].text
     assert replay(flow, done.recording).state == done.state
+
+
+@pytest.mark.parametrize(("reason", "kind"), [("length", "truncated"), ("content_filter", "refused")])
+@pytest.mark.parametrize(
+    "reply", [calls("ship", order=1), attrs.evolve(calls("ship", order=1), text="On it."), Reply()]
+)
+def test_a_reply_that_is_not_whole_runs_no_tool_and_is_no_answer(ship, ran, reply, reason, kind):
+    handlers = fake(Chat, lambda _: attrs.evolve(reply, finish_reason=reason)) | toolbox(ship)
+    asked = state(question="Ship 1.", answer="", tool_trace=[])
+    for flow, first in ((nodes.agent([ship]), talk("Ship 1.")), (nodes.react([ship]), asked)):
+        assert (run(flow, first, handlers, raises=False).error.kind, ran) == (kind, [])
+
+
+def test_text_that_was_cut_off_is_still_an_answer():
+    model = fake(Chat, Reply("We have", finish_reason="length")) | toolbox(stock)
+    assert run(nodes.agent([stock]), talk("Bolts?"), model).state.messages[-1].text == "We have"
+
+
+@attrs.frozen
+class Scope:
+    depth: int = 9
+    token: str = attrs.field(factory=lambda: os.urandom(4).hex())
+
+
+def test_a_gate_and_an_approval_see_what_the_tool_will_get_but_nothing_injected():
+    @tool
+    def purge(
+        scope: Scope, folder: Path = Path("/"), keep: tuple[str, ...] | None = None, key: Injected[str] = "k"
+    ) -> str:
+        return "purged"
+
+    seen = []
+    flow = nodes.agent([purge], gate=lambda s, call: seen.append(call.arguments) or "ask")
+    handlers = fake(Chat, calls("purge", scope={}), "Done.") | toolbox(purge)
+    [pending] = (paused := run(flow, talk("Purge."), handlers)).pending
+    assert seen == [{"scope": {"depth": 9}, "folder": "/", "keep": None}]
+    assert pending.request.question == 'Run purge with {"folder": "/", "keep": null, "scope": {"depth": 9}}?'
+    assert resume(flow, paused.journal, paused.id, handlers, answers={pending.id: True}).status == "done"

@@ -48,3 +48,8 @@ def test_a_waiting_approval_takes_its_answer_and_its_thread_goes_on(journal):
 def test_a_cache_still_answers(folder):
     for request, reply in CACHED:
         assert perform(request, fake(type(request)).wrap(cache(folder / "cache.db"))) == reply
+
+
+def test_a_new_turn_of_an_old_thread_has_todays_wording(journal):
+    [pending] = run(SHOP, says("refund"), handlers(), journal=journal, thread="gated").pending
+    assert pending.request.question == 'Run refund with {"cents": 500, "order": 7}?'

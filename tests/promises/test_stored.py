@@ -1,10 +1,17 @@
 """What each released format stored must open, whole."""
 
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
+
+import pytest
 
 from flowcore import Journal, Patch, Recording, RunAgain, Usage, node, replay, resume, run
 from flowcore.handlers import Index
-from tests.promises.stored import FLOW, PASSAGE, Order, handlers
+from flowcore.testing import fake
+from tests.promises import built_ins, doubts
+from tests.promises.built_ins import says
+from tests.promises.stored import FLOW, PASSAGE, Order, Pay, handlers
 
 NOTES = (PASSAGE, PASSAGE, "copy 1", "copy 2")
 
@@ -36,3 +43,28 @@ def test_an_index_is_searched(folder):
     index = Index.open(folder / "index")
     assert [(hit.id, hit.title, hit.text) for hit in index.search("hunting owl")] == [("owls", "Owls", PASSAGE)]
     assert [hit.metadata["n"] for hit in index.search("绿茶")] == [1]
+
+
+def test_reading_leaves_a_journal_in_its_format_and_the_first_write_raises_that(folder):
+    def version():
+        with closing(sqlite3.connect(folder / "runs.db")) as db:
+            return db.execute("PRAGMA user_version").fetchone()[0]
+
+    with Journal(folder / "runs.db") as journal:
+        before = [(found, journal.recording(found.id)) for found in journal.runs()]
+        assert version() == 1
+        run(node(lambda s: Patch()), Order(), journal=journal)
+        assert (version(), [(found, journal.recording(found.id)) for found in journal.runs()[:-1]]) == (2, before)
+
+
+@pytest.mark.parametrize(("name", "flow"), [("cut off", doubts.pay), ("race", doubts.hedge)])
+def test_an_effect_that_may_have_happened_is_asked_about_whatever_the_release_thought(folder, name, flow):
+    paused = resume(flow, folder / "doubts.db", name, fake(Pay), state_type=Order)
+    assert [(one.kind, one.request) for one in paused.pending] == [("in_doubt", Pay(Decimal(1)))]
+    done = resume(flow, folder / "doubts.db", name, answers={paused.pending[0].id: "found"}, state_type=Order)
+    assert replay(flow, done.recording, state_type=Order).state.notes == ("found",)
+
+
+def test_a_call_that_the_release_dropped_from_a_thread_is_not_repeated_unasked(folder):
+    turn = run(doubts.FORGETFUL, says("purge"), built_ins.handlers(), journal=folder / "doubts.db", thread="recovered")
+    assert "may repeat it" in turn.pending[0].request.question

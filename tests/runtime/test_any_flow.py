@@ -9,99 +9,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowcore import (
-    START,
     EffectError,
-    Graph,
-    Patch,
     Recording,
     RunAgain,
-    branch,
-    each,
-    gather,
-    loop,
-    node,
-    parallel,
-    race,
     replay,
-    retry,
-    subflow,
-    timeout,
 )
 from flowcore.core.addresses import without_attempts
 from flowcore.core.entries import Outcome, entry_of
-from flowcore.effects import AskHuman, Emit, Sleep
 from flowcore.journal.forms import check_order
 from flowcore.runtime.driver import finish
 from flowcore.runtime.opening import begin, begin_fork
 from flowcore.runtime.revisiting import resuming
-from tests.stories import Charge, Desk, Echo, Story
+from tests.runtime.drawn import drawn_flow
+from tests.stories import Desk, Story
 
 HANDLERS = Desk().handlers
-
-
-def effect(rng, text, depth, timing):
-    """What gives the same text on every schedule, unless `timing` may have a say."""
-    shapes = ["echo", "echo", "charge", "ask", "sleep"] + ["gather", "retry", "two"] * (depth > 0)
-    shape = rng.choice(shapes + ["race", "timeout"] * (timing and depth > 0))
-    if shape in ("gather", "race", "two"):
-        a, b = (effect(rng, f"{text}.{arm}", depth - 1, timing) for arm in "ab")
-    elif shape in ("retry", "timeout"):
-        a = effect(rng, text, depth - 1, timing)
-
-    def work():
-        match shape:
-            case "echo" | "charge" | "ask":
-                return (yield from {"echo": Echo, "charge": Charge, "ask": AskHuman}[shape](text))
-            case "sleep":
-                yield from Emit(text)
-                return (yield from Sleep(1)) or text
-            case "gather":
-                return "".join((yield from gather(a(), b())))
-            case "two":
-                return (yield from a()) + (yield from b())
-            case "race":
-                return (yield from race(a(), b()))
-            case "retry":
-                return (yield from retry(a))
-        return (yield from timeout(2, a()))
-
-    return work
-
-
-def flow_of(rng, depth, timing, names):
-    name = f"n{next(names)}"
-    shapes = [">>", ">>", "parallel", "branch", "loop", "each", "subflow", "retry", "recover", "graph"]
-    shape = rng.choice(["node", "pure", *shapes, *["timeout"] * timing] if depth else ["node", "node", "pure"])
-    work = effect(rng, name, 2, timing)
-    if shape == "pure":
-        return node(lambda s: Patch(log=(name,)), name=name)
-    if shape in ("node", "each"):
-
-        def visit(s, item=""):
-            return Patch(log=(f"{item}{(yield from work())}@{len(s.log)}",))
-
-        return node(visit, name=name) if shape == "node" else each(lambda s: ["a", "b"], visit, concurrency=2)
-    a, b = flow_of(rng, depth - 1, timing, names), flow_of(rng, depth - 1, timing, names)
-    match shape:
-        case ">>":
-            return a >> b
-        case "parallel":
-            return parallel(a, b)
-        case "branch":
-            return branch(lambda s: len(s.log) % 2, {0: a, 1: b})
-        case "loop":
-            return loop(a >> node(lambda s: Patch(log=(name,))), until=lambda s: s.log.count(name) % 2 == 0)
-        case "subflow":
-            return subflow(a >> b)
-        case "retry":
-            return (a >> b).retry()
-        case "recover":
-            return (a >> b).recover(lambda s, error: Patch(log=(f"recovered {name}",))) if timing else a.retry()
-        case "timeout":
-            return (a >> b).timeout(3)
-    graph = Graph(Story).add_node("split", lambda s: Patch().send("a", Patch(n=1), Patch(n=2)), goes_to=["a"])
-    graph.add_node("a", a).add_node("b", b).add_edge(START, "split").add_edge(START, "b")
-    return graph.compile()
 
 
 class World:
@@ -122,7 +44,9 @@ class World:
             if not steps:
                 past = session.machine.past
                 resumed = [past.resumed()] if session.earlier else []
-                return [*session.earlier, *resumed, *map(entry_of, session.machine.log)]
+                written = [*session.earlier, *resumed, *map(entry_of, session.machine.log)]
+                session.machine.halt()
+                return written
             steps -= 1
             for job in session.take():
                 if not job.safe:
@@ -162,7 +86,7 @@ class World:
 
 
 def start(seed, timing, faults):
-    flow = flow_of(random.Random(seed), 3, timing, iter(range(10_000)))
+    flow = drawn_flow(seed, timing)
     world = World(random.Random(seed + 1), faults)
     return flow, world, begin(flow, Story(), HANDLERS, clock=world.clock)
 

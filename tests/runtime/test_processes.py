@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 
 import pytest
 
@@ -170,3 +171,50 @@ def test_ctrl_c_during_a_journal_write_waits_for_it_and_then_cleans_up(spawn, tm
             say((desk.calls, journal.summary("r").status, journal.recording("r").effects[0].error.in_doubt))
     """)
     assert child.communicate() == ("(['tidy'], 'cancelled', False)\n", "")
+
+
+def test_copying_the_journals_folder_neither_gives_a_run_away_nor_loses_what_it_writes(spawn, tmp_path):
+    owner = spawn("""
+        import os, pathlib
+
+        def back_up(request):
+            [file.read_bytes() for file in pathlib.Path(path).parent.iterdir()]
+            return say("copied") or input()
+
+        handlers = Handlers().on(Charge, back_up).on(Echo, lambda _: os._exit(9))
+        run(asks("pay", Charge) >> asks("die"), Story(), handlers, journal=path, run_id="r")
+    """)
+    assert owner.stdout.readline() == "copied\n"
+    with Journal(tmp_path / "runs.db") as journal:
+        assert journal.summary("r").status == "running"
+    owner.communicate("receipt\n")
+    assert [effect.reply for effect in Journal(tmp_path / "runs.db").recording("r").effects] == ["receipt"]
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_run(spawn, tmp_path):
+    parent = spawn("""
+        import os
+
+        def fork_and_die(request):
+            if os.fork():
+                os._exit(9)
+            say("forked")
+            sys.stdin.read()
+            os._exit(0)
+
+        run(asks("a"), Story(), Handlers().on(Echo, fork_and_die), journal=path, run_id="r")
+    """)
+    assert (parent.stdout.readline(), parent.wait()) == ("forked\n", 9)
+    assert Journal(tmp_path / "runs.db").summary("r").status == "interrupted"
+
+
+@pytest.mark.parametrize("handler", ["plain", "awaited"])
+def test_a_second_ctrl_c_does_not_wait_and_leaves_the_effect_in_doubt(spawn, tmp_path, handler):
+    child = spawn(CTRL_C.format(request='Charge("wait")', handler=handler, seconds=600, grace=600))
+    assert child.stdout.readline() == "wait\n"
+    for _ in range(2):
+        child.send_signal(signal.SIGINT)
+        time.sleep(0.3)
+    assert "KeyboardInterrupt" in child.communicate(timeout=30)[1]
+    summary = Journal(tmp_path / "runs.db").summary("r")
+    assert (summary.status, summary.in_doubt) == ("cancelled", ("work/Charge#0",))

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 from typing import Annotated, Any, Literal
@@ -8,8 +9,9 @@ import pytest
 from flowcore import JournalError, Request, run
 from flowcore.core import unrecorded
 from flowcore.effects import AskHuman, CallTool, Chat, Extract, Message, Search
-from flowcore.runtime.temporal import messages, portable
+from flowcore.runtime.temporal import Temporal, messages, portable
 from tests.runtime.temporal.flows import FLOWS, Verdict, Work, handlers, prices
+from tests.stories import Story, says
 
 
 @pytest.mark.parametrize(
@@ -62,3 +64,10 @@ def test_a_transcript_grows_at_its_end_and_has_a_version(monkeypatch):
     monkeypatch.setattr(messages, "FORMAT", 0)
     with pytest.raises(JournalError, match="Upgrade flowcore"):
         messages.Transcript(whole)
+
+
+@pytest.mark.parametrize("option", ["thread", "nonsense"])
+@pytest.mark.parametrize("method", ["run", "arun", "start", "resume", "aresume"])
+def test_an_option_that_temporal_does_not_take_is_refused_before_anything_is_sent(method, option):
+    with pytest.raises(TypeError, match=f"takes no option '{option}'"):
+        asyncio.run(getattr(Temporal("127.0.0.1:1"), method)(says("a"), Story(), **{option: "t"}))
