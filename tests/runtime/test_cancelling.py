@@ -157,7 +157,7 @@ def test_a_second_cancellation_gives_a_clean_up_that_hangs_only_the_grace():
     @node
     def work(s):
         try:
-            yield from Echo("work")
+            return Patch(text=(yield from Echo("work")))
         finally:
             yield from Echo("tidy")
 
