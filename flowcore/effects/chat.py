@@ -6,11 +6,13 @@ from typing import Any, Literal, Protocol, TypeAlias
 import attrs
 from typing_extensions import TypeVar
 
-from flowcore.core import Request, Usage
+from flowcore.core import FlowError, Request, Usage, edition
+from flowcore.core.values import storable_anywhere
 
 T = TypeVar("T", default=Any)
 
 
+@storable_anywhere
 @attrs.frozen
 class Image:
     """A picture in a message: its bytes, or the URL that the provider should fetch."""
@@ -20,6 +22,7 @@ class Image:
     url: str = ""
 
 
+@storable_anywhere
 @attrs.frozen
 class File:
     """A document in a message."""
@@ -36,6 +39,10 @@ class ToolSpec:
     name: str
     description: str = ""
     parameters: Mapping[str, Any] = attrs.field(factory=lambda: {"type": "object", "properties": {}})
+    # This is the same tool as edition 1 told of it, if that differs.
+    former: Any = attrs.field(
+        default=None, kw_only=True, eq=False, repr=False, metadata={"recorded": False, "flowcore.added": True}
+    )
 
 
 @attrs.frozen
@@ -97,7 +104,21 @@ def _prompt(prompt: str | Sequence[Message]) -> Prompt:
 
 
 def _specs(tools: Iterable[ToolSpec | Offered]) -> tuple[ToolSpec, ...]:
-    return tuple(tool if isinstance(tool, ToolSpec) else tool.spec for tool in tools)
+    return tuple(spec.former if spec.former and edition() < 2 else spec for spec in map(spec_of, tools))
+
+
+def spec_of(tool: ToolSpec | Offered) -> ToolSpec:
+    if not isinstance(spec := getattr(tool, "spec", tool), ToolSpec):
+        raise not_a_tool(tool)
+    return spec
+
+
+def not_a_tool(given: object) -> FlowError:
+    name = getattr(given, "__name__", None) or getattr(given, "name", given)
+    return FlowError(
+        f"{name!r:.80} is not a flowcore tool yet. Put @tool on it if it is a function, wrap it as tool(x) if it is "
+        "a LangChain tool, or else use Tool.from_schema."
+    )
 
 
 def _conversation(system: str | None, prompt: Prompt) -> tuple[Message, ...]:

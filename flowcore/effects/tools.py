@@ -1,11 +1,13 @@
 """Tools: functions that a node or a model may ask to have run."""
 
+import copy
 import inspect
 import json
 import re
 import zlib
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import cached_property
+from types import MethodType
 from typing import Any, Generic, Literal, Never, Protocol, Self, TypeAlias, overload
 
 import attrs
@@ -23,15 +25,16 @@ from flowcore.core import (
     edition,
     unrecorded,
 )
-from flowcore.core.values import describe, encode
-from flowcore.effects.chat import ToolCall, ToolSpec
-from flowcore.effects.signature import Signature, TypedSignature
+from flowcore.core.values import Json, describe, encode, in_format_1, plain
+from flowcore.effects.chat import File, Image, ToolCall, ToolSpec, spec_of
+from flowcore.effects.foreign import SchemaSignature, checked_schema, from_langchain, giving_json, is_langchain_tool
+from flowcore.effects.signature import Arguments as Arguments
+from flowcore.effects.signature import Signature, TypedSignature, local_names, owner_name
 
 P = ParamSpec("P", default=...)
 T = TypeVar("T", default=Any)
 A_co = TypeVar("A_co", covariant=True, default=Any)
 
-Arguments: TypeAlias = Mapping[str, Any]
 Safety: TypeAlias = bool | Callable[[Arguments], bool]
 Capability: TypeAlias = str | Callable[[Arguments], str | None] | None
 
@@ -53,6 +56,9 @@ class CallTool(Request[T]):
     in_full: Arguments | None = attrs.field(
         default=None, kw_only=True, eq=False, repr=False, metadata={"recorded": False, "for_handlers": False}
     )
+    # This has each argument of a Python call that plain JSON would not bring to the function as it was given.
+    stored: Json = attrs.field(default=None, kw_only=True, hash=False, repr=False, metadata={"flowcore.added": True})
+    all_stored: bool = unrecorded(False)  # In edition 1, the `arguments` of a Python call were themselves in that form.
 
     def reply_type(self) -> Any:
         return self.returns
@@ -70,9 +76,24 @@ class CallTool(Request[T]):
         return attrs.evolve(self, approved=True)
 
     def observation(self, result: T) -> str:
-        """`result` as a model is told it: a string as it is, and anything else as JSON."""
-        data = describe(result) if self.returns is Any else encode(self.returns, result)
-        return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        """`result` as a model is told it: a string as it is, and anything else as JSON. An image is only named."""
+        content = self.content(result)
+        return content if isinstance(content, str) else str(content[0])
+
+    def content(self, result: T) -> str | tuple[str | Image | File, ...]:
+        """`result` as the content of a tool message: its `observation`, and then each image and file in it."""
+        attached: list[Image | File] = []
+
+        def attach(part: Image | File) -> str:
+            attached.append(part)
+            return f"[{type(part).__name__.lower()} {len(attached)}: {getattr(part, 'name', '') or part.media_type}]"
+
+        if edition() > 1:
+            data = plain(result, by_class={Image: attach, File: attach})
+        else:
+            data = in_format_1(describe(result) if self.returns is Any else encode(self.returns, result))
+        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        return (text, *attached) if attached else text
 
 
 class Tool(Generic[P, T, A_co]):
@@ -101,7 +122,30 @@ class Tool(Generic[P, T, A_co]):
     @cached_property
     def spec(self) -> ToolSpec:
         """This tool as a model is told of it."""
-        return ToolSpec(_for_models(self.name), self._description or self.signature.description, self.signature.schema)
+        name, (description, schema) = _for_models(self.name), self.signature.former
+        former = ToolSpec(name, self._description or description, schema)
+        spec = ToolSpec(name, self._description or self.signature.description, self.signature.schema)
+        return spec if spec == former else attrs.evolve(spec, former=former)
+
+    @staticmethod
+    def from_schema(
+        name: str,
+        description: str,
+        parameters: Mapping[str, Any],
+        fn: Callable[..., Any],
+        *,
+        safe_to_repeat: Safety = False,
+        approve: bool = False,
+        capability: Capability = None,
+    ) -> "Tool":
+        """Make a tool of any function, plain or async. `parameters` is the JSON Schema of its keyword arguments."""
+        if not (isinstance(name, str) and name and isinstance(description, str) and callable(fn)):
+            raise FlowError(
+                "Tool.from_schema takes a name, a description, a JSON Schema and a function, in that order."
+            )
+        signature = SchemaSignature(description, checked_schema(name, parameters), fills_in=True)
+        options: dict[str, Any] = {"safe_to_repeat": safe_to_repeat, "approve": approve, "capability": capability}
+        return Tool(giving_json(fn), name, signature, description=description, **options)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Work[T, CallTool[T] | A_co]:
         request = self.request(*args, **kwargs)
@@ -110,7 +154,7 @@ class Tool(Generic[P, T, A_co]):
     def request(self, /, *args: P.args, **kwargs: P.kwargs) -> CallTool[T]:
         """The bare request. Before making it, do `request = yield from request.approval()`."""
         try:
-            return self._request(self.signature.to_json(args, kwargs))
+            return self._request(*self.signature.to_json(args, kwargs))
         except CodecError as error:
             raise FlowError(f"Tool {self.name!r} was called wrongly. {error}") from None
 
@@ -124,29 +168,58 @@ class Tool(Generic[P, T, A_co]):
         self.check(arguments)
         return self._request(arguments)
 
-    def check(self, arguments: object) -> dict[str, Any]:
+    def check(self, arguments: object, stored: Arguments | None = None) -> dict[str, Any]:
         """The function's keyword arguments, or an `EffectError` of the kind `"invalid_arguments"`."""
         if not isinstance(arguments, Mapping):
             raise self._invalid("The arguments must be one JSON object, with each under its name.")
         try:
-            return self.signature.from_json(arguments)
+            return self.signature.from_json(arguments, stored)
         except CodecError as error:
             raise self._invalid(str(error)) from None
 
-    def _request(self, arguments: Arguments) -> CallTool[T]:
+    def _request(self, arguments: Arguments, stored: Arguments | None = None) -> CallTool[T]:
         try:
-            in_full = self.signature.in_full(arguments)
+            in_full = self.signature.in_full(arguments, stored)
         except CodecError:  # The toolbox will refuse these arguments.
             in_full = arguments
         safe = self.safe_to_repeat(in_full) if callable(self.safe_to_repeat) else self.safe_to_repeat
         returns, added = self.signature.returns, None if in_full == arguments else in_full
-        return CallTool(self.name, arguments, returns=returns, safe=safe, approve=self.approve, in_full=added)
+        kept: dict[str, Any] = {"all_stored": True} if stored is arguments else {"stored": stored}
+        return CallTool(self.name, arguments, returns=returns, safe=safe, approve=self.approve, in_full=added, **kept)
 
     def _invalid(self, fault: str) -> EffectError:
         return EffectError(f"{_for_models(self.name)} did not run. {fault}", kind="invalid_arguments")
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
+
+
+class _Method(Tool[P, T, A_co]):
+    """A tool in a class. It is bound when it is read from an instance, and else a toolbox's `deps` give it one."""
+
+    signature: TypedSignature
+    of_class = False
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.signature.names.setdefault(owner.__name__, owner)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool[P, T, A_co]:
+        instance = owner if self.of_class else instance
+        if instance is None or inspect.ismethod(self.fn):
+            return self
+        bound = copy.copy(self)
+        bound.fn, bound.signature = MethodType(self.fn, instance), self._bound_signature
+        return bound
+
+    @cached_property
+    def _bound_signature(self) -> TypedSignature:
+        return TypedSignature(MethodType(self.fn, self), self.name, self.signature.names)
+
+
+class _LangChainTool(Protocol):
+    @property
+    def description(self) -> str: ...
+    def invoke(self, input: Any, /) -> Any: ...
 
 
 class _Decorator(Protocol[A_co]):  # type: ignore[misc]
@@ -159,7 +232,18 @@ class _Decorator(Protocol[A_co]):  # type: ignore[misc]
 @overload
 def tool(fn: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T, Never]: ...
 @overload
-def tool(fn: Callable[P, T], /) -> Tool[P, T, Never]: ...
+def tool(fn: Callable[P, T], /) -> Tool[P, T, Never]: ...  # type: ignore[overload-overlap]
+@overload
+def tool(
+    fn: Callable[..., Any] | _LangChainTool,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    safe_to_repeat: Safety = False,
+    approve: bool = False,
+    capability: Capability = None,
+) -> Tool: ...
 @overload
 def tool(
     *,
@@ -188,27 +272,34 @@ def tool(
     approve: bool = False,
     capability: Capability = None,
 ) -> Any:
-    """Make a tool of a typed function, plain or async. Its docstring describes it and its parameters to a model.
+    """Make a tool of a typed function or method, plain or async, or of a LangChain tool.
 
+    A function's docstring describes it and its parameters to a model.
     `approve` asks a person before each call. A `capability` must be granted by `toolbox(allow=...)`.
     That and `safe_to_repeat` may be functions of the JSON arguments, defaults included.
     """
 
-    def decorate(fn: Callable[..., Any]) -> Tool:
+    options: dict[str, Any] = {"safe_to_repeat": safe_to_repeat, "approve": approve, "capability": capability}
+
+    def decorate(given: Any) -> Tool:
+        if is_langchain_tool(given):
+            fn, signature = from_langchain(given)
+            return Tool(fn, name or given.name, signature, description=description or given.description, **options)
+        fn = given.__func__ if isinstance(given, classmethod | staticmethod) else given
         if not inspect.isroutine(fn):
-            raise FlowError(f"@tool goes on a function, not on {fn!r}. Give options by keyword: @tool(name=...).")
+            raise FlowError(
+                f"@tool goes on a function, not on {fn!r:.80}. Give options by keyword: @tool(name=...). "
+                "For a tool of another library than LangChain, use Tool.from_schema(name, description, parameters, fn)."
+            )
         known_as = name or fn.__name__
         if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
             raise FlowError(f"Tool {known_as!r} yields. A tool returns its result; only nodes and steps yield.")
-        return Tool(
-            fn,
-            known_as,
-            TypedSignature(fn, known_as),
-            description=description,
-            safe_to_repeat=safe_to_repeat,
-            approve=approve,
-            capability=capability,
-        )
+        typed = TypedSignature(fn, known_as, local_names(fn))
+        if not owner_name(fn):
+            return Tool(fn, known_as, typed, description=description, **options)
+        method: _Method = _Method(fn, known_as, typed, description=description, **options)
+        method.of_class = isinstance(given, classmethod)
+        return method
 
     return decorate if fn is None else decorate(fn)
 
@@ -219,7 +310,7 @@ def bind_call(call: ToolCall, tools: Iterable[Tool]) -> CallTool[Any]:
     Before making it, do `request = yield from request.approval()`: a toolbox refuses a call that skipped its approval.
     A bad call raises an `EffectError` (`"unknown_tool"` or `"invalid_arguments"`) whose message is for the model.
     """
-    offered = {offer.spec.name: offer for offer in tools}
+    offered = {spec_of(offer).name: offer for offer in tools}
     if call.name not in offered:
         hint = did_you_mean(call.name[:80], offered)
         raise EffectError(f"There is no tool {call.name!r:.80}. {hint}", kind="unknown_tool")
@@ -229,6 +320,15 @@ def bind_call(call: ToolCall, tools: Iterable[Tool]) -> CallTool[Any]:
 def arguments_to_judge(request: CallTool[Any]) -> Arguments:
     """What a gate or a person is shown of a call. Edition 1 left out the defaults."""
     return request.arguments if request.in_full is None or edition() < 2 else request.in_full
+
+
+def is_same_tool(one: Tool, other: Tool) -> bool:
+    """A method's tool is bound anew each time that it is read."""
+    return one.signature is other.signature and one.fn == other.fn
+
+
+def stored_arguments(request: CallTool[Any]) -> Arguments | None:
+    return request.arguments if request.all_stored else request.stored
 
 
 def _once_approved(request: CallTool[T]) -> Effect[T]:

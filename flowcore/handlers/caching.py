@@ -15,7 +15,7 @@ import attrs
 
 from flowcore.core import NEED_NO_HANDLER, CodecError, EffectError, FlowError, Middleware, Next, Usage
 from flowcore.core.values import canonical, decode, encode, identity
-from flowcore.effects.chat import Reply
+from flowcore.effects.chat import Chat, Reply
 from flowcore.effects.search import Search
 
 APPLICATION_ID = int.from_bytes(b"flwk")
@@ -37,8 +37,8 @@ def cache(path: str | os.PathLike[str], *, namespace: str = "") -> Middleware:
         # The time, chance and a person's answer are safe to ask for again, but are not the same twice.
         if not request.is_safe() or isinstance(request, tuple(NEED_NO_HANDLER)):
             return await call_next(request)
-        key = hashlib.sha256(canonical([namespace, identity(request)]).encode()).digest()
-        if stored := await anyio.to_thread.run_sync(_read, file, key):
+        key, *others = (hashlib.sha256(canonical([namespace, identity(r)]).encode()).digest() for r in _forms(request))
+        if stored := await anyio.to_thread.run_sync(_read, file, key, *others):
             try:
                 reply = decode(request.reply_type(), json.loads(stored))
             except (CodecError, ValueError):
@@ -57,10 +57,17 @@ def cache(path: str | os.PathLike[str], *, namespace: str = "") -> Middleware:
     return cached
 
 
-def _read(file: Path, key: bytes) -> str | None:
+def _forms(request: Any) -> Iterator[Any]:
+    """A request, and then the same as edition 1 made it, since a file may have its reply under that."""
+    yield request
+    if isinstance(request, Chat) and any(spec.former for spec in request.tools):
+        yield attrs.evolve(request, tools=[spec.former or spec for spec in request.tools])
+
+
+def _read(file: Path, *keys: bytes) -> str | None:
     with _opened(file) as database:
-        row = database.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
-    return row[0] if row else None
+        rows = (database.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone() for key in keys)
+        return next((row[0] for row in rows if row), None)
 
 
 def _write(file: Path, key: bytes, reply: str) -> None:

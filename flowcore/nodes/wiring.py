@@ -8,6 +8,9 @@ import attrs
 
 from flowcore.core import FlowError, Patch, PatchError, did_you_mean
 from flowcore.effects import Tool, standard_tool
+from flowcore.effects.chat import not_a_tool
+from flowcore.effects.foreign import is_langchain_tool
+from flowcore.effects.tools import is_same_tool
 
 
 class Wiring:
@@ -65,11 +68,13 @@ def seconds(option: str, given: float, most: float) -> float:
 def offered(kind: str, tools: Iterable[Tool | str], least: int = 1) -> tuple[Tool, ...]:
     """`tools`, with the ids of standard ones looked up."""
     by_name: dict[str, Tool] = {}
-    for given in tools if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]:
+    for given in (
+        tools if isinstance(tools, Iterable) and not (isinstance(tools, str) or is_langchain_tool(tools)) else [tools]
+    ):
         found = standard_tool(given) if isinstance(given, str) else given
         if not isinstance(found, Tool):
-            raise FlowError(f"{kind} takes tools, and {getattr(found, '__name__', found)!r} is none. Put @tool on it.")
-        if by_name.setdefault(found.spec.name, found) is not found:
+            raise not_a_tool(found)
+        if not is_same_tool(by_name.setdefault(found.spec.name, found), found):
             raise FlowError(f"A model would know two of {kind}'s tools as {found.spec.name!r}. Rename one.")
     if len(by_name) < least:
         raise FlowError(f"{kind} needs at least one tool, as in tools=['std.calculator'].")

@@ -11,7 +11,7 @@ import attrs
 
 from flowcore.core import Effect, EffectError, FlowError, Forgotten, edition, forgotten, gather
 from flowcore.core.values import identity, identity_of
-from flowcore.effects import AskHuman, CallTool, Chat, Message, Reply, Tool, ToolCall, bind_call
+from flowcore.effects import AskHuman, CallTool, Chat, File, Image, Message, Reply, Tool, ToolCall, bind_call
 from flowcore.effects.tools import arguments_to_judge
 from flowcore.steps.replies import whole_text
 
@@ -82,7 +82,7 @@ def tool_dispatch(
     may_repeat = _repeats_of_doubted(earlier, tools, (yield from _forgotten()) or ())
     cleared = yield from gather(*(_cleared(call, tools, gate, may_repeat) for call in calls))
     told = yield from gather(*map(_observed, cleared))
-    return tuple(Message("tool", text, tool_call_id=call.id) for call, text in zip(calls, told, strict=True))
+    return tuple(Message("tool", said, tool_call_id=call.id) for call, said in zip(calls, told, strict=True))
 
 
 def react(
@@ -147,7 +147,10 @@ def recapped(messages: Sequence[Message]) -> list[Message]:
                 f"{call.name} was called with: {json.dumps(_arguments(call), ensure_ascii=False, default=str)}"
             )
     recap = "\n".join([*lines, "", "Now answer my question from these results."])
-    return [*messages[: -len(work)], Message("user", recap)] if work else list(messages)
+    results = [said.content for said in work if said.role == "tool" and not isinstance(said.content, str)]
+    attached = [part for parts in results for part in parts if not isinstance(part, str) and edition() > 1]
+    last = Message("user", (recap, *attached) if attached else recap)
+    return [*messages[: -len(work)], last] if work else list(messages)
 
 
 def _forgotten() -> Effect[tuple[Forgotten, ...] | None, Never]:
@@ -254,11 +257,11 @@ def _cleared(
         return error
 
 
-def _observed(request: CallTool[Any] | EffectError) -> Effect[str, CallTool[Any]]:
+def _observed(request: CallTool[Any] | EffectError) -> Effect[str | tuple[str | Image | File, ...], CallTool[Any]]:
     if isinstance(request, EffectError):
         return _error(request.message)
     try:
-        return request.observation((yield from request))
+        return request.content((yield from request))
     except EffectError as error:
         problem = error.message or error.kind
         return _error(f"{problem} {_MAYBE_DONE}", in_doubt=True) if error.in_doubt else _error(problem)

@@ -1,6 +1,6 @@
 """Plain JSON, for models, servers and people. It has none of the tags by which stored data is read back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
@@ -10,20 +10,21 @@ from flowcore.core.errors import CodecError
 from flowcore.core.values.declared import Form, fields_of, form_of
 from flowcore.core.values.models import dump, is_excluded
 from flowcore.core.values.records import alike
-from flowcore.core.values.scalars import HOOKS, Mismatch, expected
+from flowcore.core.values.scalars import HOOKS, Hook, Mismatch, expected
 from flowcore.core.values.schema import choice_data, json_schema
 from flowcore.core.values.tags import canonical, json_object, untagged
 
 
-def plain(value: Any, *, defaults: bool = True, instead: Callable[[Any], Any] = lambda value: value) -> Any:
-    """`value` as JSON data. Each part of it goes through `instead` first.
+def plain(value: Any, *, defaults: bool = True, by_class: Mapping[type, Hook] | None = None) -> Any:
+    """`value` as JSON data. A part whose class is in `by_class` becomes what that function gives.
 
     Without `defaults`, a record's fields that have their default are left out.
     """
 
     def walk(value: Any) -> Any:
-        value = instead(value)
         cls = type(value)
+        if by_class and cls in by_class:
+            return by_class[cls](value)
         if cls in HOOKS:
             return untagged(HOOKS[cls][0](value))
         if isinstance(value, Enum):
@@ -40,15 +41,17 @@ def plain(value: Any, *, defaults: bool = True, instead: Callable[[Any], Any] = 
         if isinstance(value, set | frozenset):
             return sorted(map(walk, value), key=canonical)
         if isinstance(value, PurePath | str):
-            return str(value)
+            return str.__str__(value) if isinstance(value, str) else str(value)
+        if isinstance(value, int | float):
+            return walk(int(value) if isinstance(value, int) else float(value))
         raise expected("data that JSON can carry", value)
 
     def record(form: Form, value: Any) -> dict[str, Any]:
         data = {}
         for field in fields_of(form):
-            part = getattr(value, field.name)
-            if field.recorded and ((defaults and not field.added) or not alike(part, field.usual)):
-                data[field.name] = json_schema(part) if form_of(field.type).kind == "type" else walk(part)
+            part, kind = getattr(value, field.name), form_of(field.type).kind
+            if field.recorded and kind != "json" and ((defaults and not field.added) or not alike(part, field.usual)):
+                data[field.name] = json_schema(part) if kind == "type" else walk(part)
         for field in fields_of(form, init=False):
             with suppress(Mismatch, AttributeError):
                 data |= {field.name: walk(getattr(value, field.name))} if field.shown and field.recorded else {}
@@ -58,6 +61,8 @@ def plain(value: Any, *, defaults: bool = True, instead: Callable[[Any], Any] = 
         try:
             return dump(form.cls, value, round_trip=False)
         except Mismatch:  # It holds something that pydantic does not know, such as an Image.
+            if form.kind != "model":
+                raise
             return {name: walk(part) for name, part in value if not is_excluded(value, name)}
 
     try:

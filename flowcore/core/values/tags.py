@@ -30,23 +30,38 @@ def storable_anywhere(cls: C) -> C:
     return cls
 
 
-def untagged(data: Any) -> Any:
-    """Stored data as plain JSON, for a reader that does not have its types."""
-    if isinstance(data, list | tuple):
-        return list(map(untagged, data))
-    if not isinstance(data, dict):
-        return data
-    if MODEL in data:
-        return dump_in(data) or {name: untagged(part) for name, _, part in data[MODEL].get("fields", ())}
-    if MEMBER in data and data.keys() - {CLASS} == {MEMBER, "value"}:
-        return untagged(data["value"])
-    if len(data) == 1 and (tag := next(iter(data))) in TAGGED:
-        if tag != TAGS[dict]:
-            return untagged(data[tag])
-        if isinstance(data[tag], list) and all(isinstance(pair, list) and len(pair) == 2 for pair in data[tag]):
-            return json_object(untagged(data[tag]))
-    fields = {key: untagged(part) for key, part in data.items() if key != ATTRIBUTES}
-    return fields | {name: untagged(part) for name, _, part in data.get(ATTRIBUTES, ()) if not name.startswith("_")}
+def untagged(data: Any, *, attributes: bool = True) -> Any:
+    """Stored data as plain JSON, for a reader that does not have its types.
+
+    With `attributes`, a record shows the public ones that its constructor does not take.
+    """
+
+    def walk(data: Any) -> Any:
+        if isinstance(data, list | tuple):
+            return list(map(walk, data))
+        if not isinstance(data, dict):
+            return data
+        if isinstance(notes := data.get(MODEL), dict):  # A model that pydantic could not dump has only its fields.
+            return named(notes.get("fields")) if dump_in(data) == {} else dump_in(data)
+        if MEMBER in data and data.keys() - {CLASS} == {MEMBER, "value"}:
+            return walk(data["value"])
+        if len(data) == 1 and (tag := next(iter(data))) in TAGGED:
+            if tag != TAGS[dict]:
+                return walk(data[tag])
+            if isinstance(data[tag], list) and all(isinstance(pair, list) and len(pair) == 2 for pair in data[tag]):
+                return json_object(walk(data[tag]))
+        fields = {key: walk(part) for key, part in data.items() if key != ATTRIBUTES}
+        return fields | named(data.get(ATTRIBUTES)) if attributes else fields
+
+    def named(entries: Any) -> dict[str, Any]:
+        found = {}
+        for entry in entries if isinstance(entries, list) else ():
+            match entry:
+                case [str(name), _, data] if not name.startswith("_"):
+                    found[name] = walk(data)
+        return found
+
+    return walk(data)
 
 
 def json_object(pairs: Iterable[Any]) -> Any:

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from flowcore.core import Builtin, CodecError, EffectError, FlowError, Handlers, as_effect_error, did_you_mean, text_of
-from flowcore.core.values import decode, encode
+from flowcore.core.values import decode, encode, parse, untagged
+from flowcore.effects.chat import not_a_tool
+from flowcore.effects.foreign import is_langchain_tool
 from flowcore.effects.signature import Parameter
 from flowcore.effects.std import STANDARD_TOOLS, standard_tool, versioned
-from flowcore.effects.tools import CallTool, Tool
+from flowcore.effects.tools import CallTool, Tool, is_same_tool, stored_arguments
 from flowcore.handlers.tools.secrets import scrub, spellings, strings_in
 from flowcore.handlers.tools.settings import ENDPOINTS, Settings
 from flowcore.handlers.tools.standard import implementation
@@ -41,9 +43,9 @@ def toolbox(
 
     async def call_tool(request: CallTool[Any]) -> Any:
         found = _find(table, request.name)
-        arguments = found.check(request.arguments)
+        arguments = found.check(request.arguments, stored := stored_arguments(request))
         needs = (
-            found.capability(found.signature.in_full(request.arguments))
+            found.capability(found.signature.in_full(request.arguments, stored))
             if callable(found.capability)
             else found.capability
         )
@@ -87,16 +89,16 @@ def _flat(given: Iterable[object]) -> Iterator[Tool]:
             yield item
         elif isinstance(item, str):
             yield standard_tool(item)
-        elif isinstance(item, Iterable):
+        elif isinstance(item, Iterable) and not is_langchain_tool(item):
             yield from _flat(item)
         else:
-            raise FlowError(f"toolbox takes tools, and {getattr(item, '__name__', item)!r} is none. Put @tool on it.")
+            raise not_a_tool(item)
 
 
 def _by_name(given: Iterable[object]) -> dict[str, Tool]:
     table: dict[str, Tool] = {}
     for listed in _flat(given):
-        if table.setdefault(versioned(listed.name), listed) is not listed:
+        if not is_same_tool(table.setdefault(versioned(listed.name), listed), listed):
             raise FlowError(
                 f"Two tools are named {listed.name!r}. Rename one, with @tool(name=...) or mcp_tools(prefix=...)."
             )
@@ -147,7 +149,10 @@ def _reply(found: Tool, request: CallTool[Any], result: object, injected: Mappin
     hidden = spellings(text for text, secret in strings_in(injected) if secret)
     try:
         data = encode(found.signature.returns, result)
-        return decode(request.returns, scrub(data, hidden) if hidden else data)
+        data = scrub(data, hidden) if hidden else data
+        if request.returns == found.signature.returns:
+            return decode(request.returns, data)
+        return parse(request.returns, untagged(data))
     except CodecError as error:
         raise EffectError(
             f"{found.name} ran, but its result does not fit its return annotation: {error}",

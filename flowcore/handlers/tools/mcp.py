@@ -5,14 +5,10 @@ import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-import attrs
-
-from flowcore.core import CodecError, EffectError, FlowError, MissingExtra, did_you_mean
-from flowcore.core.values import describe
-from flowcore.effects.signature import Parameter, with_defaults
+from flowcore.core import EffectError, FlowError, MissingExtra, did_you_mean
+from flowcore.effects.foreign import SchemaSignature
 from flowcore.effects.tools import Tool
 from flowcore.handlers.tools.secrets import scrub
 
@@ -42,8 +38,6 @@ def mcp_tools(
     `env`, and a URL `headers`. `timeout` is in seconds, for connecting and for each call.
     """
     try:
-        import jsonschema  # noqa: F401
-
         from flowcore.handlers.tools.mcp_connection import Connection
     except ImportError:
         raise MissingExtra("mcp_tools", "mcp") from None
@@ -55,7 +49,7 @@ def mcp_tools(
             Tool(
                 partial(_call_tool, connection, name, name in safe),
                 prefix + name,
-                _Signature.of(listed[name]),
+                SchemaSignature(listed[name].description or "", listed[name].input_schema),
                 description=listed[name].description,
                 safe_to_repeat=name in safe,
                 approve=name in asking,
@@ -152,41 +146,3 @@ def _text(block: Any) -> str:
     if hasattr(content, "text"):
         return str(content.text)
     return f"[{block.type}: {getattr(content, 'uri', None) or content.mime_type}]"
-
-
-@attrs.frozen
-class _Signature:
-    """A tool's signature where all that is known is a JSON Schema."""
-
-    description: str
-    schema: Mapping[str, Any]
-    validator: Any
-    returns: Any = Any
-    injected: Mapping[str, Parameter] = attrs.field(factory=dict)
-
-    @classmethod
-    def of(cls, listed: "types.Tool") -> Self:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
-
-        checker = validators.validator_for(listed.input_schema, Draft202012Validator)
-        # With no registry of its own, a validator fetches whatever URL a `$ref` names.
-        return cls(listed.description or "", listed.input_schema, checker(listed.input_schema, registry=Registry()))
-
-    def to_json(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
-        if args:
-            raise CodecError("An MCP tool takes its arguments by name.")
-        return self.from_json({name: describe(value) for name, value in kwargs.items()})
-
-    def from_json(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        data: dict[str, Any] = describe(arguments)
-        try:
-            faults = list(islice(self.validator.iter_errors(data), 10))
-        except Exception:  # the schema is broken or refers elsewhere, which leaves the check to the server
-            return data
-        if faults:
-            raise CodecError(" ".join(f"At {fault.json_path}: {fault.message:.300}." for fault in faults))
-        return data
-
-    def in_full(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        return with_defaults(arguments, self.schema, self.schema)  # type: ignore[no-any-return]
