@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Never, NotRequired, TypedDict
 import anyio.to_thread
 
 from flowcore.core import EffectError, FlowcoreError, Handlers, Node, Patch, Usage, current_call
-from flowcore.core.values import state_type
+from flowcore.core.values import state_type, untagged
 from flowcore.effects import INJECTED, Injected, Tool, tool
 from flowcore.handlers.tools import Settings
 from flowcore.runtime import Run, arun
@@ -70,7 +70,8 @@ def invoking_tool(prepare: Callable[[str, Settings], Invocable]) -> Tool[..., In
 
 
 def _invocation(run: Run[Any], digest: str) -> Invocation:
-    ended = Invocation(status=run.status, final_state=run.recording.last_state, run_id=run.id, graph_hash=digest)
+    state = untagged(run.recording.last_state)
+    ended = Invocation(status=run.status, final_state=state, run_id=run.id, graph_hash=digest)
     if run.error is not None:
         ended["error"] = str(run.error)
     elif run.status == "paused":

@@ -8,7 +8,7 @@ from typing import Any
 
 from flowcore.authoring.document import Item
 from flowcore.core import did_you_mean
-from flowcore.core.values import Field, decode, fields_of, form_of, json_schema
+from flowcore.core.values import Field, fields_of, form_of, json_schema, parse
 
 TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -76,7 +76,7 @@ def _value(tp: Any, item: Item, what: str) -> Any:
     if form.cls in (str, int, float, bool):
         return _scalar(form.cls, item, what)
     with item.blamed():
-        return decode(tp, item.data())
+        return parse(tp, item.data())
 
 
 def _scalar(cls: type, item: Item, what: str) -> Any:

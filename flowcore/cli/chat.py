@@ -20,7 +20,7 @@ from flowcore.cli import exits, folders, live, options, outcome, terminal, value
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Handlers, Node, Patch, ThreadBusy
-from flowcore.core.values import describe
+from flowcore.core.values import plain
 from flowcore.handlers import sources
 from flowcore.journal import Journal
 from flowcore.nodes.rag_chat import LARGE_PROMPTS, SMALL_PROMPTS, Citation, RagChat, Retrieval, rag_chat, user_turn
@@ -269,7 +269,7 @@ def _as_data(done: Run[RagChat], thread: str) -> dict[str, Any]:
         "status": done.status,
         "question": state.user_query,
         "answer": state.answer,
-        "citations": [describe(cited, Citation) for cited in state.citations],
+        "citations": [plain(cited, defaults=False) for cited in state.citations],
         "suggestions": state.search_suggestions,
         "failed_sources": dict(state.failed_sources),
         "warnings": state.warnings,

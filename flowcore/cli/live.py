@@ -14,7 +14,7 @@ from flowcore.cli import folders, options, outcome, terminal, values
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Handlers, Limits, did_you_mean
-from flowcore.core.values import describe, show
+from flowcore.core.values import plain, show
 from flowcore.handlers import sources
 
 
@@ -99,7 +99,9 @@ class Watch:
                 terminal.note(terminal.one_line(f"{node}: attempt {attempt} in {delay:.1f} s ({_cause(error)})"))
             case events.Emitted(node=node, value=value):
                 terminal.note(
-                    terminal.one_line(f"{node}: {value if isinstance(value, str) else show(describe(value))}")
+                    terminal.one_line(
+                        f"{node}: {value if isinstance(value, str) else show(plain(value, defaults=False))}"
+                    )
                 )
 
     def _stream(self, piece: str) -> None:

@@ -10,7 +10,7 @@ import attrs
 from flowcore.cli import authored, exits, options, terminal, values
 from flowcore.core import Usage, text_of
 from flowcore.core.events import Pending, RunPaused
-from flowcore.core.values import describe
+from flowcore.core.values import plain, untagged
 from flowcore.journal.journal import is_url
 from flowcore.nodes.ask import Question
 from flowcore.runtime import Run
@@ -59,7 +59,7 @@ def print_result(run: Run[Any], as_json: bool, *, streamed: bool = False) -> Non
     elif run.status == "done" and isinstance(run.state, Question):
         _print_answer(run.state, streamed)
     elif run.status == "done":
-        for name, value in run.recording.last_state.items():
+        for name, value in untagged(run.recording.last_state).items():
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             terminal.say(f"{name}: {text}".replace("\n", "\n  "))
     else:
@@ -71,7 +71,7 @@ def waits_for(pending: Pending) -> str:
     request = pending.request
     if pending.kind == "question":
         return f"{request.question} ({values.wanted(request.reply_type())})"
-    effect = f"{request.request_tag} {json.dumps(describe(request, type(request)), ensure_ascii=False)}"
+    effect = f"{request.request_tag} {json.dumps(plain(request, defaults=False), ensure_ascii=False)}"
     if pending.kind == "in_doubt":
         return f"{effect} was started, and may or may not have happened."
     return f"{effect} is not safe to repeat, and may have been done before, so it waits for leave to do it."
@@ -125,7 +125,7 @@ def _as_data(run: Run[Any]) -> dict[str, Any]:
     return {
         "id": run.id,
         "status": run.status,
-        "state": run.recording.last_state,
+        "state": untagged(run.recording.last_state),
         "pending": json.loads(RunPaused(run.id, run.pending, run.wake_at).to_json())["pending"],
         "in_doubt": run.in_doubt,
         "wake_at": run.wake_at,

@@ -7,6 +7,7 @@ import attrs
 
 from flowcore.cli import exits, options, terminal
 from flowcore.cli.exits import UsageError
+from flowcore.core.values import untagged
 from flowcore.journal import RunSummary
 
 _HEADER = ("id", "status", "flow", "started", "seconds", "thread")
@@ -28,7 +29,7 @@ def main(args: Namespace) -> int:
         last = args.last and min(args.last, sys.maxsize)
         runs = journal.runs(status=args.status and args.status.lower(), thread=args.thread, last=last)
     if args.json:
-        terminal.say_json([attrs.asdict(run) for run in runs])
+        terminal.say_json([untagged(attrs.asdict(run)) for run in runs])
     elif runs:
         terminal.table(_HEADER, map(_row, runs), _COLOURS)
         for run in runs:

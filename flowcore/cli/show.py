@@ -10,6 +10,7 @@ import attrs
 
 from flowcore.cli import exits, options, terminal
 from flowcore.cli.exits import UsageError
+from flowcore.core.values import untagged
 from flowcore.journal import Recording
 from flowcore.journal.forms import FORMAT, to_data
 from flowcore.viewer import as_text
@@ -41,9 +42,9 @@ def _as_data(recording: Recording) -> dict[str, Any]:
     return {
         "id": recording.run_id,
         "status": recording.status,
-        "state": recording.last_state,
+        "state": untagged(recording.last_state),
         "pending": [attrs.asdict(waiting) for waiting in recording.ended.pending] if recording.ended else [],
         "in_doubt": recording.in_doubt,
         "version": FORMAT,
-        "entries": [to_data(entry) for entry in recording.entries],
+        "entries": [untagged(to_data(entry)) for entry in recording.entries],
     }

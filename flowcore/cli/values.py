@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 from flowcore.cli.exits import UsageError
 from flowcore.core import CodecError, Patch, did_you_mean
-from flowcore.core.values import brief, choice_data, decode, form_of, json_schema, name_of, state_type
+from flowcore.core.values import brief, choice_data, form_of, input_schema, name_of, parse, state_type
 
 TRUTHS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
@@ -35,7 +35,7 @@ def patch_of(cls: type, settings: Iterable[str], file: str | None = None) -> Pat
     fields = {}
     for name, data in ({} if file is None else _object_in(file)).items():
         try:
-            fields[name] = decode(_type_of(cls, name, "--input"), data)
+            fields[name] = parse(_type_of(cls, name, "--input"), data)
         except CodecError as error:
             raise UsageError(f"--input has a value for {name!r} that does not fit: {error}") from None
     for name, text in pairs(settings, "--set", "FIELD=VALUE").items():
@@ -47,7 +47,8 @@ def _type_of(cls: type, name: str, option: str) -> Any:
     slots = state_type(cls).slots
     if name not in slots:
         raise UsageError(f"{option} names {name!r}, which {cls.__name__} does not have. {did_you_mean(name, slots)}")
-    return slots[name].type
+    tp = slots[name].type
+    return get_args(tp)[0] if get_origin(tp) is Annotated else tp  # The state's class runs the field's validators.
 
 
 def _object_in(file: str) -> dict[str, Any]:
@@ -68,7 +69,7 @@ def from_text(tp: Any, text: str, what: str) -> Any:
     problem = ""
     for data in _readings(tp, text):
         try:
-            return decode(tp, data)
+            return parse(tp, data)
         except CodecError as error:
             problem = f" ({error})" if isinstance(data, list | dict) else problem
     raise UsageError(f"{what} takes {wanted(tp)}, not {brief(text)}{problem}.")
@@ -82,7 +83,7 @@ def wanted(tp: Any) -> str:
     if form.kind == "union":
         return " or ".join(map(wanted, form.args))
     if form.kind in ("record", "typeddict", "model"):
-        return f"a JSON object with the keys {', '.join(json_schema(tp).get('properties', ()))}"
+        return f"a JSON object with the keys {', '.join(input_schema(tp).get('properties', ()))}"
     plain = {bool: "yes or no", int: "a whole number", float: "a number", str: "text", type(None): "null"}
     if form.kind == "scalar":
         return plain.get(form.cls, f"a {name_of(tp)}")

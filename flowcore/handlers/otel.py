@@ -22,7 +22,7 @@ from flowcore.core import (
     text_of,
 )
 from flowcore.core.addresses import enclosing
-from flowcore.core.values import describe
+from flowcore.core.values import plain
 from flowcore.effects import CallAgent, CallTool, Chat, Embed, Extract, Image, Message, Reply, Search
 
 if TYPE_CHECKING:
@@ -203,7 +203,7 @@ def _request_content(request: Request[Any]) -> Attributes:
         case Search():
             return {"gen_ai.retrieval.query.text": request.query}
         case CallTool():
-            return {"gen_ai.tool.call.arguments": _json(describe(request.arguments))}
+            return {"gen_ai.tool.call.arguments": _json(plain(request.arguments))}
     return {}
 
 
@@ -212,7 +212,7 @@ def _reply_content(request: Request[Any], reply: Any) -> Attributes:
         case Chat():
             said = reply
         case Extract():
-            said = Reply(_json(describe(reply, request.schema)))
+            said = Reply(_json(plain(reply, defaults=False)))
         case CallAgent():
             said = Reply(reply.text)
         case Search():
@@ -240,7 +240,7 @@ def _parts(message: Message) -> Iterator[dict[str, Any]]:
         elif part:
             yield _text(part)
     for call in message.tool_calls:
-        yield {"type": "tool_call", "id": call.id, "name": call.name, "arguments": describe(call.arguments)}
+        yield {"type": "tool_call", "id": call.id, "name": call.name, "arguments": plain(call.arguments)}
 
 
 def _text(content: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from flowcore.core import Usage
 from flowcore.core.addresses import without_attempts
 from flowcore.core.entries import Opened, Outcome, Visit
 from flowcore.core.replaying import content_of
-from flowcore.core.values import differences, show
+from flowcore.core.values import differences, show, untagged
 from flowcore.journal.recording import Recording, RecordingLike, as_recording
 
 _SHOWN = 5
@@ -69,7 +69,7 @@ def diff(a: RecordingLike, b: RecordingLike) -> Diff:
             if was and now:
                 found += _changes(what, address, was[what], now[what])
             elif what != "reply":
-                shown = [show(side[what]) if side else "(not reached)" for side in (was, now)]
+                shown = [show(untagged(side[what])) if side else "(not reached)" for side in (was, now)]
                 found.append(Difference(what, address, "", *shown))
     found += _changes("status", "", a.status, b.status)
     found += _changes("state", "", a.last_state, b.last_state)
@@ -97,4 +97,8 @@ def _compared(entry: Any) -> dict[str, Any]:
 
 
 def _changes(what: Any, address: str, old: Any, new: Any) -> Iterator[Difference]:
-    return (Difference(what, address, *place) for place in islice(differences(old, new), _SHOWN))
+    if next(differences(old, new), None):
+        places = list(islice(differences(untagged(old), untagged(new)), _SHOWN))
+        same = show(untagged(old))
+        for place in places or [("", same, f"{same}, but of another class or with other attributes")]:
+            yield Difference(what, address, *place)

@@ -8,6 +8,7 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from flowcore.core.entries import Opened, Write
+from flowcore.core.values import untagged
 from flowcore.viewer.story import Call, Step
 
 LONGEST = 400
@@ -37,43 +38,44 @@ def cut(text: str, columns: int) -> str:
     return text if cell_len(text) <= columns else f"{set_cell_size(text, max(columns - 3, 0))}..."
 
 
-def brief(data: Any) -> str:
+def brief(data: Any, is_plain: bool = False) -> str:
     """The start of `data` as JSON. What lies past that is not looked at."""
     text = ""
-    for piece in _pieces(data):
+    for piece in _pieces(data, is_plain):
         text += piece
         if len(text) > LONGEST:
             return f"{text[:LONGEST]}..."
     return text
 
 
-def untagged(data: Any) -> Any:
-    """`data` without the tag that tells the codec which member of a union it is."""
-    return data["value"] if isinstance(data, dict) and data.keys() == {"$as", "value"} else data
+def may_be_tagged(data: Any) -> bool:
+    """Tags are taken out only where they are met, since most of a long conversation is never looked at."""
+    return isinstance(data, dict) and any(key.startswith("$") for key in data)
 
 
-def _pieces(data: Any) -> Iterator[str]:
-    data = untagged(data)
+def _pieces(data: Any, is_plain: bool = False) -> Iterator[str]:
+    if not is_plain and may_be_tagged(data):
+        data, is_plain = untagged(data), True
     if isinstance(data, dict):
         yield "{"
         for index, (key, value) in enumerate(data.items()):
             yield f"{', ' if index else ''}{key[:LONGEST]}: "
-            yield from _pieces(value)
+            yield from _pieces(value, is_plain)
         yield "}"
     elif isinstance(data, list | tuple):
         yield "["
         for index, value in enumerate(data):
             yield ", " if index else ""
-            yield from _pieces(value)
+            yield from _pieces(value, is_plain)
         yield "]"
     else:
         yield json.dumps(data[: LONGEST + 1] if isinstance(data, str) else data, ensure_ascii=False)
 
 
 def fields(data: Any) -> str:
-    if not isinstance(data, dict):
-        return brief(data)
-    return ", ".join(f"{name}={brief(value)}" for name, value in data.items())
+    if not isinstance(data := untagged(data), dict):
+        return brief(data, True)
+    return ", ".join(f"{name}={brief(value, True)}" for name, value in data.items())
 
 
 def counted(number: int, noun: str) -> str:

@@ -17,7 +17,7 @@ from instructor.core import InstructorRetryException
 from openai.types.chat import ChatCompletion
 
 from flowcore.core import CodecError, EffectError, Usage
-from flowcore.core.values import decode, json_schema, name_of
+from flowcore.core.values import input_schema, name_of, parse
 from flowcore.effects.chat import Extract, Message, Reply
 from flowcore.handlers.models.exchange import Ask, revised, sendable
 
@@ -39,7 +39,7 @@ class _Target:
     def read(self, data: Any) -> Any:
         if self.boxed and not (isinstance(data, dict) and data.keys() == {"value"}):
             raise CodecError('expected an object with the one field "value"')
-        return decode(self.declared, data["value"] if self.boxed else data)
+        return parse(self.declared, data["value"] if self.boxed else data)
 
     def find(self, text: str) -> Any:
         """The last object in `text` that is valid: what comes before it may be a draft, or a quotation."""
@@ -116,7 +116,7 @@ async def extract(request: Extract[Any], exchange: Callable[[Ask], Awaitable[Rep
 
 
 def _target(declared: Any) -> _Target:
-    schema = json_schema(declared)
+    schema = input_schema(declared)
     if schema.get("type") == "object":
         return _Target(declared, schema, boxed=False)
     definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}

@@ -42,18 +42,10 @@ function* upstreamFirst(visits, addresses) {
   }
 }
 
-/** Two mappings as one. A mapping whose keys are not all text is stored as {"$dict": pairs}. */
+/** Two mappings as one. */
 function merged(old, value, own) {
   if (!isObject(old) || !isObject(value)) return value;
-  const paired = (mapping) => "$dict" in mapping && Object.keys(mapping).length === 1;
-  if (!paired(value) && (own.has(old) || !paired(old))) {
-    const mapping = own.has(old) ? old : Object.assign(Object.create(null), old);
-    own.add(mapping);
-    return Object.assign(mapping, value);
-  }
-  const pairs = [old, value].flatMap((mapping) => (paired(mapping) ? mapping.$dict : Object.entries(mapping)));
-  const named = (key) => JSON.stringify(key, (_, part) => (typeof part === "bigint" ? [String(part)] : part));
-  return Object.assign(Object.create(null), {
-    $dict: [...new Map(pairs.map((pair) => [named(pair[0]), pair])).values()],
-  });
+  const mapping = own.has(old) ? old : Object.assign(Object.create(null), old);
+  own.add(mapping);
+  return Object.assign(mapping, value);
 }
