@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from flowcore import Patch, append, node, required
 from flowcore.effects import Chat, Extract, Hit, Search
 from flowcore.testing import explore, states, worlds
-from flowcore.testing.generation.dice import Dice, Thrown
+from flowcore.testing.generation.dice import Dice
+from flowcore.testing.generation.drawing import thrown
 from flowcore.testing.generation.replies import reply_to
 
 WORLDS_TARGET = 500
@@ -104,7 +105,7 @@ def bare(runs: int) -> int:
     def replies(dice: Dice) -> list:
         return [reply_to(request, "", dice) for request in requests]
 
-    return under_hypothesis(runs, lambda state, replies: None, states(Ticket), Thrown("replies", replies))
+    return under_hypothesis(runs, lambda state, replies: None, states(Ticket), thrown(replies))
 
 
 def under_explore(runs: int) -> int:

@@ -1,19 +1,26 @@
 """Look for faults in a flow, by simulating runs of it with no model. With --pending, find the runs it would strand."""
 
+import math
+import re
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flowcore.cli import authored, exits, options, terminal, values
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
-from flowcore.core import MissingExtra
+from flowcore.core import Divergence, FlowError, MissingExtra
 from flowcore.core.values import ops_of
+from flowcore.journal import Recording
+from flowcore.runtime.states import read_state, recorded_schema
 
 if TYPE_CHECKING:
     from flowcore.testing import Report
+
+_ALL = object()  # what a bare --like stands for
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -21,7 +28,17 @@ def arguments(parser: ArgumentParser) -> None:
     options.add_set(parser)
     parser.add_argument("--examples", type=int, default=100, metavar="N", help="how many runs to try (default: 100)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="another seed tries other runs")
-    parser.add_argument("--like", metavar="RUN", help="stay near this run's input and replies: an id, or a recording")
+    parser.add_argument(
+        "--minutes", type=float, default=0, metavar="N", help="search this long, and try what it found first next time"
+    )
+    parser.add_argument(
+        "--like",
+        nargs="?",
+        const=_ALL,
+        metavar="RUN",
+        help="stay near this run's input and replies: an id, or a recording (default: all the flow's runs)",
+    )
+    parser.add_argument("--skip", action="append", default=[], metavar="LAW", help="leave a law out; may be repeated")
     parser.add_argument("--pending", action="store_true", help="check the journal's unfinished runs against this code")
     options.add_journal(parser)
     options.add_json(parser)
@@ -30,10 +47,12 @@ def arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     if args.examples < 1:
         raise UsageError(f"--examples takes 1 or more, not {args.examples}.")
+    if not 0 <= args.minutes < math.inf:
+        raise UsageError(f"--minutes takes 0 or more, not {args.minutes}.")
     if args.set and args.like is not None:
         raise UsageError("--like takes the input from its run. Leave out --set, or --like.")
-    if args.pending and (args.set or args.like is not None):
-        raise UsageError("--pending checks recorded runs, and simulates none. Leave out --set and --like, or it.")
+    if args.pending and (args.set or args.like is not None or args.minutes or args.skip):
+        raise UsageError("--pending simulates no run. Leave out --set, --like, --minutes and --skip.")
     loaded = options.flow(args)
     if args.pending:
         from flowcore.cli.stranding import check_pending
@@ -51,6 +70,7 @@ def main(args: Namespace) -> int:
             terminal.say(str(fault))
         return exits.FAILED
     found = {"passed": True, "runs": report.runs, "done": report.done, "untaken": report.untaken}
+    found |= {"variations": report.variations, "unreached": report.unreached, "remarks": report.remarks}
     if loaded.authored is not None:
         authored.check(loaded.authored, args, **found)
     elif args.json:
@@ -61,17 +81,53 @@ def main(args: Namespace) -> int:
 
 
 def _simulate(loaded: Loaded, args: Namespace) -> "Report":
-    from flowcore.runtime.states import read_state, recorded_schema
     from flowcore.testing import check_flow, states
 
+    like: list[Recording] | None = None
+    inputs: Any = None
     if args.like is None:
-        like, cls = None, loaded.state_class
+        cls = loaded.state_class
         fixed = {op.name: op.value for op in ops_of(values.patch_of(cls, args.set)) if op.verb == "write"}
-        inputs: Any = states(cls, **fixed) if fixed else cls
+        inputs = states(cls, **fixed) if fixed else cls
     else:
-        like = options.find_recording(args, args.like)
-        schema = recorded_schema(loaded.flow.compiled, like, loaded.state_type)
-        inputs = read_state(schema, like.started.input, like.run_id)
+        like = _runs_of(loaded, args) if args.like is _ALL else [options.find_recording(args, args.like)]
+        classes = (recorded_schema(loaded.flow.compiled, run, loaded.state_type).cls for run in like)
+        like = [Recording(run.entries, cls) for run, cls in zip(like, classes, strict=True)]
+    corpus = _corpus_of(args.flow)
     terminal.status("Simulating runs...")
-    with redirect_stdout(sys.stderr):  # what the flow prints is no result
-        return check_flow(loaded.flow, inputs, like=like, examples=args.examples, seed=args.seed)
+    with redirect_stdout(sys.stderr):  # What the flow prints is no result.
+        return check_flow(
+            loaded.flow,
+            inputs,
+            like=like,
+            examples=args.examples,
+            seed=args.seed,
+            skip=args.skip,
+            minutes=args.minutes,
+            corpus=corpus if args.minutes or corpus.exists() else None,
+        )
+
+
+def _runs_of(loaded: Loaded, args: Namespace) -> list[Recording]:
+    """The journal's runs that are of this flow, or of an earlier version: their input fits, and they share a node."""
+    compiled, found = loaded.flow.compiled, []
+    with options.journal(args) as journal:
+        for run in (journal.recording(summary.id) for summary in journal.runs()):
+            with suppress(FlowError, Divergence):
+                read_state(recorded_schema(compiled, run, loaded.state_type), run.started.input, run.run_id)
+                if _nodes_in(run.started.flow) & _nodes_in(compiled.shape):
+                    found.append(run)
+        if not found:
+            raise UsageError(f"{journal.database.name} has no run of this flow. Make one, or name another --journal.")
+    return found
+
+
+def _nodes_in(shape: Any) -> set[str]:
+    if isinstance(shape, dict) and shape.get("type") == "node":
+        return {shape["name"]}
+    parts = shape.values() if isinstance(shape, dict) else shape if isinstance(shape, list) else ()
+    return {name for part in parts for name in _nodes_in(part)}
+
+
+def _corpus_of(flow: str) -> Path:
+    return options.HOME / "corpus" / f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', flow).strip('.-')[-100:]}.json"

@@ -1,10 +1,18 @@
-"""Testing flows with no model, no mocks and no network. Only `fake` works without the `testing` extra."""
+"""Testing flows with no model, no mocks and no network. Only `fake` and the rules work without the `testing` extra."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flowcore.core import MissingExtra
 from flowcore.testing.fakes import fake
+from flowcore.testing.rules import (
+    at_most_once,
+    cites_only_hits,
+    hits_reach_prompt,
+    never_empty,
+    no_swallowed_faults,
+    prompts_within,
+)
 
 if TYPE_CHECKING:
     from flowcore.testing.recordings import Recorded
@@ -14,7 +22,22 @@ if TYPE_CHECKING:
     from flowcore.testing.simulation.strategies import states, worlds
     from flowcore.testing.simulation.world import World
 
-__all__ = ["Recorded", "Report", "World", "check_flow", "explore", "fake", "states", "worlds"]
+__all__ = [
+    "Recorded",
+    "Report",
+    "World",
+    "at_most_once",
+    "check_flow",
+    "cites_only_hits",
+    "explore",
+    "fake",
+    "hits_reach_prompt",
+    "never_empty",
+    "no_swallowed_faults",
+    "prompts_within",
+    "states",
+    "worlds",
+]
 
 _MODULES = {
     "Recorded": "recordings",

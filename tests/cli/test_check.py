@@ -36,7 +36,7 @@ routes:
 @pytest.fixture(autouse=True)
 def files(fresh_folder):
     Path("qa.py").write_text(FLOW)
-    Path("sort.yaml").write_text(YAML % "sort")
+    Path("sort.yaml").write_text(YAML % "done")
 
 
 def test_a_fault_is_told_with_a_recording_that_replay_reproduces(flowcore):

@@ -146,9 +146,9 @@ def loop_with_no_exit(fixed):
     @node
     def improve(s: Job):
         grade = yield from Extract(Grade, s.question)
-        return Patch(label="good" if grade.score >= (0.8 if fixed else 8) else "poor")
+        return Patch(label="good" if grade.score >= (0.8 if fixed else 8) else "poor", rounds=s.rounds + 1)
 
-    return loop(improve, until=lambda s: s.label == "good")
+    return loop(improve, until=lambda s: s.label == "good" or (fixed and s.rounds == 5))
 
 
 @planted("changed the state's 'basket' in place")

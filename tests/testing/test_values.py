@@ -24,7 +24,7 @@ from flowcore.core.values.schema import json_schema
 from flowcore.effects import Message
 from flowcore.testing import states
 from flowcore.testing.generation.arguments import arguments_for
-from flowcore.testing.generation.dice import Thrown
+from flowcore.testing.generation.drawing import thrown
 from flowcore.testing.generation.values import inventor
 from tests.testing.searching import collect
 
@@ -77,7 +77,7 @@ class Span:
 
 
 def invented(tp, examples=40):
-    return collect(lambda value: value, Thrown("value", inventor(tp)), examples=examples)
+    return collect(lambda value: value, thrown(inventor(tp)), examples=examples)
 
 
 TYPES = [
@@ -130,7 +130,7 @@ def test_bounds_are_kept_and_their_edges_are_tried(tp, edges):
     ],
 )
 def test_a_tools_arguments_fit_its_schema(schema):
-    values = collect(lambda value: value, Thrown("arguments", arguments_for(schema)), examples=25)
+    values = collect(lambda value: value, thrown(arguments_for(schema)), examples=25)
     validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
     assert [error.message for value in values for error in validator.iter_errors(value)] == []
     assert len(set(map(repr, values))) > 3

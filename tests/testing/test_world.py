@@ -310,7 +310,8 @@ def test_a_world_like_a_real_run_begins_with_that_run_and_then_changes_a_little(
 def test_a_failure_tells_one_story_whose_recording_reproduces_it():
     flow = PLANTED["citation_out_of_range"].build(False)
     with pytest.raises(IndexError) as caught:
-        search(lambda state, world: world.run(flow, state), states(Job), worlds(faults=True))
+        said = {Chat: ["No.", "See [1].", "See [1] and [99]."]}
+        search(lambda state, world: world.run(flow, state), states(Job), worlds(faults=True, replies=said))
     assert (
         "The story:\n"
         "  input     Job(question='text')\n"

@@ -1,1 +1,1 @@
-"""What is read from a flow's code and shape, with no run of it."""
+"""What is read from a flow's code and shape, and how much of both its runs reach."""

@@ -10,6 +10,7 @@ from flowcore.core.job import Job
 from flowcore.core.values import MISSING, decode, fields_of, form_of
 from flowcore.effects import Chat, Embed, Neighbours, Rerank, Search
 from flowcore.testing.generation.dice import Dice
+from flowcore.testing.generation.flaws import flawed_text
 from flowcore.testing.generation.replies import reply_to
 from flowcore.testing.generation.scalars import Unfit
 from flowcore.testing.generation.values import Refused, build, inventor
@@ -39,6 +40,10 @@ def changed(request: Request[Any], reply: Any, address: str, dice: Dice) -> Any:
         if isinstance(request, Chat) and reply.tool_calls:
             calls = _without_one(reply.tool_calls, dice)
             return attrs.evolve(reply, tool_calls=calls, finish_reason=reply.finish_reason if calls else "stop")
+        if isinstance(request, Chat) and dice.vary(5):
+            return attrs.evolve(reply, text=flawed_text(reply.text, dice))
+        if isinstance(reply, str):
+            return flawed_text(reply, dice)
         if isinstance(request, Chat):
             return attrs.evolve(reply, text=reply.text[: len(reply.text) * dice.vary(4) // 4], finish_reason="length")
         try:

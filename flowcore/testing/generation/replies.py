@@ -1,6 +1,6 @@
 """Inventing replies and faults. A reply is valid for its request, and as awkward as real ones are."""
 
-import re
+import json
 from collections.abc import Mapping
 from typing import Any
 from zlib import crc32
@@ -9,13 +9,15 @@ import attrs
 
 from flowcore.core import EffectError, Request, Usage
 from flowcore.effects import Chat, Embed, Extract, Fact, Hit, Neighbours, Reply, Rerank, Search, ToolCall
+from flowcore.testing.analysis.hints import Hints
 from flowcore.testing.generation.arguments import arguments_for
-from flowcore.testing.generation.dice import Dice
+from flowcore.testing.generation.dice import Dice, Inventor
+from flowcore.testing.generation.flaws import flawed_data, flawed_text
+from flowcore.testing.generation.forms import in_form, parsed_forms, shown_forms
+from flowcore.testing.generation.prompts import Asked, asked_by
 from flowcore.testing.generation.scalars import LONG_TEXT, Unfit, any_text
 from flowcore.testing.generation.values import inventor
 
-_ASKED_FOR = re.compile(r"""\b[A-Z][A-Z_]{1,19}\b:?|(?<=["'`])\w[\w -]{0,19}(?=["'`])""")
-_LISTED = re.compile(r"(?<=: )[\w-]{1,30}(?:(?:,| or|, or) [\w-]{1,30})+|\b\w{1,30} or \w{1,30}\b")
 _MOST_CALLS, _MOST_HITS = 3, 8
 _CUT_SHORT = (("It was cut sh", "length"), ('{"see": "[9] and [', "length"), ("", "length"), ("", "content_filter"))
 _USAGE = Usage(10, 5)
@@ -36,6 +38,8 @@ def reply_to(request: Request[Any], address: str, dice: Dice) -> Any:
     match request:
         case Chat():
             return _chat(request, address, dice)
+        case Extract():
+            return _knowing(asked_by(request.messages), inventor(request.reply_type()), dice)
         case Search():
             return _hits(request, dice)
         case Embed():
@@ -44,7 +48,28 @@ def reply_to(request: Request[Any], address: str, dice: Dice) -> Any:
             return tuple(dice.flavour(_SCORES) for _ in request.hits)
         case Neighbours():
             return _facts(request, dice)
+    if request.reply_type() is str and dice.hints.reads_json and dice.vary(3) == 2:
+        return in_form(parsed_forms(dice.hints, asked_by(())) or [any_text], dice)
     return inventor(request.reply_type())(dice)
+
+
+def lengthened(request: Request[Any], reply: Any, hints: Hints) -> Any:
+    """In place of a search's hits or a tool's text, as much as real ones can be. What may end a loop stays."""
+    if isinstance(request, Search):
+        name = f"{crc32(ascii(request.query).encode()):08x}"
+        pages = (Hit(f"{name}-{rank}", LONG_TEXT, 1 / rank) for rank in range(1, min(request.k, _MOST_HITS) + 1))
+        return tuple(_matching(page, request.where) for page in pages) if reply else reply
+    return reply if not reply or reply in hints.words else LONG_TEXT
+
+
+def _knowing(asked: Asked, invent: Inventor, dice: Dice) -> Any:
+    """What `invent` makes when the words and ids of a prompt are among its hints."""
+    hints = dice.hints
+    dice.hints = attrs.evolve(hints, words=(*hints.words, *asked.ids, *asked.words))
+    try:
+        return invent(dice)
+    finally:
+        dice.hints = hints
 
 
 def fault_of(request: Request[Any], dice: Dice) -> EffectError:
@@ -62,7 +87,11 @@ def spoiled(reply: Reply, dice: Dice) -> Reply:
     """`reply`, with a mistake that models make in its first tool call."""
     call, *rest = reply.tool_calls
     mistakes: tuple[dict[str, Any], ...] = ({"arguments": '{"cut'}, {"arguments": {"made_up": 1}}, {"name": "made_up"})
-    return attrs.evolve(reply, tool_calls=(attrs.evolve(call, **dice.among(mistakes)), *rest))
+    mistake = dice.among(mistakes)
+    if mistake is mistakes[1] and isinstance(call.arguments, Mapping) and dice.vary(3):
+        flawed = flawed_data(dict(call.arguments), dice)
+        mistake = {"arguments": flawed if isinstance(flawed, dict) else json.dumps(flawed)}
+    return attrs.evolve(reply, tool_calls=(attrs.evolve(call, **mistake), *rest))
 
 
 def _chat(request: Chat, address: str, dice: Dice) -> Reply:
@@ -71,22 +100,20 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
         while len(calls) < _MOST_CALLS and dice.maybe(45 if len(calls) == 1 else 30):
             calls.append(_call(request, f"{address}{len(calls)}", dice))
         return Reply(dice.flavour(("", "Let me see.")), tuple(calls), _USAGE, "tool_calls")
-    match dice.vary(9):
-        case 5 | 6 if words := _asked_for(request):
-            word = dice.flavour(words)
-            return Reply(f"{word} text" if word.endswith(":") else word, usage=_USAGE)
+    asked = asked_by(request.messages)
+    shown, parsed = shown_forms(asked), parsed_forms(dice.hints, asked)
+    # Where the prompt shows a form, two replies in three are in one. Where only the code does, one in two is.
+    match dice.vary(9 + (18 if shown else 9 if parsed else 0)):
+        case 5 | 6 if asked.words:
+            word = dice.flavour(asked.words)
+            text = f"{word} text" if word.endswith(":") else word
+            return Reply(flawed_text(text, dice) if dice.vary(4) == 3 else text, usage=_USAGE)
         case 7 | 8:
             text, why = dice.flavour(_CUT_SHORT)
             return Reply(text, usage=_USAGE, finish_reason=why)
+        case case if case >= 9:
+            return Reply(in_form((parsed if case >= 24 else shown) or parsed or shown, dice), usage=_USAGE)
     return Reply(any_text(dice), usage=_USAGE)
-
-
-def _asked_for(request: Chat) -> list[str]:
-    """The words that the prompt has in capitals, in quotes or in a list, as in `Say DONE` and `One of: a, b or c`."""
-    messages = request.messages
-    ends = " ".join(f"{message.text[:1000]} {message.text[-1000:]}" for message in (*messages[:1], *messages[-1:]))
-    listed = (word for words in _LISTED.findall(ends) for word in re.split(",? or |, ", words))
-    return list(dict.fromkeys([*listed, *_ASKED_FOR.findall(ends)]))[:16]
 
 
 def _call(request: Chat, place: str, dice: Dice) -> ToolCall:

@@ -2,10 +2,12 @@
 
 import math
 import re
+import string
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
+from random import Random
 from types import NoneType
 from typing import Any, TypeAlias
 from uuid import UUID
@@ -13,6 +15,8 @@ from uuid import UUID
 from hypothesis import strategies as st
 
 from flowcore.testing.generation.dice import Dice, Inventor
+from flowcore.testing.generation.flaws import in_a_sentence
+from flowcore.testing.generation.patterns import matching
 
 Bounds: TypeAlias = Mapping[str, Any]
 """The keywords of a JSON Schema that narrow a type."""
@@ -29,7 +33,7 @@ _AWKWARD = (
     " İß é 漢字 🙂 [1][30]",
     LONG_TEXT,
 )
-_ANY_TEXT = st.text(st.characters(codec="utf-8"), max_size=12)
+_CHARACTERS = string.printable + "\x00\x1b\x85\xa0²ßİı٣’…\u200b\u2028\u202e漢\ufeff🙂"
 _FEW = 10  # a range of no more whole numbers than this is a set of cases
 
 _CASES: dict[type, tuple[Any, ...]] = {NoneType: (None,), bool: (False, True)}
@@ -75,15 +79,21 @@ def scalar(cls: type, bounds: Bounds) -> Inventor:
 
 
 def any_text(dice: Dice) -> str:
-    match dice.vary(8):
+    hints = dice.hints
+    match dice.vary(8 + bool(hints.words or hints.patterns) + bool(hints.patterns)):
         case 1:
             return ""
-        case 2 | 3 if dice.hints.words:
-            return dice.flavour(dice.hints.words)
+        case 2 | 3 if hints.words:
+            return dice.flavour(hints.words)
         case 2 | 3 | 4 | 5 | 6:
             return dice.flavour(_AWKWARD)
         case 7:
-            return dice.draw(_ANY_TEXT)
+            random = Random(dice.vary(256))
+            return "".join(random.choices(_CHARACTERS, k=random.randint(1, 12)))
+        case 8 if hints.words:
+            return in_a_sentence(dice.flavour(hints.words), dice)
+        case 8 | 9:
+            return matching(dice)
     return "text"
 
 
@@ -94,8 +104,8 @@ def text(bounds: Bounds) -> Inventor:
             pattern = re.compile(bounds["pattern"])
         except re.error as error:
             raise Unfit(f"Python cannot read its pattern ({error})") from None
-        matching = st.from_regex(pattern, fullmatch=True, alphabet=st.characters(codec="ascii"))
-        fitting = matching.filter(lambda found: least <= len(found) <= most)
+        matches = st.from_regex(pattern, fullmatch=True, alphabet=st.characters(codec="ascii"))
+        fitting = matches.filter(lambda found: least <= len(found) <= most)
         return lambda dice: dice.draw(fitting)
     if not least and most == math.inf:
         return any_text

@@ -111,7 +111,7 @@ def several(item: Inventor, bounds: Bounds, collect: Callable[[list[Any]], Any])
             if len(made := collect(items)) >= least:
                 return made
             again = again or Restless(dice, 0)
-            items.append(again.together(item))
+            items.append(item(again.at("")))
         raise Unfit(f"no {least} different items were found")
 
     return partial(deeper, invent)
@@ -165,7 +165,7 @@ def persistent(attempt: Inventor, name: str) -> Inventor:
             again.depth = dice.depth
         for _ in range(_TRIES):
             try:
-                return again.together(attempt)
+                return attempt(again.at(""))
             except Refused as error:
                 last = error
         raise Unfit(f"{name} refused {_TRIES} tries, the last with: {last}")

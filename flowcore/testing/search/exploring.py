@@ -2,26 +2,32 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from flowcore.core import EffectError, FlowError, Limits, Node, Patch
 from flowcore.core.flows import check_node
 from flowcore.runtime.result import Run
+from flowcore.testing.analysis.source import Source, source_of
 from flowcore.testing.generation.dice import Listed
+from flowcore.testing.generation.sampling import Samples
+from flowcore.testing.laws.judging import breach
 from flowcore.testing.search.report import Report, Tally
 from flowcore.testing.simulation.improviser import Replies, Setting
-from flowcore.testing.simulation.story import Story, plain, raised, shown
+from flowcore.testing.simulation.story import Story, raised, without_our_frames
 from flowcore.testing.simulation.world import RUN_ID, improviser
 from flowcore.testing.simulator import Simulator
 
 S = TypeVar("S")
+Invariants: TypeAlias = Callable[[Run[S]], object] | Sequence[Callable[[Run[S]], object]]
+
+_SAMPLES = 10  # values of each strategy in `replies`
 
 
 def explore(
     flow: Node[S, Any],
     state: S | Patch[S],
-    invariant: Callable[[Run[S]], object] | None = None,
+    invariant: Invariants[S] | None = None,
     depth: int = 12,
     *,
     faults: bool = True,
@@ -36,9 +42,10 @@ def explore(
     or the flow raises anything else, `AssertionError` tells the story that takes the fewest turns from the plainest.
     """
     __tracebackhide__ = True
-    _check_options(invariant, depth=depth, max_runs=max_runs)
+    invariants = invariants_in(invariant, "explore")
+    _check_counts(depth=depth, max_runs=max_runs)
     setting, tally = Setting.of(faults, bad_calls, replies, None), Tally(check_node(flow, "explore"))
-    samples: dict[Any, list[Any]] = {}
+    samples = Samples(_SAMPLES, seed=0)
     todo: deque[tuple[int, ...]] = deque([()])
     room, complete = max_runs - 1, True
     while todo:
@@ -46,7 +53,7 @@ def explore(
         outside = improviser(flow, setting, dice)
         simulator = Simulator(outside).begin(flow, state, RUN_ID, limits)
         story = Story(state, simulator, simulator.drive())
-        _judge(story, invariant)
+        _judge(story, invariants, source_of(flow))
         tally.add(story)
         others = _others(dice, depth)
         todo += others[:room]
@@ -65,27 +72,32 @@ def _others(dice: Listed, depth: int) -> list[tuple[int, ...]]:
     ]
 
 
-def _judge(story: Story, invariant: Callable[[Run[Any]], object] | None) -> None:
+def _judge(story: Story, invariants: Sequence[Callable[[Run[Any]], object]], source: Source) -> None:
     __tracebackhide__ = True
     error = story.run.error
     if error is not None and not isinstance(error, EffectError):
-        raise AssertionError(f"The flow raised {raised(error)}\n\n{story.tell()}") from error
-    try:
-        verdict = None if invariant is None else invariant(story.run)
-        holds = verdict is None or bool(verdict)
-    except Exception as failure:
-        said = f"{type(failure).__name__}: {failure}".removesuffix(": ")
-        if failure is error:
-            said = "it read the .state of a run that failed. Check run.status first, or pass faults=False."
-        raise AssertionError(f"The invariant does not hold: {plain(said)}\n\n{story.tell()}") from failure
-    if not holds:
-        raise AssertionError(f"The invariant does not hold: it returned {shown(verdict)}.\n\n{story.tell()}")
+        verdict = f"The flow raised {raised(error, source.line_of(story.culprit))}"
+        raise AssertionError(f"{verdict}\n\n{story.tell()}") from without_our_frames(error)
+    for invariant in invariants:
+        verdict, failure = breach(invariant, story.run)
+        if failure is not None and failure is error:
+            verdict = (
+                "The invariant does not hold: it read the .state of a run that failed. "
+                "Check run.status first, or pass faults=False."
+            )
+        if verdict:
+            raise AssertionError(f"{verdict}\n\n{story.tell()}") from failure
 
 
-def _check_options(invariant: Any, **counts: Any) -> None:
-    lazy = inspect.iscoroutinefunction(invariant) or inspect.isgeneratorfunction(invariant)
-    if invariant is not None and (lazy or not callable(invariant)):
-        raise FlowError(f"explore's invariant is a plain function of a Run, which asserts. {invariant!r} is not one.")
+def invariants_in(given: Any, who: str) -> tuple[Callable[[Run[Any]], object], ...]:
+    invariants = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+    for invariant in invariants:
+        if inspect.iscoroutinefunction(invariant) or inspect.isgeneratorfunction(invariant) or not callable(invariant):
+            raise FlowError(f"{who}'s invariant is a plain function of a Run, which asserts. {invariant!r} is not one.")
+    return invariants
+
+
+def _check_counts(**counts: Any) -> None:
     for name, count in counts.items():
         if type(count) is not int or count < 1:
             raise FlowError(f"explore takes {name}=1 or more, not {count!r}.")

@@ -3,9 +3,10 @@
 import os
 import re
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import attrs
@@ -22,9 +23,15 @@ from flowcore.testing.simulator import Simulator
 
 FOLDER = Path(".flowcore", "failures")
 
-_FIRST_LINES, _LAST_LINES = 14, 8
+_FIRST_LINES, _LAST_LINES, _MOST_LINES = 6, 6, 24
 _ITEMS = 4
-_TEXT, _REASON, _LINE = 48, 80, 240  # in characters
+_TEXT, _SAID, _REASON, _LINE = 48, 120, 80, 300  # in characters
+
+
+class _Row(NamedTuple):
+    address: str
+    where: str
+    what: str
 
 
 @attrs.frozen
@@ -35,25 +42,27 @@ class Story:
     simulator: Simulator
     run: Run[Any]
 
-    def tell(self, title: str = "The story") -> str:
-        """The timeline, and where its recording has been saved."""
-        rows = [*([] if self.state is None else [("input", shown(self.state))]), *self._rows(), self._end()]
-        if (left_out := len(rows) - _FIRST_LINES - _LAST_LINES) > 1:
-            rows[_FIRST_LINES:-_LAST_LINES] = [("...", f"{left_out} more lines")]
-        width = min(36, max(len(where) for where, _ in rows))
-        lines = [_printable(f"  {where:{width}}  {what}") for where, what in rows]
+    def tell(self, title: str = "The story", marked: Collection[str] = ()) -> str:
+        """The timeline, and where its recording has been saved. What is at the `marked` addresses is never cut."""
+        rows = [*([] if self.state is None else [_Row("", "input", shown(self.state))]), *self._rows(), self._end()]
+        rows = _abridged(rows, marked, [*self._faults(), *getattr(self.simulator.outside, "unusual", ())])
+        width = min(36, max(len(row.where) for row in rows))
+        lines = [_printable(f"  {row.where:{width}}  {row.what}") for row in rows]
         return "\n".join([f"{title}:", *lines, *self._saved()])
 
-    def _rows(self) -> Iterator[tuple[str, str]]:
+    def _faults(self) -> list[str]:
+        return [address for address, outcome in self.simulator.outcomes.items() if isinstance(outcome, Exception)]
+
+    def _rows(self) -> Iterator[_Row]:
         for item in self.simulator.session.machine.log:
             if isinstance(item, Job) and item.kind.cls is not Breath and "/backoff:" not in item.address:
-                yield item.address.rpartition("/")[0], self._effect(item)
+                yield _Row(item.address, item.address.rpartition("/")[0], self._effect(item))
             elif isinstance(item, Visited) and item.kind == "node":
-                yield item.address, _patch(item)
+                yield _Row(item.address, item.address, _patch(item))
             elif isinstance(item, Decided) and item.kind == "route":
-                yield "route", f"takes {', '.join(map(repr, item.value)) or 'none'}"
+                yield _Row(item.address, "route", f"takes {', '.join(map(repr, item.value)) or 'none'}")
             elif isinstance(item, Decided) and item.kind == "winner":
-                yield item.address.rpartition("/")[0], f"arm {item.value} wins the race"
+                yield _Row(item.address, item.address.rpartition("/")[0], f"arm {item.value} wins the race")
 
     def _effect(self, job: Job) -> str:
         if isinstance(job.request, Timeout):
@@ -66,12 +75,19 @@ class Story:
             return shown(job.request)
         return f"{shown(job.request)} -> {shown(self.simulator.outcomes[job.address])}"
 
-    def _end(self) -> tuple[str, str]:
+    @property
+    def culprit(self) -> str:
+        """The name of the node that raised the run's error."""
+        ended = self.run.recording.ended
+        return ended.error.node if ended and ended.error else ""
+
+    def _end(self) -> _Row:
         error = self.run.error
         if error is None:
-            return "end", self.run.status
+            return _Row("", "end", self.run.status)
         _, where = self.simulator.session.machine.blamed.get(id(error), (None, ""))
-        return where or "end", f"raises {type(error).__name__}" + f": {error}" * (len(str(error)) <= _REASON)
+        reason = f": {error}" * (len(str(error)) <= _REASON)
+        return _Row("", where or "end", f"raises {type(error).__name__}{reason}")
 
     def _saved(self) -> list[str]:
         if self.state is None:
@@ -87,6 +103,25 @@ class Story:
         return [f"Recording: {path}"]
 
 
+def _abridged(rows: list[_Row], marked: Collection[str], unusual: Sequence[str]) -> list[_Row]:
+    """The ends of a long story, and between them the rows that are `marked`, and as many new `unusual` ones as fit."""
+    if len(rows) <= _MOST_LINES:
+        return rows
+    places = {row.address: place for place, row in enumerate(rows)}
+    kept = {*range(_FIRST_LINES), *range(len(rows) - _LAST_LINES, len(rows))}
+    kept |= {places[address] for address in marked if address in places}
+    told = {rows[place].what for place in kept}
+    for place in (places[address] for address in unusual if address in places):
+        if rows[place].what not in told and len(kept) < _MOST_LINES - 4:
+            kept.add(place)
+            told.add(rows[place].what)
+    short = []
+    for is_kept, group in groupby(range(len(rows)), kept.__contains__):
+        stretch = [rows[place] for place in group]
+        short += stretch if is_kept or len(stretch) == 1 else [_Row("", "...", f"{len(stretch)} more lines")]
+    return short
+
+
 def _patch(visited: Visited) -> str:
     writes = [f"{slot.key}={shown(slot.read(slot.data(kept)))}" for slot, _, _, kept in visited.changes]
     moves = [*visited.moves.goto, *visited.moves.sends] if visited.moves else []
@@ -100,11 +135,19 @@ def _failure(failure: Failure) -> str:
     return f"fails ({failure.kind}, {how})"
 
 
-def raised(error: BaseException) -> str:
-    """An error, and the last line of the user's code that it came through."""
+def raised(error: BaseException, otherwise: str = "") -> str:
+    """An error, and the last line of the user's code that it came through, if it came through one."""
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
-    where = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+    where = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else otherwise
     return plain(f"{type(error).__name__}: {error}{where}")
+
+
+def without_our_frames(error: BaseException) -> BaseException:
+    """`error`, with a traceback that begins in the user's code, or with none if it never came through that."""
+    link = error.__traceback__
+    while link is not None and not is_users(link.tb_frame.f_code.co_filename):
+        link = link.tb_next
+    return error.with_traceback(link)
 
 
 def plain(text: str) -> str:
@@ -116,6 +159,8 @@ def shown(value: Any) -> str:
     """`value` as it would be written, with long parts cut and defaults left out."""
     if isinstance(value, str) and type(value) is str:
         return repr(value) if len(value) <= _TEXT else f"{value[: _TEXT - 16]!r}... ({len(value)} characters)"
+    if isinstance(value, Reply) and _TEXT < len(value.text) <= _SAID and not value.tool_calls:
+        return f"Reply({value.text!r}{f', finish_reason={value.finish_reason!r}' * (value.finish_reason != 'stop')})"
     if isinstance(value, ToolSpec):
         return value.name
     if isinstance(value, ToolCall | CallTool):
@@ -160,7 +205,9 @@ def _is_usual(field: Field, part: Any) -> bool:
 
 
 def _few(parts: list[str]) -> str:
-    return ", ".join(parts if len(parts) <= _ITEMS else [*parts[: _ITEMS - 1], f"... {len(parts) - _ITEMS + 1} more"])
+    """The last one is kept too, since in a conversation that is the one which is new."""
+    left_out = len(parts) - _ITEMS + 1
+    return ", ".join(parts if left_out < 2 else [*parts[: _ITEMS - 2], f"... {left_out} more", parts[-1]])
 
 
 def _printable(line: str) -> str:

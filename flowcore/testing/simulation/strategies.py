@@ -2,22 +2,26 @@
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
+from weakref import WeakSet
 
+import attrs
 from hypothesis import note
 from hypothesis import strategies as st
-from hypothesis.control import current_build_context
 
 from flowcore.core import FlowError, did_you_mean
 from flowcore.core.values import Slot, form_of, name_of, state_type
-from flowcore.journal.recording import RecordingLike
-from flowcore.testing.generation.dice import Dice, Inventor, Thrown
+from flowcore.testing.generation.dice import Dice, Inventor
+from flowcore.testing.generation.drawing import Drawn, thrown
 from flowcore.testing.generation.scalars import Unfit
 from flowcore.testing.generation.values import build, inventor, persistent
-from flowcore.testing.simulation.improviser import Replies, Setting
+from flowcore.testing.simulation.improviser import Like, Replies, Setting
 from flowcore.testing.simulation.story import Story
 from flowcore.testing.simulation.world import World
 
 S = TypeVar("S")
+
+GUESSED: WeakSet[st.SearchStrategy[Any]] = WeakSet()
+"""The strategies that invent fields which nobody named as inputs."""
 
 
 def states(cls: type[S], /, **fields: Any) -> st.SearchStrategy[S]:
@@ -40,7 +44,9 @@ def states(cls: type[S], /, **fields: Any) -> st.SearchStrategy[S]:
 def guessed_states(cls: type[S], keys: Iterable[str]) -> st.SearchStrategy[S]:
     """States in which each of these fields may be invented, or keep its default."""
     slots = state_type(cls).slots
-    return _states(cls, {key: make for key in keys if (make := _if_possible(cls, slots[key]))}, always=False)
+    strategy = _states(cls, {key: make for key in keys if (make := _if_possible(cls, slots[key]))}, always=False)
+    GUESSED.add(strategy)
+    return strategy
 
 
 def _states(cls: type[S], fields: Mapping[str, Inventor], always: bool) -> st.SearchStrategy[S]:
@@ -55,7 +61,7 @@ def _states(cls: type[S], fields: Mapping[str, Inventor], always: bool) -> st.Se
         except Unfit as error:
             raise _unfit(cls, "field", error) from None
 
-    return Thrown(f"states({cls.__name__})", state)
+    return thrown(state)
 
 
 def _field(cls: type, slot: Slot, given: Any) -> Inventor:
@@ -94,7 +100,7 @@ def _unfit(cls: type, key: str, error: Unfit) -> FlowError:
 def worlds(
     faults: bool = False,
     replies: Replies | None = None,
-    like: RecordingLike | None = None,
+    like: Like | None = None,
     *,
     bad_calls: bool = False,
 ) -> st.SearchStrategy[World]:
@@ -103,13 +109,24 @@ def worlds(
     With `faults`, calls also fail, end in doubt and outlast timeouts. With `bad_calls`, models get tool calls wrong.
     `replies` maps a class of request, a tool or an `Extract`'s schema to a strategy, a function of the request, a list
     to choose from, or one reply.
-    `like` is a real run, whose replies are used with small changes.
+    `like` is a real run, a list of them or a journal, whose replies are used with small changes.
     """
-    setting = Setting.of(faults, bad_calls, replies, like)
-    return Thrown(f"worlds(faults={faults})", lambda dice: World(setting, dice, _note))
+    return _worlds(Setting.of(faults, bad_calls, replies, like))
 
 
-def _note(story: Story) -> None:
-    """Hypothesis runs the smallest failing example once more at the end, and only that one is worth telling."""
-    if current_build_context().is_final:
-        note(story.tell())
+@st.composite
+def _worlds(draw: st.DrawFn, setting: Setting) -> World:
+    return World(setting, Drawn(draw, first=1000), lambda story: note(_Untold(story)))
+
+
+@attrs.frozen(repr=False)
+class _Untold:
+    """Hypothesis prints only the notes of the smallest failing example, so no other story is told or saved."""
+
+    story: Story
+
+    def __repr__(self) -> str:
+        return self.story.tell()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+
+from hypothesis import strategies as st
 
 from flowcore.core import EffectError, Limits, Node, Patch, Request, Work
 from flowcore.core.flows import check_node
 from flowcore.runtime.entry import value_of
 from flowcore.runtime.result import Run
-from flowcore.testing.analysis.hints import Hints, hints_in
-from flowcore.testing.analysis.routes import labels_in
-from flowcore.testing.generation.dice import Dice, Thrown
+from flowcore.testing.analysis.source import source_of
+from flowcore.testing.generation.dice import Dice
 from flowcore.testing.simulation.improviser import Improviser, Setting
 from flowcore.testing.simulation.story import Story
 from flowcore.testing.simulator import Simulator
@@ -21,8 +21,6 @@ T = TypeVar("T")
 RUN_ID = "simulated"
 
 _INVENTED = "The world made this run fail, and so its .state raises. Check .status first, or read .last_state."
-
-_hints: WeakKeyDictionary[Node[Any, Any], Hints] = WeakKeyDictionary()
 
 
 class World:
@@ -70,20 +68,24 @@ class World:
     def _play(self, state: Any, begin: Callable[[Dice], Simulator]) -> Story:
         """The run is one draw, so that Hypothesis's deadline does not count the imports and set-up of a first one."""
 
-        def play(_: Dice) -> Story:
+        def play() -> Story:
             self._simulators.append(simulator := begin(self._dice))
             return Story(state, simulator, simulator.drive())
 
-        story = self._dice.draw(Thrown(f"run {len(self._simulators) + 1}", play))
+        story = self._dice.draw(_played(play))
         self._tell(story)
         return story
 
 
+@st.composite
+def _played(draw: st.DrawFn, play: Callable[[], Story]) -> Story:
+    draw(st.none())  # Hypothesis warns of a composite that draws nothing, and `play` draws by its world's dice.
+    return play()
+
+
 def improviser(flow: Node[Any, Any], setting: Setting, dice: Dice) -> Improviser:
     """The outside for one run of `flow`."""
-    if check_node(flow, "A simulation") not in _hints:
-        _hints[flow] = hints_in(flow, labels_in(flow.compiled.shape))
-    dice.hints = _hints[flow]
+    dice.hints = source_of(check_node(flow, "A simulation")).hints
     return Improviser(setting, dice)
 
 
