@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Never, NotRequired, TypedDict
 
 import anyio.to_thread
 
-from flowcore.core import EffectError, FlowcoreError, Handlers, Node, Patch, Usage, current_call
+from flowcore.core import EffectError, FlowcoreError, Handlers, Node, Patch, current_call
 from flowcore.core.values import state_type, untagged
 from flowcore.effects import INJECTED, Injected, Tool, tool
 from flowcore.handlers.tools import Settings
@@ -63,7 +63,7 @@ def invoking_tool(prepare: Callable[[str, Settings], Invocable]) -> Tool[..., In
             raise EffectError(str(error).replace(f"{settings.root}{os.sep}", ""), kind="invalid_arguments") from None
         finally:
             _depth.reset(outer)
-        current_call().report(Usage(run.usage.input_tokens, run.usage.output_tokens))
+        current_call().report(run.usage)
         return _invocation(run, loaded.digest)
 
     return graph_invoke

@@ -5,12 +5,10 @@ import shlex
 from argparse import Namespace
 from typing import Any
 
-import attrs
-
 from flowcore.cli import authored, exits, options, terminal, values
 from flowcore.core import Usage, text_of
 from flowcore.core.events import Pending, RunPaused
-from flowcore.core.values import plain, untagged
+from flowcore.core.values import encode, plain, untagged
 from flowcore.journal.journal import is_url
 from flowcore.nodes.ask import Question
 from flowcore.runtime import Run
@@ -88,8 +86,9 @@ def resume_command(run_id: str, args: Namespace) -> str:
     return shlex.join(words + authored.consent(args))
 
 
-def usage_data(usage: Usage) -> dict[str, int]:
-    return attrs.asdict(Usage(usage.input_tokens, usage.output_tokens))
+def usage_data(usage: Usage) -> object:
+    """The counts alone, without the parts that a run's usage also has."""
+    return encode(Usage, Usage() + usage)
 
 
 def _print_answer(state: Question, streamed: bool) -> None:

@@ -2,17 +2,32 @@
 
 import attrs
 
+_ADDED = {"flowcore.added": True}
+
 
 @attrs.frozen
 class Usage:
-    """Tokens read and written. Usages add."""
+    """Tokens read and written. Usages add.
+
+    `cached_tokens` were read from the provider's prompt cache, and `cache_write_tokens` were written to it. Both are
+    part of `input_tokens`, as `reasoning_tokens` are part of `output_tokens`.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = attrs.field(default=0, kw_only=True, metadata=_ADDED)
+    cache_write_tokens: int = attrs.field(default=0, kw_only=True, metadata=_ADDED)
+    reasoning_tokens: int = attrs.field(default=0, kw_only=True, metadata=_ADDED)
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+        )

@@ -3,7 +3,7 @@
 from flowcore.core import AskHuman, Emit, Now, Random, Request, RunDetails, RunInfo, Sleep, Usage
 from flowcore.effects import std
 from flowcore.effects.agents import AgentReply, CallAgent
-from flowcore.effects.chat import Chat, Extract, File, Image, Message, Reply, ToolCall, ToolSpec
+from flowcore.effects.chat import Chat, Extract, File, Image, Message, Reasoning, Reply, ToolCall, ToolSpec
 from flowcore.effects.search import Embed, Fact, Hit, Neighbours, Rerank, Search
 from flowcore.effects.signature import INJECTED, Injected
 from flowcore.effects.std import ExecResult, standard_tool
@@ -29,6 +29,7 @@ __all__ = [
     "Neighbours",
     "Now",
     "Random",
+    "Reasoning",
     "Reply",
     "Request",
     "Rerank",

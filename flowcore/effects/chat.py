@@ -1,7 +1,7 @@
 """Model calls."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 import attrs
 from typing_extensions import TypeVar
@@ -10,6 +10,12 @@ from flowcore.core import FlowError, Request, Usage, edition
 from flowcore.core.values import storable_anywhere
 
 T = TypeVar("T", default=Any)
+
+Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+"""How hard a model should think before it answers."""
+
+_ADDED = {"flowcore.added": True}
+_ERASED = {"flowcore.erased": True}
 
 
 @storable_anywhere
@@ -54,6 +60,19 @@ class ToolCall:
     arguments: Mapping[str, Any] | str = attrs.field(factory=dict)
 
 
+@attrs.frozen
+class Reasoning:
+    """What a model thought before it replied. `text` is as much as its provider shows, which may be nothing.
+
+    `signatures` is what `provider` wants back in later turns, in that provider's own form. No other is sent any of it.
+    Redaction erases the text and the signatures, since a signature may hold the text in a form that no search finds.
+    """
+
+    text: str = attrs.field(default="", metadata=_ERASED)
+    provider: str = ""
+    signatures: str = attrs.field(default="", repr=False, metadata=_ERASED)
+
+
 def _parts(content: str | Iterable[str | Image | File]) -> str | tuple[str | Image | File, ...]:
     return content if isinstance(content, str) else tuple(content)
 
@@ -66,6 +85,7 @@ class Message:
     content: str | tuple[str | Image | File, ...] = attrs.field(converter=_parts)
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    reasoning: Reasoning | None = attrs.field(default=None, kw_only=True, metadata=_ADDED)
 
     @property
     def text(self) -> str:
@@ -82,11 +102,12 @@ class Reply:
     tool_calls: tuple[ToolCall, ...] = ()
     usage: Usage = attrs.field(factory=Usage)
     finish_reason: str = "stop"
+    reasoning: Reasoning | None = attrs.field(default=None, kw_only=True, metadata=_ADDED)
 
     @property
     def message(self) -> Message:
         """This reply as the next turn of the conversation."""
-        return Message("assistant", self.text, self.tool_calls)
+        return Message("assistant", self.text, self.tool_calls, reasoning=self.reasoning)
 
 
 class Offered(Protocol):
@@ -121,6 +142,11 @@ def not_a_tool(given: object) -> FlowError:
     )
 
 
+def _choice(choice: str | ToolSpec | Offered | None) -> str | None:
+    spec = getattr(choice, "spec", choice)
+    return spec.name if isinstance(spec, ToolSpec) else cast("str | None", choice)
+
+
 def _conversation(system: str | None, prompt: Prompt) -> tuple[Message, ...]:
     turns = (Message("user", prompt),) if isinstance(prompt, str) else prompt
     return (Message("system", system), *turns) if system else turns
@@ -128,7 +154,10 @@ def _conversation(system: str | None, prompt: Prompt) -> tuple[Message, ...]:
 
 @attrs.frozen
 class Chat(Request[Reply]):
-    """Ask a model. `model` picks among the handlers given to `models(...)`."""
+    """Ask a model. `model` picks among the handlers given to `models(...)`.
+
+    `tool_choice` is `"auto"`, `"none"`, `"required"`, or the one of `tools` that the model must call, or its name.
+    """
 
     safe_to_repeat = True
     prompt: Prompt = attrs.field(converter=_prompt)
@@ -137,6 +166,8 @@ class Chat(Request[Reply]):
     model: str | None = attrs.field(default=None, kw_only=True)
     temperature: float | None = attrs.field(default=None, kw_only=True)
     max_tokens: int | None = attrs.field(default=None, kw_only=True)
+    reasoning: Effort | None = attrs.field(default=None, kw_only=True)
+    tool_choice: str | None = attrs.field(default=None, converter=_choice, kw_only=True)
 
     @property
     def messages(self) -> tuple[Message, ...]:
@@ -161,6 +192,7 @@ class Extract(Request[T]):
     model: str | None = attrs.field(default=None, kw_only=True)
     temperature: float | None = attrs.field(default=None, kw_only=True)
     max_tokens: int | None = attrs.field(default=None, kw_only=True)
+    reasoning: Effort | None = attrs.field(default=None, kw_only=True)
 
     @property
     def messages(self) -> tuple[Message, ...]:
