@@ -60,10 +60,10 @@ class Feed:
 def _fetch_items(url: str) -> tuple[Hit, ...]:
     import feedparser  # type: ignore[import-untyped]
 
-    body, reply = fetch("The feed", "GET", url, follow_redirects=True)
+    reply = fetch("The feed", "GET", url, follow_redirects=True)
     # A stream, since feedparser would try bytes as the name of a file. Under text/*, it would take ASCII for granted.
-    kind = f"application/xml; charset={reply.charset_encoding or ''}"
-    feed = feedparser.parse(BytesIO(body), response_headers={"content-type": kind})
+    kind = f"application/xml; charset={reply.charset or ''}"
+    feed = feedparser.parse(BytesIO(reply.body), response_headers={"content-type": kind})
     if not feed.get("version"):
         raise EffectError("The feed's address gave neither RSS nor Atom. Use the feed's own URL.", kind="bad_reply")
     base = str(reply.url.copy_with(userinfo=b"", query=None))

@@ -12,6 +12,10 @@ from flowcore.handlers.stores.remote import fetch_json, web_address
 from flowcore.retrieval.store import StoreError, Where, best, conditions, matches, storable
 
 _PAGE, _LAST = 10, 99  # the API's limits
+_ENDING = (
+    "Google ends this API on 1 January 2027, and has closed it to new customers. To search chosen sites, use"
+    " VertexSearch on a website data store. To search the whole web, use the tool std.web_search."
+)
 _DOMAIN = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 
 
@@ -56,13 +60,20 @@ class GoogleSearch:
     def _pages(self, query: str, k: int, domain: str) -> Iterator[Hit]:
         key, host = os.environ.get(self._key_env, "").strip(), _host(domain)
         if not key:
-            raise EffectError(f"Google Custom Search needs a key. Set the variable {self._key_env}.", kind="auth")
+            problem = f"Google Custom Search needs a key. Set the variable {self._key_env}."
+            raise EffectError(f"{problem} {_ENDING}", kind="auth")
         asked = {"q": storable(query), "cx": self._cx, "siteSearch": host, "siteSearchFilter": "i"}
         # The key goes in a header, because URLs are logged.
         signed = {"headers": {"x-goog-api-key": key}, "secret": key}
         for start in range(1, min(k, _LAST) + 1, _PAGE):
             page = {"start": start, "num": min(_PAGE, _LAST + 1 - start)}
-            reply = fetch_json("Google Custom Search", "GET", self._url, params=asked | page, **signed)
+            try:
+                reply = fetch_json("Google Custom Search", "GET", self._url, params=asked | page, **signed)
+            except EffectError as error:
+                message = f"{error.message} {_ENDING}"
+                raise EffectError(
+                    message, kind=error.kind, transient=error.transient, retry_after=error.retry_after
+                ) from None
             for rank, item in enumerate(reply.get("items", ()), start):
                 if _is_on(link := item.get("link", ""), host):
                     yield _page(link, item.get("title", ""), item.get("snippet", ""), 1 / rank, domain)

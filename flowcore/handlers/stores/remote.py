@@ -1,25 +1,22 @@
 """One HTTP exchange with a remote source, and its failures as `EffectError`s."""
 
 import json
-import logging
-import time
 from contextlib import suppress
-from contextvars import ContextVar
-from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import anyio
+
 from flowcore.core import EffectError
-from flowcore.handlers.refusals import retry_after, shown
+from flowcore.handlers.http import loop
+from flowcore.handlers.http.statuses import is_transient, kind_of, retry_after, shown
 from flowcore.retrieval.store import StoreError
 
 if TYPE_CHECKING:
-    import httpx
+    from flowcore.handlers.http.clients import Answer
 
 MAX_REPLY_BYTES = 20_000_000
 TIMEOUT_SECONDS = 30.0
-
-_fetching = ContextVar("flowcore.fetching", default=False)
 
 
 def web_address(url: str, what: str) -> str:
@@ -35,9 +32,11 @@ def web_address(url: str, what: str) -> str:
     )
 
 
-def fetch(service: str, method: str, url: str, *, secret: str = "", **options: Any) -> tuple[bytes, "httpx.Response"]:
-    """The body of a successful reply, and the reply. No error or log holds `url` or `secret`."""
-    import httpx
+def fetch(service: str, method: str, url: str, *, secret: str = "", **options: Any) -> "Answer":
+    """A successful reply. No error or log holds `url` or `secret`."""
+    import httpx2
+
+    from flowcore.handlers.http.clients import pooled, request
 
     def failure(problem: str, kind: str, transient: bool, wait: float | None = None) -> EffectError:
         parts = urlsplit(url)
@@ -46,52 +45,33 @@ def fetch(service: str, method: str, url: str, *, secret: str = "", **options: A
 
     if not (secret.isascii() and secret.isprintable()):
         raise EffectError(f"The key for {service} holds a character that no key has. Set it again.", kind="auth")
-    body, deadline = bytearray(), time.monotonic() + TIMEOUT_SECONDS
-    fetching = _fetching.set(True)
-    try:
-        with _client().stream(method, url, timeout=TIMEOUT_SECONDS, **options) as reply:
-            for chunk in reply.iter_bytes():
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES:
-                    raise failure(f"sent more than {MAX_REPLY_BYTES // 10**6} MB.", "too_large", False)
-                if time.monotonic() > deadline:
-                    raise httpx.ReadTimeout("")
-    except httpx.TimeoutException:
-        raise failure(f"did not answer within {TIMEOUT_SECONDS:g} s.", "timeout", True) from None
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        transient = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
-        raise failure(f"cannot be reached: {error}", "connection", transient) from None
-    finally:
-        _fetching.reset(fetching)
-    if reply.is_success:
-        return bytes(body), reply
 
-    status, detail = reply.status_code, reply.reason_phrase
+    async def ask() -> "Answer":
+        with anyio.fail_after(TIMEOUT_SECONDS):
+            return await request(pooled(), method, url, MAX_REPLY_BYTES, timeout=None, **options)
+
+    try:
+        reply = loop.run_blocking(ask)
+    except TimeoutError:
+        raise failure(f"did not answer within {TIMEOUT_SECONDS:g} s.", "timeout", True) from None
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        transient = isinstance(error, httpx2.NetworkError | httpx2.RemoteProtocolError)
+        raise failure(f"cannot be reached: {error}", "connection", transient) from None
+    if reply.cut:
+        raise failure(f"sent more than {MAX_REPLY_BYTES // 10**6} MB.", "too_large", False)
+    if httpx2.codes.is_success(status := reply.status):
+        return reply
+
+    detail = httpx2.codes.get_reason_phrase(status)
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        detail = str(json.loads(body)["error"]["message"])  # as all of Google's APIs put it
-    kind = {401: "auth", 403: "auth", 429: "rate_limit"}.get(status, "server" if status >= 500 else "bad_request")
-    if "API key not valid" in detail:  # Google answers a wrong key with a 400
-        kind = "auth"
-    transient = status in (408, 429) or status >= 500
-    raise failure(f"answered {status}: {detail}", kind, transient, retry_after(reply.headers))
+        detail = str(json.loads(reply.body)["error"]["message"])  # This is where all of Google's APIs put it.
+    kind = "auth" if "API key not valid" in detail else kind_of(status)  # Google answers a wrong key with a 400.
+    raise failure(f"answered {status}: {detail}", kind, is_transient(status), retry_after(reply.headers))
 
 
 def fetch_json(service: str, method: str, url: str, **options: Any) -> dict[str, Any]:
-    body, _ = fetch(service, method, url, **options)
+    body = fetch(service, method, url, **options).body
     with suppress(ValueError, RecursionError):
         if isinstance(reply := json.loads(body), dict):
             return reply
     raise EffectError(f"{service} did not answer with a JSON object. Check its base_url.", kind="bad_reply")
-
-
-@cache
-def _client() -> "httpx.Client":
-    """One for all sources, to keep connections. It keeps no cookies, which would pass from one source to another."""
-    from http.cookiejar import CookieJar, DefaultCookiePolicy
-
-    import httpx
-
-    # httpx logs each whole URL, and httpcore each redirect's. A private feed has its token there.
-    for name in ("httpx", "httpcore.http11"):
-        logging.getLogger(name).addFilter(lambda _: not _fetching.get())
-    return httpx.Client(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())), headers={"user-agent": "flowcore"})

@@ -19,6 +19,8 @@ _CONTENT = {
     "snippetSpec": {"returnSnippet": True},
     "extractiveContentSpec": {"maxExtractiveAnswerCount": 1, "maxExtractiveSegmentCount": 1},
 }
+# Only an enterprise store that is not chunked has extracts, and any other refuses a search that asks for them.
+_REFUSED_CONTENT = {"extractiveContentSpec": r"extractive|enterprise edition", "snippetSpec": r"snippet"}
 _EXCERPTS = ("extractive_answers", "extractive_segments", "snippets")
 _FIELD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _TYPE_BY_FIELD = {
@@ -43,6 +45,7 @@ class VertexSearch:
         self._api = _Api("Vertex AI Search", project, location, credentials, base_url)
         store = quote(data_store, safe="")
         self._method = f"collections/default_collection/dataStores/{store}/servingConfigs/default_search:search"
+        self._content: Mapping[str, Any] = _CONTENT
 
     def search(self, query: str, k: int = 5, *, where: Where | None = None) -> tuple[Hit, ...]:
         """The best `k` documents, each scored one over its rank. A field in `where` must be indexable in Vertex."""
@@ -64,14 +67,26 @@ class VertexSearch:
         return tuple(hits)
 
     def _documents(self, query: str, size: int, filter: str) -> Iterator[Mapping[str, Any]]:
-        body: dict[str, Any] = {"query": storable(query), "pageSize": size, "contentSearchSpec": _CONTENT}
+        body: dict[str, Any] = {"query": storable(query), "pageSize": size}
         body |= {"filter": filter} if filter else {}
         for _ in range(_MOST_PAGES):
-            reply = self._api.post(self._method, body)
+            reply = self._page(body)
             yield from ({"id": result.get("id"), **result.get("document", {})} for result in reply.get("results", ()))
             if not reply.get("nextPageToken"):
                 return
             body["pageToken"] = reply["nextPageToken"]
+
+    def _page(self, body: Mapping[str, Any]) -> dict[str, Any]:
+        """What the store turns out not to have is left out, of this search and of later ones."""
+        content = self._content
+        try:
+            return self._api.post(self._method, {**body, "contentSearchSpec": content})
+        except EffectError as error:
+            refused = [spec for spec in content if re.search(_REFUSED_CONTENT[spec], error.message, re.IGNORECASE)]
+            if error.kind != "bad_request" or not refused:
+                raise
+        self._content = {spec: asked for spec, asked in content.items() if spec not in refused}
+        return self._page(body)
 
 
 class VertexRanker:

@@ -4,22 +4,28 @@ import json
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
 from flowcore.core import Builtin, EffectError, FlowError, Handlers, MissingExtra, current_call
 from flowcore.effects import AgentReply, CallAgent
-from flowcore.handlers.refusals import retry_after
+from flowcore.handlers.http import loop
+from flowcore.handlers.http.statuses import is_transient, retry_after
 from flowcore.handlers.tools.secrets import scrub, spellings, strings_in
 
 if TYPE_CHECKING:
+    import httpx
     from a2a.client import Client
     from a2a.types import Part, Task
 
 _MOST_CHARACTERS = 1200
 _UNDER_WAY = ("submitted", "working")
 _WAITING = ("input_required", "auth_required")
+
+_keys: ContextVar[Mapping[str, Mapping[str, str]]] = ContextVar("flowcore.a2a.keys")
 
 
 @attrs.define
@@ -43,33 +49,44 @@ def a2a_agents(*, headers: Mapping[str, Mapping[str, str]] | None = None) -> Han
             import a2a.client  # noqa: F401
         except ImportError:
             raise MissingExtra("CallAgent", "a2a") from None
-        reply = await _call(request, keys, hidden)
+        reply = await loop.run(partial(_call, request, keys, hidden))
         return attrs.evolve(reply, text=scrub(reply.text, secrets), artifacts=tuple(scrub(reply.artifacts, secrets)))
 
     return Handlers().on(CallAgent, call_agent)
 
 
-async def _call(request: CallAgent, keys: Mapping[str, Mapping[str, str]], hidden: list[str]) -> AgentReply:
-    import anyio
+@loop.per_process
+def _http() -> "httpx.AsyncClient":
+    """The SDK takes only this library's client."""
     import httpx
-    from a2a.client import ClientConfig, ClientFactory
 
-    from flowcore.handlers.tools.standard.exchange import tls, web_url
+    from flowcore.handlers.http.clients import IDLE_SECONDS, MOST_IDLE, no_cookies, tls
 
     async def add_keys(outgoing: httpx.Request) -> None:
         # A card names the URL to post to, and that may be anybody's.
-        for url, given in keys.items():
+        for url, given in _keys.get().items():
             if (known := httpx.URL(url)).scheme == outgoing.url.scheme and known.netloc == outgoing.url.netloc:
                 outgoing.headers.update(given)
 
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=IDLE_SECONDS)
+    hooks = {"request": [add_keys]}
+    return httpx.AsyncClient(verify=tls(), timeout=None, limits=limits, cookies=no_cookies(), event_hooks=hooks)
+
+
+async def _call(request: CallAgent, keys: Mapping[str, Mapping[str, str]], hidden: list[str]) -> AgentReply:
+    import anyio
+    from a2a.client import ClientConfig, ClientFactory
+
+    from flowcore.handlers.tools.standard.exchange import web_url
+
     host, progress = web_url(request.url).host, _Progress()
+    _keys.set(keys)
     try:
         with anyio.fail_after(request.timeout):
-            async with httpx.AsyncClient(verify=tls(), timeout=None, event_hooks={"request": [add_keys]}) as http:
-                config = ClientConfig(streaming=False, httpx_client=http)
-                client = await ClientFactory(config).create_from_url(request.url)
-                progress.stage = "unsent"
-                return await _converse(client, request, progress)
+            config = ClientConfig(streaming=False, httpx_client=_http())
+            client = await ClientFactory(config).create_from_url(request.url)
+            progress.stage = "unsent"
+            return await _converse(client, request, progress)
     except Exception as error:
         failure = _failure(error, host, request.timeout, progress, hidden)
     raise failure  # out here, it has no context to carry a key
@@ -113,22 +130,27 @@ def _state(task: "Task") -> Any:
 def _reply(task: "Task") -> AgentReply:
     from a2a.types import Role
 
-    said = ""
-    for message in task.history:  # neither the user's words nor an earlier turn's are the answer
-        said = "" if message.role == Role.ROLE_USER else _text(message.parts) or said
-    said = _text(task.status.message.parts) or said
+    earlier = ""
+    for message in task.history:  # Neither the user's words nor an earlier turn's are the answer.
+        earlier = "" if message.role == Role.ROLE_USER else _text(message.parts) or earlier
+    said = _text(task.status.message.parts)
     if (state := _state(task)) not in ("completed", *_WAITING):
-        raise EffectError(f"its task ended as {state}. {said}".strip(), kind="agent_error")
-    artifacts = tuple(_text(artifact.parts) for artifact in task.artifacts)
-    return AgentReply(said or next(iter(artifacts), ""), task.id, task.context_id, state, artifacts)
+        raise EffectError(f"its task ended as {state}. {said or earlier}".strip(), kind="agent_error")
+    # An artifact that was streamed has a part for each piece, cut anywhere.
+    artifacts = tuple(_text(artifact.parts, between="") for artifact in task.artifacts)
+    result = next(filter(None, artifacts), "")
+    # The history holds reports of progress, so it is the last resort once there is a result.
+    text = said or (result or earlier if state == "completed" else earlier or result)
+    return AgentReply(text, task.id, task.context_id, state, artifacts)
 
 
-def _text(parts: "Iterable[Part]") -> str:
+def _text(parts: "Iterable[Part]", between: str = "\n") -> str:
     """The text parts, or the data parts as JSON where there is no text."""
     from a2a.helpers import get_data_parts, get_text_parts
 
     parts = list(parts)
-    return "\n".join(get_text_parts(parts) or [json.dumps(data, ensure_ascii=False) for data in get_data_parts(parts)])
+    data = (json.dumps(data, ensure_ascii=False) for data in get_data_parts(parts))
+    return between.join(get_text_parts(parts)) or "\n".join(data)
 
 
 def _failure(error: Exception, host: str, seconds: float, progress: _Progress, hidden: list[str]) -> EffectError:
@@ -144,7 +166,7 @@ def _failure(error: Exception, host: str, seconds: float, progress: _Progress, h
         kind, transient, fault = "timeout", True, f"did not answer in {seconds:g} s."
     elif isinstance(cause, httpx.HTTPStatusError) and not turned_away:
         status, retry_in = cause.response.status_code, retry_after(cause.response.headers)
-        kind, transient, fault = "http", status == 429 or status >= 500, f"answered HTTP {status}."
+        kind, transient, fault = "http", is_transient(status), f"answered HTTP {status}."
         if progress.stage == "card":
             fault += " Its card should be at /.well-known/agent-card.json under the URL."
         fault += " Give its key with a2a_agents(headers=...)." if status in (401, 403) else ""

@@ -20,7 +20,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from flowcore.core import EffectError
-from flowcore.handlers.refusals import retry_after
+from flowcore.handlers.http.statuses import is_transient, retry_after
 from flowcore.handlers.tools.secrets import scrub, spellings, strings_in
 
 T = TypeVar("T")
@@ -85,9 +85,12 @@ class Connection:
         refused = isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError | SessionNotFoundError)
         lost = isinstance(cause, MCPError | httpx2.TransportError | anyio.ClosedResourceError) and not refused
         late = isinstance(cause, TimeoutError)
+        status = responses[-1].status_code if responses and refused else 200
+        # The protocol has 404 for a session that the server has forgotten, but many servers answer 400.
+        in_session = status == 400 and "mcp-session-id" in responses[-1].request.headers
+        lost |= in_session and not (isinstance(cause, MCPError) and cause.code in _REJECTIONS)
         if session and lost:
             session[1].set()
-        status = responses[-1].status_code if responses and refused else 200
         fault = f"did not answer in {self._seconds:g} s." if late else f"failed: {str(cause) or type(cause).__name__}"
         fault += f" (HTTP {status})" if status >= 400 else ""
         fault += ". Give its key with mcp_tools(headers=...)." if status in (401, 403) else ""
@@ -101,7 +104,7 @@ class Connection:
         raise EffectError(
             scrub(f"{self._name} {fault}", self.hidden_in_errors),
             kind="timeout" if late else "tool_error" if session and not lost else "connection",
-            transient=late or lost or status == 429 or status >= 500,
+            transient=late or lost or is_transient(status),
             in_doubt=not (safe or never_ran),
             retry_after=retry_after(responses[-1].headers) if status >= 400 else None,
         )

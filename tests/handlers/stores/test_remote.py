@@ -3,7 +3,7 @@ import socket
 import time
 from email.utils import formatdate
 
-import httpx
+import httpx2
 import pytest
 
 from flowcore.core import EffectError
@@ -67,7 +67,7 @@ def test_no_log_holds_the_url_and_other_requests_are_still_logged(site, caplog):
     caplog.set_level(logging.DEBUG)
     site.script += [(301, {"location": "/moved?token=private"}, b""), (200, {}, b""), (200, {}, b"")]
     remote.fetch("The feed", "GET", site.url.replace("//", "//ann:private@") + "/private", follow_redirects=True)
-    httpx.get(f"{site.url}/public")
+    httpx2.get(f"{site.url}/public")
     assert ("private" in caplog.text, "/public" in caplog.text) == (False, True)
 
 

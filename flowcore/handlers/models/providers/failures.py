@@ -8,8 +8,8 @@ import attrs
 import httpx2
 
 from flowcore.core import EffectError
+from flowcore.handlers.http.statuses import retry_after, shown
 from flowcore.handlers.models.endpoint import Endpoint
-from flowcore.handlers.refusals import retry_after, shown
 
 # Providers have no shared code for this, so their wording is all there is to go by.
 _TOO_LONG = re.compile(

@@ -1,39 +1,26 @@
 """One HTTP exchange for a web tool: every hop's address is checked, and time and size are limited."""
 
-import ssl
-import zlib
 from collections.abc import Mapping
-from functools import cache
+from functools import partial
 from typing import Any
 
 import anyio
 import attrs
-import httpx
+import httpx2
 
 from flowcore.core import EffectError
+from flowcore.handlers.http import loop
+from flowcore.handlers.http.clients import Answer, direct, request
 from flowcore.handlers.tools.settings import Settings
 from flowcore.handlers.tools.standard.addresses import allowed_addresses
 
 _MOST_REDIRECTS = 10
-_USUAL_HEADERS = {"user-agent": "flowcore", "accept": "*/*", "accept-encoding": "gzip"}
 
 
-@attrs.frozen
-class Answer:
-    """The last response. `cut` says that its body was longer than `body`."""
-
-    url: str
-    status: int
-    headers: httpx.Headers
-    charset: str | None
-    body: bytes
-    cut: bool
-
-
-def web_url(url: str, base: httpx.URL | None = None) -> httpx.URL:
+def web_url(url: str, base: httpx2.URL | None = None) -> httpx2.URL:
     """`url`, if it is one that the web tools can ask for."""
     try:
-        parsed = base.join(url) if base else httpx.URL(url.strip())
+        parsed = base.join(url) if base else httpx2.URL(url.strip())
         if (
             parsed.scheme in ("http", "https")
             and parsed.host
@@ -41,19 +28,19 @@ def web_url(url: str, base: httpx.URL | None = None) -> httpx.URL:
             and 0 < port_of(parsed) < 65536
         ):
             return parsed
-    except (httpx.InvalidURL, ValueError):
+    except (httpx2.InvalidURL, ValueError):
         pass
     what = "The server's redirect to " if base else ""
     raise EffectError(f"{what}{url!r:.200} is not an http:// or https:// URL.", kind="invalid_arguments")
 
 
-def port_of(url: httpx.URL) -> int:
+def port_of(url: httpx2.URL) -> int:
     return url.port if url.port is not None else 443 if url.scheme == "https" else 80
 
 
 async def exchange(
     settings: Settings,
-    url: httpx.URL,
+    url: httpx2.URL,
     seconds: float,
     most_bytes: int,
     method: str = "GET",
@@ -66,7 +53,7 @@ async def exchange(
     with anyio.move_on_after(seconds):
         for hop in range(_MOST_REDIRECTS + 1):
             try:
-                answer = await _hop(settings, method, url, given, content, most_bytes)
+                answer = await loop.run(partial(_hop, settings, method, url, given, content, most_bytes))
                 if not _redirects(answer.status, answer.headers):
                     return answer
                 target = web_url(answer.headers["location"], url)
@@ -83,60 +70,33 @@ async def exchange(
     raise EffectError(f"{url.host} did not answer in {seconds:g} s.", kind="timeout", transient=True)
 
 
-def _redirects(status: int, headers: httpx.Headers) -> bool:
+def _redirects(status: int, headers: httpx2.Headers) -> bool:
     return status in (301, 302, 303, 307, 308) and "location" in headers
 
 
 async def _hop(
-    settings: Settings, method: str, url: httpx.URL, given: Mapping[str, str], content: bytes | None, most_bytes: int
+    settings: Settings, method: str, url: httpx2.URL, given: Mapping[str, str], content: bytes | None, most_bytes: int
 ) -> Answer:
     host = url.raw_host.decode()
     addresses = await allowed_addresses(settings, host, port_of(url))
     options: dict[str, Any] = {
-        "headers": {**_USUAL_HEADERS, "host": url.netloc.decode(), **given},
+        "headers": {"host": url.netloc.decode(), **given},
         "content": content,
         "extensions": {"sni_hostname": host},  # the certificate is checked against this name
     }
-    # A transport of its own uses no proxy, which would look the name up for itself.
-    async with httpx.AsyncClient(transport=httpx.AsyncHTTPTransport(verify=tls()), timeout=None) as client:
+    async with direct(host) as client:
         for address in addresses:
-            wait = httpx.Timeout(None, connect=None if address == addresses[-1] else 5)
+            wait = httpx2.Timeout(None, connect=None if address == addresses[-1] else 5)
             try:
-                async with client.stream(method, url.copy_with(host=address), timeout=wait, **options) as response:
-                    return await _answer(url, response, most_bytes)
-            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+                answer = await request(client, method, url.copy_with(host=address), most_bytes, timeout=wait, **options)
+                return attrs.evolve(answer, url=url.copy_with(userinfo=b""))
+            except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
                 fault = str(error)
-            except (httpx.LocalProtocolError, UnicodeEncodeError):
+            except (httpx2.LocalProtocolError, UnicodeEncodeError):
                 message = "A header cannot be sent. Use ASCII with no line breaks, and leave out Content-Length."
                 raise EffectError(message, kind="invalid_arguments") from None
-            except (httpx.HTTPError, httpx.InvalidURL, zlib.error) as error:
+            except (httpx2.HTTPError, httpx2.InvalidURL) as error:
                 message = f"The answer from {host} was broken: {str(error) or type(error).__name__}"
                 raise EffectError(message, kind="connection", transient=True) from None
     passing = "CERTIFICATE" not in fault
     raise EffectError(f"Cannot connect to {host}: {fault}", kind="connection", transient=passing, in_doubt=False)
-
-
-async def _answer(url: httpx.URL, response: httpx.Response, most_bytes: int) -> Answer:
-    body = bytearray()
-    if not _redirects(response.status_code, response.headers):
-        # httpx would inflate a whole chunk, whatever its size then.
-        packed = response.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        async for chunk in response.aiter_raw():
-            body += inflater.decompress(chunk, most_bytes + 1 - len(body)) if packed else chunk
-            if len(body) > most_bytes or inflater.unused_data:
-                break
-    return Answer(
-        str(url.copy_with(userinfo=b"")),
-        response.status_code,
-        response.headers,
-        response.charset_encoding,
-        bytes(body[:most_bytes]),
-        len(body) > most_bytes,
-    )
-
-
-@cache
-def tls() -> ssl.SSLContext:
-    """Loading the certificates takes longer than many a request, so clients share them."""
-    return httpx.create_ssl_context()

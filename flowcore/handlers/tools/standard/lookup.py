@@ -13,7 +13,7 @@ import attrs
 
 from flowcore.core import EffectError
 from flowcore.effects.std import Article, Articles, Paper, Papers, WebResult, WebResults
-from flowcore.handlers.refusals import retry_after
+from flowcore.handlers.http.statuses import is_transient, retry_after
 from flowcore.handlers.tools.settings import ENDPOINTS, Settings
 from flowcore.handlers.tools.standard.exchange import exchange, port_of, web_url
 from flowcore.handlers.tools.standard.pages import parse, words
@@ -113,7 +113,7 @@ async def _ask(settings: Settings, service: str, url: str, params: Mapping[str, 
         raise EffectError(
             f"{service} failed: {target.host} answered HTTP {answer.status}.",
             kind="rate_limit" if limited else "http",
-            transient=limited or answer.status >= 500,
+            transient=limited or is_transient(answer.status),
             retry_after=retry_after(answer.headers),
         )
     return as_text(answer.body, answer.charset, cut=answer.cut)

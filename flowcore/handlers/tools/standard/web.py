@@ -9,8 +9,9 @@ import anyio
 
 from flowcore.core import EffectError
 from flowcore.effects.std import HttpResponse, Page
+from flowcore.handlers.http.clients import Answer
 from flowcore.handlers.tools.settings import Settings
-from flowcore.handlers.tools.standard.exchange import Answer, exchange, web_url
+from flowcore.handlers.tools.standard.exchange import exchange, web_url
 from flowcore.handlers.tools.standard.pages import readable
 from flowcore.retrieval.documents.charsets import as_text
 
@@ -23,7 +24,7 @@ async def fetch_page(settings: Settings, url: str, max_chars: int, timeout_s: fl
     answer = await exchange(settings, web_url(url), timeout_s, _MOST_PAGE_BYTES)
     title, text = await anyio.to_thread.run_sync(_read, answer, abandon_on_cancel=True)
     return {
-        "url": answer.url,
+        "url": str(answer.url),
         "status_code": answer.status,
         "title": title[:1000],
         "text": text[:max_chars],
@@ -38,7 +39,7 @@ def _read(answer: Answer) -> tuple[str, str]:
     if "html" in kind or (not kind and text.lstrip().startswith("<")):
         return readable(text)
     if "\0" in text or kind == "application/pdf":
-        raise EffectError(f"{answer.url:.200} is {kind or 'binary data':.80}, not a page of text.", kind="not_text")
+        raise EffectError(f"{answer.url!s:.200} is {kind or 'binary data':.80}, not a page of text.", kind="not_text")
     return "", text
 
 
@@ -68,7 +69,7 @@ async def http_request(
     answer = await exchange(settings, target, timeout_s, 4 * _MOST_CHARACTERS, method, headers, content)
     text = as_text(answer.body, answer.charset, cut=answer.cut)
     return {
-        "url": answer.url,
+        "url": str(answer.url),
         "status_code": answer.status,
         # A cookie is a credential, and a result goes to the journal.
         "headers": {name: value for name, value in answer.headers.items() if name != "set-cookie"},

@@ -12,7 +12,7 @@ import trustme
 from flowcore import aperform
 from flowcore.effects import std
 from flowcore.handlers import toolbox
-from flowcore.handlers.tools.standard import exchange
+from flowcore.handlers.http import clients
 from tests.handlers.tools.calling import failure_of, result_of
 
 WRITE = "tools:std:http_write"
@@ -192,7 +192,7 @@ def test_a_certificate_is_checked_against_the_name_in_the_url(start_site, monkey
     by_address = site.put("/", "hello")
     by_name = by_address.replace("127.0.0.1", "localhost")
     assert "CERTIFICATE" in failure_of(std.fetch_page(by_name), allow=site.grant).message
-    monkeypatch.setattr(exchange, "tls", lambda: trusting)
+    monkeypatch.setattr(clients, "tls", lambda: trusting)
     assert result_of(std.fetch_page(by_name), allow=site.grant)["text"] == "hello"
     assert "CERTIFICATE" in failure_of(std.fetch_page(by_address), allow=site.grant).message
 

@@ -1,10 +1,31 @@
-"""What any server says when it turns a request down: how long to wait, and why."""
+"""What any server says when it turns a request down: what the status means, how long to wait, and why."""
 
 import math
 import time
 from collections.abc import Iterable, Mapping
 
 MAX_DETAIL = 400
+TRANSIENT_KINDS = frozenset({"rate_limit", "server", "timeout", "connection"})
+
+_KINDS = {
+    401: "auth",
+    402: "quota",
+    403: "auth",
+    408: "timeout",
+    429: "rate_limit",
+    501: "bad_request",
+    504: "timeout",
+    505: "bad_request",
+}
+
+
+def kind_of(status: int) -> str:
+    """The kind of `EffectError` that a failing status stands for."""
+    return _KINDS.get(status, "server" if status >= 500 else "bad_request")
+
+
+def is_transient(status: int) -> bool:
+    return kind_of(status) in TRANSIENT_KINDS
 
 
 def retry_after(headers: Mapping[str, str], default: float | None = None) -> float | None:
