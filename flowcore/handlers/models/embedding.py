@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from flowcore.core import Builtin, Cancelled, FlowError, Handlers, MissingExtra, Usage, current_call
 from flowcore.effects.search import Embed
+from flowcore.handlers.models.content import sendable
 from flowcore.handlers.models.endpoint import Endpoint, endpoint_of
-from flowcore.handlers.models.exchange import sendable
 from flowcore.handlers.models.once import once
 from flowcore.retrieval.store import Embedding, StoreError
 
@@ -58,7 +58,7 @@ def _endpoint(spec: str, base_url: str | None, api_key_env: str | None, client: 
     endpoint = endpoint_of(spec, base_url, api_key_env, client)
     if endpoint.provider.wire == "anthropic":
         raise FlowError("Anthropic has no embedding models. Use 'local', or one from openai, google or ollama.")
-    if hasattr(client, "__aenter__"):
+    if hasattr(client, "__aenter__") or endpoint.provider.wire == "pydantic_ai":
         raise FlowError(f"Embeddings take the SDK's plain client, not {type(client).__name__}.")
     return endpoint
 

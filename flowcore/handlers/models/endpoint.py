@@ -1,6 +1,9 @@
 """Where a model lives and which key opens it, from what the user wrote."""
 
+import copy
 import os
+import sys
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,7 +14,7 @@ from flowcore.core import EffectError, FlowError, did_you_mean
 
 @attrs.frozen
 class Provider:
-    """`wire` names the module beside this one that speaks the provider's format."""
+    """`wire` names the SDK, and the module in `providers`, that speaks the provider's format."""
 
     wire: str
     url: str = ""
@@ -32,6 +35,7 @@ PROVIDERS = {
     "local": Provider("local"),
 }
 OPENAI_STYLE = Provider("openai")
+PYDANTIC_AI = Provider("pydantic_ai")
 
 
 @attrs.frozen
@@ -44,6 +48,35 @@ class Endpoint:
     base_url: str | None = None
     api_key_env: str | None = None
     client: Any = attrs.field(default=None, repr=False)
+    api: str | None = None
+    options: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+
+    def configured(self, api: str | None, options: Mapping[str, Any] | None) -> "Endpoint":
+        if api not in (None, "responses", "chat"):
+            raise FlowError(f'api is "responses" or "chat", not {api!r}.')
+        if api and self.provider.wire != "openai":
+            raise FlowError(f"api chooses between OpenAI's formats, and {self.name} speaks neither. Leave it out.")
+        if not (options is None or (isinstance(options, Mapping) and all(isinstance(key, str) for key in options))):
+            raise FlowError("options takes the provider's own fields by name, as in options={'top_p': 0.9}.")
+        return attrs.evolve(self, api=api, options=copy.deepcopy(dict(options or {})))
+
+    @property
+    def at_openai(self) -> bool:
+        """Whether the user has left the address to be OpenAI's own."""
+        elsewhere = self.base_url or self.client is not None or os.environ.get(self.provider.url_variable, "").strip()
+        return self.provider is PROVIDERS["openai"] and not elsewhere
+
+    @property
+    def format(self) -> str:
+        if self.provider.wire != "openai":
+            return self.provider.wire
+        return self.api or ("responses" if self.at_openai else "chat")
+
+    @property
+    def headers(self) -> list[str]:
+        """The words of the headers in `options`, any of which may be a key."""
+        given = self.options.get("extra_headers") or self.options.get("http_options", {}).get("headers") or {}
+        return [word for value in given.values() for word in str(value).split()]
 
     @property
     def is_ollama(self) -> bool:
@@ -80,10 +113,14 @@ class Endpoint:
         return ""
 
 
-def endpoint_of(spec: str, base_url: str | None, api_key_env: str | None, client: Any) -> Endpoint:
+def endpoint_of(spec: str | None, base_url: str | None, api_key_env: str | None, client: Any) -> Endpoint:
     """What `provider/model` and its options name. A mistake that needs no server to be seen is refused here."""
+    if client is not None and (base_url or api_key_env):
+        raise FlowError("A client has its own address and key. Give client=, or base_url= and api_key_env=, not both.")
+    if (library := sys.modules.get("pydantic_ai.models")) and isinstance(client, library.Model):
+        return Endpoint(spec or f"{client.system}/{client.model_name}", PYDANTIC_AI, client.model_name, client=client)
     if not isinstance(spec, str) or not spec.strip():
-        raise FlowError(f"A model is named as 'provider/model', such as 'openai/gpt-4o-mini' or 'local', not {spec!r}.")
+        raise FlowError(f"A model is named as 'provider/model', such as 'openai/gpt-6-luna' or 'local', not {spec!r}.")
     spec = spec.strip()
     prefix, slash, model = spec.partition("/")
     provider = PROVIDERS.get(prefix.lower())
@@ -105,8 +142,6 @@ def endpoint_of(spec: str, base_url: str | None, api_key_env: str | None, client
         )
     if not model:
         raise FlowError(f"{spec!r} names no model. Write '{prefix}/<model>'.")
-    if client is not None and (base_url or api_key_env):
-        raise FlowError("A client has its own address and key. Give client=, or base_url= and api_key_env=, not both.")
     if base_url and (problem := _url_problem(base_url)):
         raise FlowError(f"The base URL {problem}")
     if api_key_env and not _is_variable_name(api_key_env):

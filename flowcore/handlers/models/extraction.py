@@ -6,8 +6,7 @@ is reached by the same code as for `Chat`.
 
 import json
 import logging
-import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import attrs
@@ -18,11 +17,12 @@ from openai.types.chat import ChatCompletion
 
 from flowcore.core import CodecError, EffectError, Usage
 from flowcore.core.values import input_schema, name_of, parse
-from flowcore.effects.chat import Extract, Message, Reply
-from flowcore.handlers.models.exchange import Ask, revised, sendable
+from flowcore.effects.chat import Message, Reply
+from flowcore.handlers.models.content import sendable
+from flowcore.handlers.models.exchange import Ask, revised
+from flowcore.handlers.models.json_search import json_in
 
 ATTEMPTS = 3
-MAX_FALSE_STARTS = 64  # braces in prose that open no JSON; each may cost a pass over the rest of the reply
 
 # Its errors come back as EffectErrors. With no handler, logging would also print them.
 logging.getLogger("instructor").addHandler(logging.NullHandler())
@@ -43,12 +43,15 @@ class _Target:
 
     def find(self, text: str) -> Any:
         """The last object in `text` that is valid: what comes before it may be a draft, or a quotation."""
-        problem = None
-        for data in reversed(list(_objects(text))):
+        found = json_in(text)
+        problem: object = None
+        for data in reversed([value for value in found if isinstance(value, dict)]):
             try:
                 return self.read(data)
             except CodecError as error:
                 problem = problem or error
+        if any(isinstance(value, list) and any(isinstance(item, dict) for item in value) for value in found):
+            problem = problem or "the reply is an array, where one JSON object was asked for"
         raise ValueError(str(problem or "the reply holds no JSON object"))
 
 
@@ -64,16 +67,15 @@ class _Extracted(instructor.ResponseSchema):
         return {"value": info.context["target"].find(text)}
 
 
-async def extract(request: Extract[Any], exchange: Callable[[Ask], Awaitable[Reply]], model: str) -> Any:
-    """An instance of the request's schema, from at most `ATTEMPTS` exchanges."""
-    target = _target(request.schema)
-    name = name_of(request.schema)
-    conversation = list(_instructed(request.messages, target.schema))
+async def extract(schema: Any, ask: Ask, exchange: Callable[[Ask], Awaitable[Reply]], model: str) -> Any:
+    """An instance of `schema`, from at most `ATTEMPTS` exchanges."""
+    target = _target(schema)
+    name = name_of(schema)
+    conversation = list(_instructed(ask.messages, target.schema))
     replies: list[Reply] = []
 
     async def create(**_: Any) -> ChatCompletion:
-        ask = Ask(tuple(conversation), (), target.schema, request.temperature, request.max_tokens)
-        replies.append(reply := await exchange(ask))
+        replies.append(reply := await exchange(attrs.evolve(ask, messages=tuple(conversation), schema=target.schema)))
         if reply.finish_reason == "length":
             message = f"{model} ran out of tokens before it finished a {name}. Raise max_tokens, or ask for less."
             raise EffectError(message, kind="truncated", partial=reply.text)
@@ -130,21 +132,6 @@ def _instructed(messages: tuple[Message, ...], schema: dict[str, Any]) -> tuple[
     if messages[0].role == "system" and isinstance(messages[0].content, str):
         return (Message("system", f"{messages[0].text}\n\n{instruction}"), *messages[1:])
     return (Message("system", instruction), *messages)
-
-
-def _objects(text: str) -> Iterator[Any]:
-    """The outermost JSON objects in `text`. What is inside a broken one does not count: it is only a part."""
-    decoder, opening = json.JSONDecoder(strict=False), re.compile(r'\{\s*["}]')
-    position = false_starts = 0
-    while false_starts < MAX_FALSE_STARTS and (found := opening.search(text, position)):
-        try:
-            data, position = decoder.raw_decode(text, found.start())
-        except json.JSONDecodeError as error:
-            position, false_starts = max(error.pos, found.end()), false_starts + 1
-        except (ValueError, RecursionError):
-            return
-        else:
-            yield data
 
 
 def _completion(text: str) -> ChatCompletion:

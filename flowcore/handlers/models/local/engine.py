@@ -16,11 +16,13 @@ import attrs
 
 from flowcore.core import EffectError, MissingExtra, Usage
 from flowcore.effects.chat import Message
+from flowcore.handlers.models.content import merged, parts_of, sendable
 from flowcore.handlers.models.endpoint import Endpoint
-from flowcore.handlers.models.exchange import Ask, PartialReply, drain_on_thread, parts_of, sendable
+from flowcore.handlers.models.exchange import Ask, drain_on_thread
 from flowcore.handlers.models.local import prompted_tools
 from flowcore.handlers.models.local.hub import model_folder
 from flowcore.handlers.models.once import once
+from flowcore.handlers.models.reply import PartialReply
 
 DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 FILES = ("config.json", "generation_config.json", "*token*.json", "chat_template.*", "model*.safetensors*")
@@ -41,25 +43,28 @@ class Local:
     def model(self) -> str:
         return self.endpoint.model or DEFAULT
 
-    async def answer(self, ask: Ask, draft: PartialReply) -> None:
+    async def answer(self, ask: Ask, reply: PartialReply) -> None:
+        offered = [tool for tool in ask.tools if ask.tool_choice in (None, "auto", "required", tool.name)]
+        ask = attrs.evolve(ask, tools=tuple(offered))
         turns = _turns(ask, self.endpoint.name)
         engine = await anyio.to_thread.run_sync(_engine_named, self.model, abandon_on_cancel=True)
-        schema = prompted_tools.reply_schema(ask.tools) if ask.tools else ask.schema
-        reader = prompted_tools.ReplyReader(draft)
-        write = reader.write if ask.tools else draft.write
+        schema = prompted_tools.reply_schema(ask.tools, ask.tool_choice in (None, "auto")) if ask.tools else ask.schema
+        reader = prompted_tools.ReplyReader(reply)
+        write = reader.write if ask.tools else reply.write
 
         def take(chunk: Any) -> None:
             if chunk is None:
                 return
             choice = chunk.choices[0]
+            reply.think(choice.delta.reasoning_content)
             write(choice.delta.content)
             if chunk.usage:
-                draft.usage = Usage(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
+                reply.usage = Usage(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
             if choice.finish_reason in ("stop", "length"):
-                draft.finish_reason = choice.finish_reason
+                reply.finish_reason = choice.finish_reason
 
-        await drain_on_thread(lambda: engine.generate(turns, schema, ask, self.endpoint.name), take)
-        if not draft.finish_reason:
+        await drain_on_thread(lambda: engine.generate(turns, schema, ask, self.endpoint), take)
+        if not reply.finish_reason:
             raise EffectError(f"{self.endpoint.name} broke off its reply. Try again.", kind="server", transient=True)
         reader.finish()
 
@@ -84,23 +89,30 @@ class Engine:
         self._turn = threading.Lock()
 
     def generate(
-        self, turns: list[tuple[str, str]], schema: Mapping[str, Any] | None, ask: Ask, name: str
+        self, turns: list[tuple[str, str]], schema: Mapping[str, Any] | None, ask: Ask, endpoint: Endpoint
     ) -> Iterator[Any]:
         """The reply's chunks, after a None: the moment for a caller who gave up waiting to leave. Closing stops it."""
         import mistralrs
 
+        name = endpoint.name
         if sum(len(text) for _, text in turns) > self._context * MAX_CHARACTERS_PER_TOKEN:
             raise self._too_long(name)
-        request = mistralrs.ChatCompletionRequest(
-            messages=[{"role": role, "content": self._defused(text)} for role, text in turns],
-            model="default",
-            stream=True,
-            max_tokens=min(ask.max_tokens or MAX_TOKENS, self._context),
-            temperature=ask.temperature or 0.0,
-            top_k=None if ask.temperature else 1,
-            grammar_type=None if schema is None else "json_schema",
-            grammar=None if schema is None else json.dumps({"x-guidance": _JSON_STYLE, **sendable(schema)}),
-        )
+        settings = {
+            "messages": [{"role": role, "content": self._defused(text)} for role, text in turns],
+            "model": "default",
+            "stream": True,
+            "max_tokens": min(ask.max_tokens or MAX_TOKENS, self._context),
+            "temperature": ask.temperature or 0.0,
+            "top_k": None if ask.temperature else 1,
+            "grammar_type": None if schema is None else "json_schema",
+            "grammar": None if schema is None else json.dumps({"x-guidance": _JSON_STYLE, **sendable(schema)}),
+        }
+        if ask.effort:
+            settings["enable_thinking"] = ask.effort != "none"
+        try:
+            request = mistralrs.ChatCompletionRequest(**merged(settings, endpoint.options))
+        except TypeError as error:
+            raise EffectError(f"{name} cannot take these options ({error}).", kind="bad_request") from None
         with self._turn:
             yield None
             try:

@@ -8,7 +8,8 @@ from typing import Any
 import attrs
 
 from flowcore.effects.chat import Message, ToolSpec
-from flowcore.handlers.models.exchange import DraftCall, PartialReply, arguments_of
+from flowcore.handlers.models.content import arguments_of
+from flowcore.handlers.models.reply import PartialReply
 
 _ANSWER = '{"answer": "'
 # As much of a JSON string as can be read already: it stops short of the closing quote and of half an escape or pair.
@@ -24,14 +25,14 @@ def instruction(tools: Sequence[ToolSpec]) -> str:
     )
 
 
-def reply_schema(tools: Sequence[ToolSpec]) -> dict[str, Any]:
+def reply_schema(tools: Sequence[ToolSpec], may_answer: bool = True) -> dict[str, Any]:
     calls = [
         _object(
             tool={"const": tool.name}, arguments=_moved(_closed(tool.parameters), f"#/anyOf/{at}/properties/arguments")
         )
         for at, tool in enumerate(tools)
     ]
-    return {"anyOf": [*calls, _object(answer={"type": "string"})]}
+    return {"anyOf": [*calls, _object(answer={"type": "string"})] if may_answer else calls}
 
 
 def as_plain_turns(messages: Sequence[Message], offered: bool) -> list[tuple[str, str]]:
@@ -56,7 +57,7 @@ def as_plain_turns(messages: Sequence[Message], offered: bool) -> list[tuple[str
 class ReplyReader:
     """Reads the model's JSON as it comes, so that an answer streams as plain text."""
 
-    draft: PartialReply
+    reply: PartialReply
     unread: str = ""
     answering: bool = False
 
@@ -66,13 +67,13 @@ class ReplyReader:
             self.unread, self.answering = self.unread.removeprefix(_ANSWER), True
         if self.answering and (readable := _READABLE.match(self.unread)):
             self.unread = self.unread[readable.end() :]
-            self.draft.write(json.loads(f'"{readable[0]}"', strict=False))
+            self.reply.write(json.loads(f'"{readable[0]}"', strict=False))
 
     def finish(self) -> None:
         """A call that was cut off keeps its raw arguments, as it would from a provider."""
         if call := re.match(r'\{"tool": ("(?:[^"\\]|\\.)*"), "arguments": (.+)', self.unread, re.DOTALL):
-            arguments = call[2].removesuffix("}") if self.draft.finish_reason == "stop" else call[2]
-            self.draft.calls.append(DraftCall("", json.loads(call[1]), [arguments]))
+            arguments = call[2].removesuffix("}") if self.reply.finish_reason == "stop" else call[2]
+            self.reply.call("", json.loads(call[1]), arguments)
 
 
 def _described(tool: ToolSpec) -> str:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 import attrs
 import httpx2
 
 from flowcore.core import EffectError
-from flowcore.handlers.http.statuses import retry_after, shown
+from flowcore.handlers.http.statuses import TRANSIENT_KINDS, kind_of, retry_after, shown
 from flowcore.handlers.models.endpoint import Endpoint
 
 # Providers have no shared code for this, so their wording is all there is to go by.
@@ -16,7 +17,10 @@ _TOO_LONG = re.compile(
     r"context[ _](length|size|window|limit)|(prompt|input) is too (long|large)|exceeds the maximum number of tokens",
     re.IGNORECASE,
 )
-_TRANSIENT = {"rate_limit", "server", "timeout", "connection"}
+_OUT_OF_CREDIT = re.compile(r"insufficient_quota|exceeded_current_quota|credit balance is too low")
+_GARBLED_CODES = {"tool_use_failed", "output_parse_failed", "json_validate_failed"}
+_WANTS_RESPONSES = re.compile(r"/responses\b|responses api", re.IGNORECASE)
+_WANTS_CHAT = re.compile(r"chat[/ ]completions|responses api|/responses\b", re.IGNORECASE)
 
 
 @attrs.frozen
@@ -32,9 +36,28 @@ class Refusal:
 
 def detail_of(body: Any) -> str:
     """The sentence in an error's body, wherever the server put it."""
+    body = body[0] if isinstance(body, list) and body else body  # Gemini's OpenAI endpoint puts it in a list.
     while isinstance(body, Mapping) and (inner := body.get("message") or body.get("error") or body.get("detail")):
         body = inner
     return str(body or "")
+
+
+class Refused(Exception):
+    """An error that a server sent inside a stream."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
+def broke_off(reason: str) -> Refused:
+    """A finish reason that says that the server gave up."""
+    return Refused(Refusal(500, f"the reply ended with {reason}"))
+
+
+def complaint_of(refusal: Refusal, endpoint: Endpoint) -> str:
+    """The server's words, if a change to the request might answer them."""
+    mendable = _kind(refusal) == "bad_request" and not _other_api(refusal, endpoint)
+    return " ".join(refusal.detail[:2000].split()) if mendable else ""
 
 
 def refused(refusal: Refusal, endpoint: Endpoint, server: str, secrets: Iterable[str]) -> EffectError:
@@ -54,16 +77,27 @@ def refused(refusal: Refusal, endpoint: Endpoint, server: str, secrets: Iterable
         "timeout": ("timed out", "Try again."),
         "server": ("failed", "Try again later."),
         "bad_request": ("refused the request", "Change it, or use another model."),
+        "invalid_reply": ("could not read its model's reply", "Try again."),
     }[kind]
+    if other := _other_api(refusal, endpoint):
+        hint = f'may not serve this in the {endpoint.format} format: try llm(..., api="{other}").'
+        fix = f"{fix} Or it {hint}" if kind == "unknown_model" else f"It {hint}"
     # A server that turns a key down often quotes part of it, which no scrubbing would find.
     detail = "" if refusal.status == 401 else shown(refusal.detail, secrets)
     should_retry = refusal.headers.get("x-should-retry")
     return EffectError(
         f"{endpoint.name}: {server} {problem} ({refusal.status}{': ' if detail else ''}{detail}). {fix}",
         kind=kind,
-        transient=should_retry == "true" or (should_retry != "false" and kind in _TRANSIENT),
+        transient=should_retry == "true"
+        or (should_retry != "false" and (kind in TRANSIENT_KINDS or kind == "invalid_reply")),
         retry_after=retry_after(refusal.headers, refusal.retry_after),
     )
+
+
+def address_of(url: str) -> str:
+    """A server's address without its password and query, fit to be shown and recorded."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
 
 
 def broken(error: BaseException, endpoint: Endpoint, server: str, secrets: Iterable[str]) -> EffectError:
@@ -75,25 +109,33 @@ def broken(error: BaseException, endpoint: Endpoint, server: str, secrets: Itera
     elif isinstance(cause, httpx2.ConnectError):
         fix = "Start it: ollama serve" if endpoint.is_ollama else "Check that the server is up and the address right."
         kind, problem = "connection", f"could not connect to {server} ({detail}). {fix}"
-    elif isinstance(cause, httpx2.RequestError):
+    elif isinstance(cause, httpx2.RequestError) and not isinstance(cause, httpx2.SSEError):
         kind, problem = "connection", f"the connection to {server} broke ({detail}). Try again."
     else:
         kind, problem = "protocol", f"the exchange with {server} made no sense ({detail}). Check the base URL."
-    return EffectError(f"{endpoint.name}: {problem}", kind=kind, transient=kind in _TRANSIENT)
+    return EffectError(f"{endpoint.name}: {problem}", kind=kind, transient=kind in TRANSIENT_KINDS)
 
 
 def _kind(refusal: Refusal) -> str:
-    status, code = refusal.status, refusal.code
-    if status in (401, 403) or code == "API_KEY_INVALID":
+    """Models' servers have some meanings of their own, beside those that any status has."""
+    status, code, kind = refusal.status, refusal.code, kind_of(refusal.status)
+    if kind == "auth" or code == "API_KEY_INVALID":
         return "auth"
-    if status == 402 or code == "insufficient_quota" or "credit balance is too low" in refusal.detail:
+    if _OUT_OF_CREDIT.search(f"{code} {refusal.detail}"):
         return "quota"
     if status == 404 or code == "model_not_found":
         return "unknown_model"
-    if status == 429:
-        return "rate_limit"
-    if status == 413 or _TOO_LONG.search(f"{code} {refusal.detail}"):
+    if code in _GARBLED_CODES:
+        return "invalid_reply"
+    if status == 413 or (kind != "rate_limit" and _TOO_LONG.search(f"{code} {refusal.detail}")):
         return "too_long"
-    if status in (408, 504):
-        return "timeout"
-    return "server" if status == 409 or (status >= 500 and status != 501) else "bad_request"
+    return "server" if status == 409 else kind
+
+
+def _other_api(refusal: Refusal, endpoint: Endpoint) -> str | None:
+    """The other of OpenAI's formats, if the server names it, or does not know the path of this one."""
+    if endpoint.format not in ("chat", "responses") or _kind(refusal) not in ("bad_request", "unknown_model"):
+        return None
+    other, mention = ("responses", _WANTS_RESPONSES) if endpoint.format == "chat" else ("chat", _WANTS_CHAT)
+    no_path = refusal.status in (404, 405, 501) and "model" not in f"{refusal.code} {refusal.detail}".lower()
+    return other if no_path or mention.search(refusal.detail) else None

@@ -1,12 +1,7 @@
-"""A model behind a provider's SDK.
+"""A model behind a provider's SDK. Its requests go out over the process's pooled connections."""
 
-A connection belongs to the event loop that opened it, and nothing says when a loop will end. So each call opens its
-own and closes it, and handlers hold nothing that a loop, a thread or a fork could strand.
-"""
-
-import ssl
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, Protocol, cast
 from urllib.parse import urlsplit
@@ -16,37 +11,38 @@ import attrs
 import httpx2
 
 from flowcore.core import EffectError, FlowError, MissingExtra, Usage
+from flowcore.handlers.http import clients, loop
 from flowcore.handlers.models.endpoint import Endpoint
-from flowcore.handlers.models.exchange import Ask, PartialReply, drain_on_thread
-from flowcore.handlers.models.providers.failures import Refusal, broken, refused
+from flowcore.handlers.models.exchange import Ask, drain_on_thread
+from flowcore.handlers.models.providers.failures import Refusal, Refused, address_of, broken, complaint_of, refused
+from flowcore.handlers.models.reply import PartialReply
 
-TIMEOUT = httpx2.Timeout(600, connect=10)
-NO_KEY = "no-key"  # given none, an SDK would refuse to start, or look for credentials of its own
+NO_KEY = "no-key"  # Given none, an SDK would refuse to start, or look for credentials of its own.
 
 
-class Wire(Protocol):
-    """A provider's module. `client` is its SDK's, plain or async, and what `send` gives is the same."""
+class Sdk(Protocol):
+    """A provider's module. `client` is its SDK's, plain or async."""
 
     CLIENTS: tuple[type, ...]
 
     def connect(self, url: str, key: str, http: httpx2.Client | httpx2.AsyncClient) -> Any: ...
     def identify(self, client: Any) -> tuple[str, list[Any]]: ...
-    def send(self, client: Any, endpoint: Endpoint, ask: Ask) -> Any: ...
-    def read(self, chunk: Any, draft: PartialReply) -> None: ...
+    def events(self, stream: Any) -> Any: ...
     def refusal(self, error: Exception) -> Refusal | None: ...
     def embed(self, client: Any, model: str, texts: Sequence[str]) -> tuple[list[list[float]], Usage]: ...
 
 
-@cache
-def tls() -> ssl.SSLContext:
-    """Shared, since loading the certificates costs more than the rest of a call."""
-    return httpx2.create_ssl_context()
+class Format(Protocol):
+    """The module of a wire format. `send` gives a stream that is plain or async, as `client` is."""
+
+    def send(self, client: Any, endpoint: Endpoint, ask: Ask) -> Any: ...
+    def Reader(self, ask: Ask, reply: PartialReply) -> Callable[[Any], None]: ...
 
 
 @cache
-def _wire(name: str) -> Wire:
+def _module(name: str) -> Any:
     try:
-        return cast(Wire, import_module(f"{__package__}.{name}"))
+        return import_module(f"{__package__}.{name}")
     except ImportError:
         raise MissingExtra(f"A model from {name}", name) from None
 
@@ -56,100 +52,108 @@ class Remote:
     """Making one imports the SDK, which takes a while."""
 
     endpoint: Endpoint
-    wire: Wire
+    sdk: Sdk
 
     @classmethod
     def at(cls, endpoint: Endpoint) -> "Remote":
-        wire = _wire(endpoint.provider.wire)
-        if endpoint.client is not None and not isinstance(endpoint.client, wire.CLIENTS):
-            wanted = " or ".join(kind.__name__ for kind in wire.CLIENTS)
+        sdk = cast(Sdk, _module(endpoint.provider.wire))
+        if endpoint.client is not None and not isinstance(endpoint.client, sdk.CLIENTS):
+            wanted = " or ".join(kind.__name__ for kind in sdk.CLIENTS)
             raise FlowError(
                 f"The client for {endpoint.name} must be the {endpoint.provider.wire} SDK's {wanted},"
-                f" not {type(endpoint.client).__name__}."
+                f" or a Pydantic AI model, not {type(endpoint.client).__name__}."
             )
-        tls()
-        return cls(endpoint, wire)
+        clients.tls()
+        return cls(endpoint, sdk)
 
     @property
     def model(self) -> str:
         return self.endpoint.model
 
-    async def answer(self, ask: Ask, draft: PartialReply) -> None:
-        if self.endpoint.client is not None:
-            return await self._answer(self.endpoint.client, ask, draft)
-        url, key = self.endpoint.url(), self.endpoint.key()
-        http = httpx2.AsyncClient(verify=tls(), timeout=TIMEOUT)
-        try:
-            await self._answer(self.wire.connect(url, key or NO_KEY, http), ask, draft)
-        finally:
-            await _closed(http.aclose)
+    async def answer(self, ask: Ask, reply: PartialReply) -> None:
+        client, wire = self._client(clients.pooled), cast(Format, _module(self.endpoint.format))
+        reply.provider = self._provider(client)
+        send = partial(wire.send, client, self.endpoint, ask.addressed_to(reply.provider))
+        read, heard = wire.Reader(ask, reply), False
 
-    def embed(self, batches: Sequence[Sequence[str]], spent: Callable[[Usage], None]) -> list[list[float]]:
-        if self.endpoint.client is not None:
-            return self._embed(self.endpoint.client, batches, spent)
-        url, key = self.endpoint.url(), self.endpoint.key()
-        with httpx2.Client(verify=tls(), timeout=TIMEOUT) as http:
-            return self._embed(self.wire.connect(url, key or NO_KEY, http), batches, spent)
-
-    async def _answer(self, client: Any, ask: Ask, draft: PartialReply) -> None:
-        heard = False
-
-        def take(chunk: Any) -> None:
+        def take(event: Any) -> None:
             nonlocal heard
             heard = True
-            self.wire.read(chunk, draft)
+            read(event)
 
         try:
-            if is_async(client):
-                stream = await self.wire.send(client, self.endpoint, ask)
-                try:
-                    async for chunk in stream:
-                        take(chunk)
-                finally:
-                    await _closed(getattr(stream, "aclose", None) or stream.close)
-            else:
-                await drain_on_thread(lambda: self.wire.send(client, self.endpoint, ask), take)
-            if draft.finish_reason:
-                return
-            if heard:
-                raise httpx2.ReadError("the reply ended early")
-            raise ValueError("the reply was not a stream of events")
+            await self._stream(client, send, take)
+            if reply.finish_reason:
+                return reply.check()
+            if not heard or reply.unknown:
+                raise ValueError(f"the reply held {reply.unknown}" if heard else "the reply was not a stream of events")
+            raise httpx2.ReadError("the reply ended early")
         except Exception as error:
-            failure = self._failure(error, client)
-        raise failure  # out here it has no __context__, which would hold the request and its key
+            failure, reply.complaint = self._failure(error, client)
+        raise failure  # Out here it has no __context__, which would hold the request and its key.
 
-    def _embed(
-        self, client: Any, batches: Sequence[Sequence[str]], spent: Callable[[Usage], None]
-    ) -> list[list[float]]:
+    def embed(self, batches: Sequence[Sequence[str]], spent: Callable[[Usage], None]) -> list[list[float]]:
+        client = self._client(clients.pooled_blocking)
         vectors: list[list[float]] = []
         try:
             for batch in batches:
-                found, usage = self.wire.embed(client, self.endpoint.model, batch)
+                found, usage = self.sdk.embed(client, self.endpoint.model, batch)
                 spent(usage)
                 if len(found) != len(batch):
                     raise ValueError(f"{len(found)} vectors came for {len(batch)} texts")
                 vectors += found
             return vectors
         except Exception as error:
-            failure = self._failure(error, client)
+            failure, _ = self._failure(error, client, attrs.evolve(self.endpoint, api="embeddings"))
         raise failure
 
-    def _failure(self, error: Exception, client: Any) -> EffectError:
+    def _client(self, http: Callable[[], httpx2.Client | httpx2.AsyncClient]) -> Any:
+        if self.endpoint.client is not None:
+            return self.endpoint.client
+        return self.sdk.connect(self.endpoint.url(), self.endpoint.key() or NO_KEY, http())
+
+    def _provider(self, client: Any) -> str:
+        """Who can read this model's signatures. A gateway's "maker/model" names say whose they are."""
+        maker = self.endpoint.model.rpartition("/")[0]
+        return f"{self.endpoint.format} {address_of(self.sdk.identify(client)[0])} {maker}".rstrip()
+
+    async def _stream(self, client: Any, send: Callable[[], Any], take: Callable[[Any], None]) -> None:
+        """A client of the user's own stays on the user's loop, or on a thread if it blocks."""
+
+        async def pump(emit: Callable[[Any], None]) -> None:
+            stream = await send()
+            events = aiter(self.sdk.events(stream))
+            try:
+                async for event in events:
+                    emit(event)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await events.aclose()
+                    await (getattr(stream, "aclose", None) or stream.close)()
+
+        def drain() -> Any:
+            stream = send()
+            try:
+                yield from self.sdk.events(stream)
+            finally:
+                stream.close()
+
+        if self.endpoint.client is None:
+            await loop.relay(pump, take)
+        elif hasattr(client, "__aenter__"):
+            await pump(take)
+        else:
+            await drain_on_thread(drain, take)
+
+    def _failure(self, error: Exception, client: Any, endpoint: Endpoint | None = None) -> tuple[EffectError, str]:
+        """The error to raise, and the server's complaint if it has one."""
         if isinstance(error, EffectError):
-            return error
-        url, credentials = self.wire.identify(client)
-        parts = urlsplit(url)
-        server = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-        secrets = [secret for secret in (*credentials, parts.password) if isinstance(secret, str)]
-        if refusal := self.wire.refusal(error):
-            return refused(refusal, self.endpoint, server, secrets)
-        return broken(error, self.endpoint, server, secrets)
-
-
-def is_async(client: Any) -> bool:
-    return hasattr(client, "__aenter__")
-
-
-async def _closed(close: Callable[[], Any]) -> None:
-    with anyio.CancelScope(shield=True):
-        await close()
+            return error, ""
+        endpoint = endpoint or self.endpoint
+        url, credentials = self.sdk.identify(client)
+        secrets = [
+            found for found in (*credentials, urlsplit(url).password, *endpoint.headers) if isinstance(found, str)
+        ]
+        if refusal := error.refusal if isinstance(error, Refused) else self.sdk.refusal(error):
+            return refused(refusal, endpoint, address_of(url), secrets), complaint_of(refusal, endpoint)
+        return broken(error, endpoint, address_of(url), secrets), ""

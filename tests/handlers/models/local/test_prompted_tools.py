@@ -3,7 +3,7 @@ import json
 import pytest
 
 from flowcore.effects import ToolSpec
-from flowcore.handlers.models.exchange import Ask, PartialReply
+from flowcore.handlers.models.reply import PartialReply
 from flowcore.handlers.models.local.prompted_tools import ReplyReader, reply_schema
 
 
@@ -13,7 +13,7 @@ def read(pieces, finish_reason="stop"):
     for piece in pieces:
         reader.write(piece)
     reader.finish()
-    return reader.draft.reply(Ask(())), streamed
+    return reader.reply.finished(()), streamed
 
 
 @pytest.mark.parametrize("ensure_ascii", [True, False])
