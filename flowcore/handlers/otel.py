@@ -135,11 +135,16 @@ class Tracing:
         if usage.total_tokens:
             attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
             attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+            attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cached_tokens or None
+            attributes["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write_tokens or None
+            attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning_tokens or None
         if isinstance(event.reply, Reply):
             attributes["gen_ai.response.finish_reasons"] = (event.reply.finish_reason,)
-        if event.model and isinstance(request, Chat | Extract | Embed):  # only the handler knows which model it asked
-            attributes["gen_ai.request.model"] = request.model or event.model
-            span.update_name(_span_name(str(_operation(request)[0]), request.model or event.model))
+        # A request's `model` is a name among the handlers. Only the handler knows which model that stands for.
+        if event.model and isinstance(request, Chat | Extract | Embed):
+            attributes["gen_ai.request.model"] = event.model
+            attributes["flowcore.model"] = request.model
+            span.update_name(_span_name(str(_operation(request)[0]), event.model))
         if self._content and event.error is None and span.is_recording():
             attributes |= _reply_content(request, event.reply)
         span.set_attributes(_clean(attributes))
@@ -175,6 +180,7 @@ def _operation(request: Request[Any]) -> tuple[str | None, str | None, dict[str,
                 "gen_ai.request.model": request.model,
                 "gen_ai.request.temperature": request.temperature,
                 "gen_ai.request.max_tokens": request.max_tokens,
+                "gen_ai.request.stream": True,
                 "gen_ai.output.type": "json" if isinstance(request, Extract) else "text",
             }
             return "chat", request.model, settings
@@ -234,6 +240,8 @@ def _parts(message: Message) -> Iterator[dict[str, Any]]:
     if message.role == "tool":
         yield {"type": "tool_call_response", "id": message.tool_call_id, "response": message.text}
         return
+    if message.reasoning and message.reasoning.text:
+        yield {"type": "reasoning", "content": message.reasoning.text}
     for part in (message.content,) if isinstance(message.content, str) else message.content:
         if not isinstance(part, str):
             yield {"type": "image" if isinstance(part, Image) else "document", "mime_type": part.media_type}

@@ -4,14 +4,16 @@
 """
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Annotated, Any, Literal
 
 import attrs
 
-from flowcore.core import Effect, EffectError, FlowError
+from flowcore.core import Effect, EffectError, FlowError, edition
 from flowcore.effects import Chat, Extract
+from flowcore.steps.replies import whole_text
 
 PASS_FAIL = ("pass", "fail")
 
@@ -59,8 +61,16 @@ def intent_classifier(
     """The one of `routes` that the model names. A reply that is anything else gives `default`, or else fails."""
     routes = distinct_labels(routes, "routes", 1)
     system = f"{prompt or 'Say what the user wants.'}\n\nReply with only one of these: {', '.join(routes)}"
-    reply = yield from Chat(message, system=system, model=model, temperature=0, max_tokens=20)
-    route = spelling(reply.text, routes) or spelling(_bare(reply.text).strip("\"'`*"), routes) or default
+    # A model's reasoning counts against a limit on tokens, and would leave none for the route.
+    reply = yield from Chat(
+        message, system=system, model=model, temperature=0, max_tokens=None if edition() > 1 else 20
+    )
+    said = reply.text
+    if edition() > 1:
+        said = re.sub(r"(?s)\A(.*</think>|\s*<think>.*)", "", said)
+        if reply.finish_reason == "length" and not said.strip():  # It never chose, so the default is no answer.
+            whole_text(reply, "route")
+    route = spelling(said, routes) or spelling(_bare(said).strip("\"'`*"), routes) or default
     if route is None:
         raise EffectError(
             f"The model named none of the routes ({', '.join(routes)}), but said {reply.text!r:.200}. "

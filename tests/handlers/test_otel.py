@@ -201,6 +201,7 @@ def test_a_model_call_has_its_settings_and_usage_and_no_content(collector):
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",
         "gen_ai.request.model": "tiny-1",
+        "gen_ai.request.stream": True,
         "gen_ai.request.temperature": 0.5,
         "gen_ai.request.max_tokens": 9,
         "gen_ai.output.type": "text",

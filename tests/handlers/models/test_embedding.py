@@ -35,7 +35,7 @@ def test_many_texts_go_in_batches_and_come_back_in_order(server):
     vectors = perform(Embed(tuple("a" * n for n in range(1, 101))), model(server, lengths))
     assert vectors == tuple((float(n), 0.5) for n in range(1, 101))
     assert len(server.received) == 2
-    assert server.is_left_alone()
+    assert server.connections_used == 1
 
 
 def test_an_embedder_is_a_plain_function_that_takes_any_text(server):

@@ -37,10 +37,10 @@ def test_a_mistake_is_refused_at_once_with_its_fix(spec, options, advice):
 
 
 def test_an_unset_key_is_named_at_the_first_call_and_can_then_be_set(server, monkeypatch):
-    provider = attrs.evolve(PROVIDERS[server.wire], url=server.url)
-    monkeypatch.setitem(PROVIDERS, server.wire, provider)
+    provider = attrs.evolve(PROVIDERS[server.provider], url=server.url)
+    monkeypatch.setitem(PROVIDERS, server.provider, provider)
     server.will(Say("ok"))
-    handlers = llm(f"{server.wire}/tiny")
+    handlers = llm(f"{server.provider}/tiny", api="chat" if server.wire == "openai" else None)
     error = failure(Chat("Hi"), handlers)
     assert (error.kind, error.transient, server.received) == ("auth", False, [])
     assert f"Set the environment variable {provider.key_variables[0]}" in error.message

@@ -51,6 +51,7 @@ def test_each_provider_is_held_to_the_schema_and_shown_it(server):
     body = server.body
     schema = {
         "openai": lambda: body["response_format"]["json_schema"]["schema"],
+        "responses": lambda: body["text"]["format"]["schema"],
         "anthropic": lambda: body["output_config"]["format"]["schema"],
         "google": lambda: body["generationConfig"]["responseJsonSchema"],
     }[server.wire]()
@@ -89,6 +90,10 @@ def test_a_type_that_is_no_object_is_asked_for_inside_one(openai_server, schema,
         f"{ADA}\nSee [1], or {{}} and {{this}}.",
         f"```json\n{ADA}\n```",
         f'<think>{{"name": "Bob", "age": 1}}? No. {{"name": oops</think>{ADA}',
+        f'Perhaps [{{"name": "Bob", "age": 1}}, and</think>\n{ADA}',
+        f'{ADA}<think>Or {{"name": "Bob", "age": 1}}?</think>',
+        f"As [1] and [2, p. 4] say: {ADA}",
+        f'{{"name": oops. Sorry, I mean {ADA}',
     ],
 )
 def test_json_among_prose_needs_no_second_call(openai_server, text):
@@ -105,13 +110,21 @@ def test_json_among_prose_needs_no_second_call(openai_server, text):
         ('{"name": "Ada"}', "needs the field 'age'"),
         (f'{{"friend": {ADA}, "name": oops}}', "no JSON object"),
         ("", "no JSON object"),
+        (f'<think>{ADA}</think>{{"name": "Ada"}}', "needs the field 'age'"),
+        (f"<think>Is it {ADA}? I wonder", "no JSON object"),
+        (f"Is it {ADA}?</think>I cannot tell.", "no JSON object"),
+        (f"[THINK]{ADA}[/THINK]", "no JSON object"),
+        (f"[{ADA}, {ADA}]", "is an array"),
+        (f"[{ADA} {ADA}]", "no JSON object"),
+        (f"[{ADA}, ... {ADA}", "no JSON object"),
+        (f'{{"people": oops, "first": {ADA}}}', "no JSON object"),
         pytest.param('{"a":' * 50_000, "no JSON object", id="deep"),
     ],
 )
 def test_nothing_is_coerced_and_the_model_is_told_what_was_wrong(openai_server, text, told):
     assert perform(WHO, openai_server.will(Say(text), Say(ADA))) == Person("Ada", 36)
     *_, wrong, correction = openai_server.body["messages"]
-    assert (wrong["content"], told in correction["content"]) == (text, True)
+    assert (wrong["content"], told in correction["content"]) == (text or "(no reply)", True)
 
 
 def test_half_an_object_is_a_truncation_after_one_call(server):
@@ -151,3 +164,8 @@ def test_a_server_with_no_structured_output_is_asked_by_the_prompt_alone(openai_
     handlers = openai_server.will(Refuse(400, "This response_format type is unavailable now"), Say(ADA))
     assert perform(WHO, handlers) == Person("Ada", 36)
     assert "response_format" not in openai_server.body
+
+
+def test_a_tag_inside_a_value_is_only_text(openai_server):
+    said = Say('{"name": "<think> and </think>", "age": 1}')
+    assert perform(WHO, openai_server.will(said)).name == "<think> and </think>"

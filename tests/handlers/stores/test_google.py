@@ -47,3 +47,9 @@ def test_a_missing_or_wrong_key_is_explained(custom_search, monkeypatch, key, pr
 def test_what_is_not_a_domain_is_refused(custom_search, domain):
     with pytest.raises(StoreError, match="is not a domain"):
         GoogleSearch("engine", [domain], base_url=custom_search.url)
+
+
+def test_a_refusal_says_that_the_service_ends_and_what_to_use(custom_search):
+    custom_search.script.append((403, {}, {"error": {"message": "This project has no access."}}))
+    with pytest.raises(EffectError, match="has no access.*1 January 2027.*VertexSearch"):
+        google(custom_search, [], ["example.org"]).search("otters")

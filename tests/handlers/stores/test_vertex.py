@@ -124,3 +124,14 @@ def test_ranking_scores_any_number_of_hits_in_their_own_order(engine):
     first = engine.requests[0].body
     assert (first["model"], first["topN"]) == ("semantic-ranker-default@latest", 1000)
     assert first["records"][0] == {"id": "0", "title": "t" * 500, "content": "x" * 1500}
+
+
+@pytest.mark.parametrize(
+    "refusal", ["Cannot use enterprise edition features here.", "`extractive_content_spec` must be not defined."]
+)
+def test_a_store_that_has_no_extracts_is_not_asked_for_them_again(engine, refusal):
+    engine.script.append((400, {}, {"error": {"code": 400, "message": refusal}}))
+    store = vertex(engine, [])
+    assert store.search("otters") == store.search("otters") == ()
+    asked = [list(request.body["contentSearchSpec"]) for request in engine.requests]
+    assert asked == [["snippetSpec", "extractiveContentSpec"], ["snippetSpec"], ["snippetSpec"]]

@@ -36,6 +36,11 @@ class Clerk(AgentExecutor):
                 await task.requires_input(task.new_agent_message([new_text_part("Which day?")]))
             case "fail":
                 await task.failed(task.new_agent_message([new_text_part(f"Refused {key}")]))
+            case "pieces":
+                await task.start_work(task.new_agent_message([new_text_part("Looking it up...")]))
+                for at, piece in enumerate(["Mon", "day is fr", "ee"]):
+                    await task.add_artifact([new_text_part(piece)], artifact_id="a", append=at > 0)
+                await task.complete()
             case "hang":
                 await task.start_work()
                 await anyio.sleep_forever()
@@ -97,6 +102,10 @@ def test_a_conversation_goes_on_in_its_task_and_then_in_its_context(url):
     again = say("Friday", booked)
     assert (again.text, again.context_id) == ("Booked Friday", question.context_id)
     assert again.task_id != booked.task_id
+
+
+def test_the_answer_is_the_result_put_together_and_no_report_of_progress(url):
+    assert perform(CallAgent(url, "pieces"), a2a_agents()).text == "Monday is free"
 
 
 def test_a_task_that_is_still_under_way_is_waited_for():

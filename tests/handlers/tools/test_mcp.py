@@ -2,11 +2,14 @@ import os
 import socket
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import anyio
 import pytest
+from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 
 from flowcore import aperform, gather, perform, timeout
 from flowcore.core import EffectError, FlowError
@@ -176,3 +179,28 @@ def test_every_page_of_the_list_of_tools_is_read():
 
     with serving(lambda url: intercepted(application(url), respond)) as url, mcp_tools(f"{url}/mcp") as tools:
         assert [found.name for found in tools] == ["first", "second"]
+
+
+@pytest.mark.parametrize("status", [404, 400])
+def test_a_session_that_the_server_has_forgotten_is_made_anew(status):
+    sessions = []
+
+    async def forgetful(request):
+        call = await request.json()
+        answer = {"jsonrpc": "2.0", "id": call.get("id")}
+        if call["method"] == "initialize":
+            sessions.append(str(uuid.uuid4()))
+            info = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}}
+            return JSONResponse(answer | {"result": info}, headers={"mcp-session-id": sessions[-1]})
+        if (given := request.headers.get("mcp-session-id")) not in sessions:
+            return JSONResponse(answer | {"error": {"code": -32000, "message": "No."}}, status if given else 400)
+        listed = {"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]}
+        result = listed if call["method"] == "tools/list" else {"content": [{"type": "text", "text": "pong"}]}
+        return JSONResponse(answer | {"result": result}) if "id" in call else Response(status_code=202)
+
+    routes = [Route("/", forgetful, methods=["POST"])]
+    with serving(lambda _: Starlette(routes=routes)) as url, mcp_tools(url) as tools:
+        sessions.clear()
+        error = failure_of(tools["ping"](), tools)
+        assert (error.transient, error.in_doubt) == (True, False)
+        assert result_of(tools["ping"](), tools) == "pong"

@@ -1,5 +1,7 @@
 """A Pydantic AI model, and through it every provider that flowcore does not speak to itself."""
 
+import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
@@ -52,6 +54,7 @@ _REFUSALS: dict[type[Exception], tuple[int, str]] = {
     exceptions.ModelRequestRejectedError: (400, ""),
     exceptions.UserError: (400, ""),
 }
+_SECRET = re.compile(r"_(API_KEY|ACCESS_KEY|TOKEN)(_|$)")
 _SIGNED_FIELDS = ("id", "provider_name", "provider_details")
 
 
@@ -124,8 +127,7 @@ class Adapted:
         return ModelRequestParameters(function_tools=tools)
 
     def _failure(self, error: Exception, reply: PartialReply) -> EffectError:
-        key = getattr(getattr(self.endpoint.client, "client", None), "api_key", None)
-        secrets = [secret for secret in (key, *self.endpoint.headers) if isinstance(secret, str)]
+        secrets = [*_keys(self.endpoint.client), *self.endpoint.headers]
         if refusal := error.refusal if isinstance(error, Refused) else _refusal(error):
             reply.complaint = complaint_of(refusal, self.endpoint)
             return refused(refusal, self.endpoint, self._server, secrets)
@@ -133,6 +135,17 @@ class Adapted:
             problem = f"{self.endpoint.name}: the connection to {self._server} failed. Check the address, or try again."
             return EffectError(problem, kind="connection", transient=True)
         return broken(error, self.endpoint, self._server, secrets)
+
+
+def _keys(model: Any) -> list[str]:
+    """Each SDK keeps its key in its own place, so those in the environment, where most come from, are hidden too."""
+    client = getattr(model, "client", None)
+    keys = [getattr(client, "api_key", None), *(value for name, value in os.environ.items() if _SECRET.search(name))]
+    if type(client).__module__.startswith("google.genai"):
+        from flowcore.handlers.models.providers.google import identify
+
+        keys += identify(client)[1]
+    return [key for key in keys if isinstance(key, str)]
 
 
 def _refusal(error: Exception) -> Refusal | None:

@@ -59,8 +59,8 @@ def _items(message: Message) -> list[dict[str, Any]]:
             case ToolCall():
                 call = {"call_id": item.id, "name": item.name, "arguments": arguments_text(item)}
                 items.append({"type": "function_call", **call})
-            case {"type": "reasoning", **fields}:
-                items.append({"type": "reasoning", **fields})
+            case dict() if item.get("type") == "reasoning":
+                items.append(item)
             case {"phase": name}:
                 phase = {"phase": name}
     while items and items[-1]["type"] == "reasoning":  # Reasoning that led to nothing is refused.

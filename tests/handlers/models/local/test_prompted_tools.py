@@ -3,8 +3,8 @@ import json
 import pytest
 
 from flowcore.effects import ToolSpec
-from flowcore.handlers.models.reply import PartialReply
 from flowcore.handlers.models.local.prompted_tools import ReplyReader, reply_schema
+from flowcore.handlers.models.reply import PartialReply
 
 
 def read(pieces, finish_reason="stop"):

@@ -11,11 +11,12 @@ import openai
 import pytest
 from google import genai
 
-from flowcore import FlowError, Usage, aperform, perform, replay, run, stream
-from flowcore.effects import Chat, Message, Reply, ToolCall
+from flowcore import FlowError, Usage, aperform, arun, perform, replay, run, stream
+from flowcore.effects import Chat, File, Image, Message, Reply, ToolCall
 from flowcore.handlers import llm
 from tests.handlers.models.flows import Talk, ask, failure
 from tests.handlers.models.server import KEY, SERVED_MODEL, Raw, Refuse, Say, refusing_url
+from tests.handlers.models.server import event as sent_event
 
 BACKENDS = ["asyncio", "trio"]
 
@@ -83,13 +84,13 @@ def test_a_prompt_that_is_too_long_says_so(server):
         "anthropic": Refuse(400, "prompt is too long: 208310 tokens > 200000 maximum"),
         "google": Refuse(400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
     }
-    error = failure(Chat("Hi"), server.will(wording[server.wire]))
+    error = failure(Chat("Hi"), server.will(wording[server.provider]))
     assert (error.kind, error.transient) == ("too_long", False)
 
 
 def test_a_server_that_is_down_is_named_and_worth_another_try(server):
     with refusing_url() as url:
-        error = failure(Chat("Hi"), llm(f"{server.wire}/tiny", base_url=url))
+        error = failure(Chat("Hi"), llm(f"{server.provider}/tiny", base_url=url, api=server.api))
     assert (error.kind, error.transient) == ("connection", True)
     assert f"could not connect to {url}" in error.message
 
@@ -133,7 +134,7 @@ def test_a_web_page_in_place_of_a_model_points_at_the_base_url(server):
     assert "Check the base URL" in error.message
 
 
-def test_one_handler_serves_many_loops_and_threads_and_keeps_no_connection(server):
+def test_one_handler_serves_many_loops_and_threads_over_a_few_connections(server):
     handlers = server.will(Say("ok"))
 
     def on_a_new_loop(turn):
@@ -141,7 +142,7 @@ def test_one_handler_serves_many_loops_and_threads_and_keeps_no_connection(serve
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(on_a_new_loop, range(12))) == ["ok"] * 12
-    assert server.is_left_alone()
+    assert server.connections_used <= 4
 
 
 @pytest.mark.parametrize("status", [400, 401, 500])
@@ -171,14 +172,14 @@ def own_client(server, is_async):
         "openai": (openai.OpenAI, openai.AsyncOpenAI),
         "anthropic": (anthropic.Anthropic, anthropic.AsyncAnthropic),
     }
-    return kinds[server.wire][is_async](api_key=KEY, base_url=server.url)
+    return kinds[server.provider][is_async](api_key=KEY, base_url=server.url)
 
 
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_client_of_your_own_is_used_and_makes_one_try(server, is_async):
     server.will(Say(["a", "b"]), Refuse(500, KEY))
     client = own_client(server, is_async)
-    handlers = llm(f"{server.wire}/tiny", client=client)
+    handlers = llm(f"{server.provider}/tiny", client=client, api=server.api)
 
     async def main():
         assert (await aperform(Chat("Hi"), handlers)).text == "ab"
@@ -191,16 +192,50 @@ def test_a_client_of_your_own_is_used_and_makes_one_try(server, is_async):
 
 
 def test_a_client_of_the_wrong_sdk_is_refused(server):
-    with pytest.raises(FlowError, match=f"must be the {server.wire} SDK's"):
-        llm(f"{server.wire}/tiny", client=object())
+    with pytest.raises(FlowError, match=f"must be the {server.provider} SDK's"):
+        llm(f"{server.provider}/tiny", client=object())
 
 
-def test_a_temperature_that_the_model_does_not_take_is_left_out(server):
-    handlers = server.will(Refuse(400, "`temperature` is deprecated for this model."), Say("ok"))
-    assert perform(Chat("Hi", temperature=0.0), handlers).text == "ok"
-    assert ["temperature" in json.dumps(sent.body) for sent in server.received] == [True, False]
+def test_cached_and_reasoning_tokens_are_parts_of_the_counts(server):
+    done = run(ask >> ask, Talk(), server.will(Say("ok", usage=(100, 30), cached=80, reasoning_tokens=20)))
+    assert done.usage == Usage(200, 60, cached_tokens=160, reasoning_tokens=40)
 
 
-def test_a_temperature_out_of_range_is_an_error(server):
-    handlers = server.will(Refuse(400, "temperature: must be at most 2"), Say("ok"))
-    assert failure(Chat("Hi", temperature=9.0), handlers).kind == "bad_request"
+def test_one_connection_serves_one_run_after_another(server):
+    for turn in range(2):
+        run(ask >> ask, Talk(), server.will(Say("ok")))
+        anyio.run(arun, ask, Talk(), server.will(Say("ok")), backend=BACKENDS[turn])
+    assert (len(server.received), server.connections_used) == (6, 1)
+
+
+def test_options_go_over_what_flowcore_would_send(server):
+    options = {"top_p": 0.25, "temperature": None}
+    perform(Chat("Hi", temperature=0.5), server.will(Say("ok"), options=options))
+    sent = server.body.get("generationConfig", server.body)
+    assert (sent.get("top_p") or sent["topP"], "temperature" in sent) == (0.25, False)
+
+
+def test_a_header_among_the_options_is_sent_and_kept_out_of_errors(server):
+    headers = {"x-team": "Token team-secret"}
+    options = {"http_options": {"headers": headers}} if server.wire == "google" else {"extra_headers": headers}
+    error = failure(Chat("Hi"), server.will(Refuse(400, "Bad team-secret."), options=options))
+    assert (server.received[0].headers["x-team"], "team-secret" in error.message) == ("Token team-secret", False)
+
+
+def test_a_tools_image_and_file_reach_the_model(server):
+    result = Message("tool", [Image(b"\xff\xd8\xffmap"), File(b"pdf", name="a.pdf")], tool_call_id="a")
+    history = [Message("user", "Go"), Message("assistant", "", (ToolCall("a", "f"),)), result]
+    perform(Chat(history), server.will(Say("ok")))
+    sent = json.dumps(server.body).replace("_9j_", "/9j/")
+    assert all(part in sent for part in ("/9j/bWFw", "image/jpeg", "cGRm", "application/pdf"))
+
+
+@pytest.mark.parametrize(
+    "events",
+    [[{"answer": "Paris"}], [["Paris"]], ["Paris"], [{"choices": "Paris", "candidates": 7, "type": 7}]],
+    ids=["object", "list", "text", "types"],
+)
+def test_a_stream_in_an_unknown_shape_is_a_protocol_error(server, events):
+    closing = "data: [DONE]\n\n" if server.provider == "openai" else ""
+    error = failure(Chat("Hi"), server.will(Raw("".join(map(sent_event, events)) + closing)))
+    assert (error.kind, error.transient) == ("protocol", False)

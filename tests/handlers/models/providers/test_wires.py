@@ -3,6 +3,7 @@
 import time
 from email.utils import formatdate
 
+import anthropic
 import pytest
 
 from flowcore import perform
@@ -70,6 +71,45 @@ def test_openai_is_sent_its_own_form():
     }
 
 
+def test_the_responses_api_is_sent_its_own_form_and_stores_nothing():
+    def image(url):
+        return {"type": "input_image", "image_url": url, "detail": "auto"}
+
+    received = sent("responses")
+    assert received.path == "/v1/responses"
+    assert received.body.pop("input") == [
+        {"role": "system", "content": "Be brief."},
+        {
+            "role": "user",
+            "content": [
+                {"type": "input_text", "text": "Look:"},
+                image("data:image/png;base64,cG5n"),
+                image("http://127.0.0.1/a.png"),
+                {"type": "input_file", "filename": "a.pdf", "file_data": "data:application/pdf;base64,cGRm"},
+            ],
+        },
+        {"type": "function_call", "call_id": "a.1", "name": "weather", "arguments": '{"city": "Oslo"}'},
+        {"type": "function_call", "call_id": "b", "name": "weather", "arguments": '{"invalid_json": "{oops"}'},
+        {
+            "type": "function_call_output",
+            "call_id": "a.1",
+            "output": [{"type": "input_text", "text": "rain"}, image("data:image/png;base64,bWFw")],
+        },
+        {"type": "function_call_output", "call_id": "b", "output": "not JSON"},
+    ]
+    assert received.body == {
+        "model": "tiny",
+        "tools": [
+            {"type": "function", "name": "weather", "description": "The weather.", "parameters": CITY, "strict": False}
+        ],
+        "temperature": 0.0,
+        "max_output_tokens": 50,
+        "include": ["reasoning.encrypted_content"],
+        "store": False,
+        "stream": True,
+    }
+
+
 def test_anthropic_is_sent_its_own_form():
     def inline(media_type, data):
         return {"type": "base64", "media_type": media_type, "data": data}
@@ -104,7 +144,12 @@ def test_anthropic_is_sent_its_own_form():
                         {"type": "image", "source": inline("image/png", "bWFw")},
                     ],
                 },
-                {"type": "tool_result", "tool_use_id": "b", "content": [{"type": "text", "text": "not JSON"}]},
+                {
+                    "type": "tool_result",
+                    "tool_use_id": "b",
+                    "content": [{"type": "text", "text": "not JSON"}],
+                    "cache_control": {"type": "ephemeral"},
+                },
             ],
         ),
     ]
@@ -141,8 +186,8 @@ def test_google_is_sent_its_own_form():
         },
         {"functionCall": {"id": "b", "name": "weather", "args": {"invalidJson": "{oops"}}},
         {"functionResponse": {"id": "a.1", "name": "weather", "response": {"output": "rain"}}},
-        {"inlineData": {"data": "bWFw", "mimeType": "image/png"}},
         {"functionResponse": {"id": "b", "name": "weather", "response": {"output": "not JSON"}}},
+        {"inlineData": {"data": "bWFw", "mimeType": "image/png"}},
     ]
     assert body["systemInstruction"]["parts"] == [{"text": "Be brief."}]
     assert body["generationConfig"] == {"temperature": 0.0, "maxOutputTokens": 50}
@@ -225,3 +270,130 @@ def test_google_may_block_a_prompt_or_garble_a_call():
         blocked = perform(Chat("Hi"), server.will(Raw(event({"promptFeedback": {"blockReason": "SAFETY"}}))))
         garbled = failure(Chat("Hi"), server.will(Say(finish="MALFORMED_FUNCTION_CALL")))
     assert (blocked.finish_reason, garbled.kind, garbled.transient) == ("content_filter", "invalid_reply", True)
+
+
+@pytest.mark.parametrize(
+    ("wire", "choice", "expected"),
+    [
+        ("openai", "required", "required"),
+        ("openai", "weather", {"type": "function", "function": {"name": "weather"}}),
+        ("responses", "none", "none"),
+        ("responses", ToolSpec("weather"), {"type": "function", "name": "weather"}),
+        ("anthropic", "required", {"type": "any"}),
+        ("anthropic", "none", {"type": "none"}),
+        ("anthropic", "weather", {"type": "tool", "name": "weather"}),
+        ("google", "none", {"functionCallingConfig": {"mode": "NONE"}}),
+        ("google", "weather", {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": ["weather"]}}),
+    ],
+)
+def test_a_choice_of_tool_is_sent_in_each_form(wire, choice, expected):
+    body = camel(sent(wire, Chat("Hi", tools=[ToolSpec("weather")], tool_choice=choice)).body)
+    assert body["toolConfig" if wire == "google" else "toolChoice"] == expected
+
+
+@pytest.mark.parametrize(
+    ("request_", "advice"),
+    [
+        (Chat("Hi", tools=[ToolSpec("weather")], tool_choice="wether"), "Did you mean 'weather'"),
+        (Chat("Hi", tool_choice="required"), "needs a tool"),
+    ],
+)
+def test_a_choice_that_cannot_be_made_is_refused_before_it_is_sent(openai_server, request_, advice):
+    assert advice in failure(request_, openai_server.will(Say("ok"))).message
+    assert openai_server.received == []
+
+
+@pytest.mark.parametrize(
+    ("wire", "model", "effort", "expected"),
+    [
+        ("openai", "m", "high", {"reasoningEffort": "high"}),
+        ("responses", "m", "low", {"reasoning": {"effort": "low", "summary": "auto"}}),
+        ("responses", "m", "none", {"reasoning": {"effort": "none"}}),
+        ("anthropic", "claude-sonnet-5-5", "max", {"outputConfig": {"effort": "max"}, "maxTokens": 32_000}),
+        ("anthropic", "claude-opus-4-6", "low", {"thinking": {"type": "adaptive", "display": "summarized"}}),
+        ("anthropic", "claude-haiku-4-5-20251001", "low", {"thinking": {"type": "enabled", "budgetTokens": 2048}}),
+        ("anthropic", "claude-haiku-5-5", "none", {"thinking": {"type": "disabled"}}),
+        ("google", "gemini-3.8-flash", "low", {"thinkingConfig": {"includeThoughts": True, "thinkingLevel": "LOW"}}),
+        ("google", "gemini-2.5-flash", "none", {"thinkingConfig": {"includeThoughts": False, "thinkingBudget": 0}}),
+    ],
+)
+def test_an_effort_is_sent_in_the_form_that_the_model_takes(wire, model, effort, expected):
+    with serving(wire) as server:
+        perform(Chat("Hi", reasoning=effort), server.will(Say("ok"), model=model))
+    body = camel(server.body.get("generationConfig", server.body))
+    assert {name: body[name] for name in expected} == expected
+
+
+def test_claude_is_asked_to_cache_only_a_conversation_that_may_grow():
+    turns = [Message("user", "Hi"), Message("assistant", "Hello."), Message("user", "And?")]
+    marked = [str(sent("anthropic", Chat(prompt)).body).count("cache_control") for prompt in ("Hi", turns)]
+    assert marked == [0, 1]
+    with serving("anthropic") as server:
+        perform(Chat(turns), server.will(Say("ok"), options={"cache_control": None}))
+    assert "cache_control" not in str(server.body)
+
+
+@pytest.mark.parametrize(
+    ("image", "media_type"),
+    [
+        (Image(url="http://127.0.0.1/a.JPG?size=2.png"), "image/jpeg"),
+        (Image(url="http://127.0.0.1/a.webp"), "image/webp"),
+        (Image(url="http://127.0.0.1/a", media_type="image/gif"), "image/gif"),
+        (Image(url="http://127.0.0.1/a"), None),
+    ],
+)
+def test_gemini_is_told_the_type_that_an_images_url_shows(image, media_type):
+    [part] = camel(sent("google", Chat([Message("user", [image])])).body)["contents"][0]["parts"]
+    assert part["fileData"].get("mimeType") == media_type
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, {}),
+        ({"properties": {"items": {"type": "array"}}}, {"items": {"type": "array", "items": {}}}),
+        (
+            {"properties": {"at": {"anyOf": [{"type": "array", "prefixItems": [CITY, CITY]}]}}},
+            {"at": {"anyOf": [{"type": "array", "prefixItems": [CITY, CITY], "items": CITY}]}},
+        ),
+        ({"oneOf": [CITY, {"properties": {"zip": {}}}]}, {"city": {"type": "string"}, "zip": {}}),
+    ],
+)
+def test_a_tools_schema_is_sent_in_a_form_that_openai_takes(given, expected):
+    [tool] = sent("responses", Chat("Hi", tools=[ToolSpec("f", "", given)])).body["tools"]
+    assert tool["parameters"] == {"type": "object", "properties": expected}
+
+
+@pytest.mark.parametrize(
+    ("wire", "refusal", "other"),
+    [
+        ("openai", Refuse(400, "Tools with reasoning_effort are not supported here. Use /v1/responses."), "responses"),
+        ("openai", Refuse(404, "This model is only supported in v1/responses."), "responses"),
+        ("responses", Refuse(404, "File Not Found"), "chat"),
+        ("responses", Refuse(400, "This model is not supported with the Responses API."), "chat"),
+    ],
+)
+def test_a_server_that_wants_the_other_format_says_so(wire, refusal, other):
+    with serving(wire) as server:
+        assert f'api="{other}"' in failure(Chat("Hi", reasoning="low"), server.will(refusal)).message
+    assert len(server.received) == 1
+
+
+def test_an_address_of_the_users_own_keeps_to_chat_completions(openai_server, monkeypatch):
+    openai_server.will(Say("ok"))
+    monkeypatch.setenv("OPENAI_BASE_URL", openai_server.url)
+    perform(Chat("Hi"), llm("openai/gpt-6-luna"))
+    assert openai_server.received[0].path == "/v1/chat/completions"
+
+
+def test_anthropics_client_for_bedrock_mantle_is_taken():
+    with serving("anthropic") as server:
+        server.will(Say("ok"))
+        with anthropic.AnthropicBedrockMantle(api_key="dummy", aws_region="us-east-1", base_url=server.url) as client:
+            assert perform(Chat("Hi"), llm("anthropic/tiny", client=client)).text == "ok"
+
+
+def test_an_option_that_gemini_does_not_have_is_named():
+    with serving("google") as server:
+        error = failure(Chat("Hi"), server.will(Say("ok"), options={"top_q": 1}))
+    assert (error.kind, "top_q" in error.message) == ("bad_request", True)
