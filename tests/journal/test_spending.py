@@ -1,19 +1,28 @@
 """What a run cost, at the prices that genai-prices lists."""
 
-import genai_prices
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
 import pytest
 
 from flowcore import FlowError, Handlers, Usage, current_call, run
 from flowcore.effects import Chat, Reply
+from flowcore.journal import RunUsage
 from tests.handlers.models.flows import Talk, ask
 
+THEN = datetime(2026, 6, 1, tzinfo=UTC).timestamp()  # Prices change, and a call has those of its day.
 
-def usage_of(model, usage, flow=ask):
+
+def usage_of(model, *usages):
+    return RunUsage.of(SimpleNamespace(node="ask", model=model, usage=usage, time=THEN) for usage in usages)
+
+
+def test_a_run_is_priced_by_the_model_that_answered():
     def answer(request):
-        current_call().report(usage, model=model)
+        current_call().report(Usage(1000, 1000), model="gpt-6-luna")
         return Reply("ok")
 
-    return run(flow, Talk(), Handlers().on(Chat, answer)).usage
+    assert 0 < run(ask, Talk(), Handlers().on(Chat, answer)).usage.cost() < 0.1
 
 
 def test_a_cost_needs_no_table():
@@ -26,9 +35,8 @@ def test_the_cache_has_its_own_prices():
 
 
 def test_two_short_prompts_are_not_priced_as_one_long_one():
-    one, both = (usage_of("gemini-2.5-pro", Usage(150_000, 0), flow).cost() for flow in (ask, ask >> ask))
-    assert both == pytest.approx(2 * one)
-    assert both < genai_prices.calc_price(genai_prices.Usage(input_tokens=300_000), "gemini-2.5-pro").total_price
+    assert usage_of("gemini-2.5-pro", Usage(150_000, 0), Usage(150_000, 0)).cost() == pytest.approx(0.3 * 1.25)
+    assert usage_of("gemini-2.5-pro", Usage(300_000, 0)).cost() == pytest.approx(0.3 * 2.5)
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,8 @@ class Reader:
     def _finish(self, status: object, response: Mapping[str, Any]) -> None:
         reason = checked(response.get("incomplete_details"), dict).get("reason")
         if status == "completed":
-            self.reply.finish_reason = "stop"
+            # llama.cpp says so of a reply that it cut off, too.
+            self.reply.finish_reason = "length" if self.reply.usage.output_tokens == self.ask.max_tokens else "stop"
             if "output" not in response:
                 self.reply.unknown = self.reply.unknown or "an ending with no output"
         elif status == "incomplete" and reason in _CUT_SHORT:
