@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import lru_cache, partial
 from pkgutil import resolve_name
 from typing import Any, get_args
 
@@ -127,7 +127,7 @@ def state_class(fields: Mapping[str, Field]) -> type[Any]:
     return _made(tuple(fields.items()))
 
 
-@cache
+@lru_cache(256)
 def _made(fields: tuple[tuple[str, Field], ...]) -> type[Any]:
     declarations = [
         (name, field.type, dataclasses.field(default_factory=field.default) if field.default else dataclasses.field())

@@ -1,11 +1,12 @@
 """Nodes over a conversation, which is a field of `Message`s, and nodes that hand work to another flow or agent."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, get_type_hints
 
 from flowcore import core, steps
 from flowcore.core import Effect, EffectError, FlowError, Node, Patch, loop, node
+from flowcore.core.values import per_type
 from flowcore.effects import AskHuman, CallAgent, CallTool, Chat, Message, Tool, ToolCall
 from flowcore.nodes.wiring import Wiring, offered, seconds, whole_number
 from flowcore.steps.calling import Ruling, check_whole, open_calls, recapped, settled, tool_turns
@@ -168,7 +169,7 @@ def _appending(state: Any, field: str, new: Sequence[Message]) -> Patch[Any]:
     return Patch(**{field: tuple(new) if _has_reducer(cls, field) else (*getattr(state, field), *new)})
 
 
-@cache
+@per_type
 def _has_reducer(cls: type, field: str) -> bool:
     declared: Any = get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True).get(field)
     while hasattr(declared, "__value__"):  # a `type` alias

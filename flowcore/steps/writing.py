@@ -4,7 +4,7 @@ import dataclasses
 import keyword
 import unicodedata
 from collections.abc import Mapping
-from functools import cache
+from functools import lru_cache
 from typing import Annotated, Any
 
 import attrs
@@ -86,6 +86,6 @@ def _field_type(name: str, given: Any) -> Any:
     return list[str] if declared is list else declared
 
 
-@cache
+@lru_cache(64)
 def _record(fields: tuple[tuple[str, Any], ...]) -> type:
     return dataclasses.make_dataclass("Fields", [(*field, dataclasses.field()) for field in fields], frozen=True)

@@ -3,6 +3,7 @@
 from typing import Annotated, assert_type
 
 import attrs
+import pydantic
 from returns.result import Result
 
 from flowcore import (
@@ -42,6 +43,11 @@ class QA:
     question: str = required()
     hits: Annotated[tuple[Hit, ...], append] = ()
     answer: str = ""
+
+
+class Basket(pydantic.BaseModel, frozen=True):
+    shopper: str = required()
+    items: Annotated[list[str], append] = []
 
 
 @attrs.frozen
@@ -137,3 +143,6 @@ async def main() -> None:
     Handlers().on(Chat, lambda r: 42)  # rejected
     Patch(QA, anser="misspelt")  # rejected
     Patch(QA, answer=42)  # rejected
+    assert_type(Patch(Basket, items=["tea"]), Patch[Basket])
+    Patch(Basket, itmes=["tea"])  # rejected
+    Patch(Basket, items=[1])  # rejected

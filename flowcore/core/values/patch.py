@@ -120,5 +120,5 @@ def ops_of(patch: Patch[Any]) -> list[Op]:
 
 
 def required() -> Any:
-    """A mandatory field of an attrs state, which a typed `Patch` may still leave out."""
+    """A mandatory field of an attrs or pydantic state, which a typed `Patch` may still leave out."""
     return attrs.field(kw_only=True)

@@ -291,6 +291,8 @@ class _ModelType(StateType):
     def admit(self, state: Any) -> Any:
         fields = {}
         for key, slot in self.slots.items():
+            if slot.required and key not in state.model_fields_set:
+                raise CodecError(f"This {self.name} has no {key!r}, which is required. Give it one.")
             try:
                 fields[key] = slot.admit(getattr(state, key), 0)
             except Mismatch as error:

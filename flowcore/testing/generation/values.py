@@ -1,11 +1,11 @@
 """Inventing a value of a declared type."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from flowcore.core import CodecError
-from flowcore.core.values import Field, Form, admit, fields_of, form_of, json_schema, name_of
+from flowcore.core.values import Field, Form, admit, fields_of, form_of, json_schema, name_of, per_type
 from flowcore.effects import File, Image, Message
 from flowcore.testing.generation.dice import Dice, Inventor, Restless
 from flowcore.testing.generation.scalars import Bounds, Unfit, any_text, number, scalar, sizes
@@ -14,18 +14,9 @@ DEEPEST = 4  # below this, values are as small as their types allow
 _TRIES, _MOST_ITEMS = 300, 6
 
 
+@per_type
 def inventor(tp: Any) -> Inventor:
     """The function that invents a `tp`. Raises `Unfit`."""
-    try:
-        hash(tp)
-    except TypeError:  # annotated with something unhashable
-        return _make(tp, (), {})
-    return _remembered(tp, repr(tp))
-
-
-@cache
-def _remembered(tp: Any, spelling: str) -> Inventor:
-    """Unions are equal in any order, but their order is that of the choices, so the spelling is part of the key."""
     return _make(tp, (), {})
 
 
@@ -37,6 +28,8 @@ def _make(tp: Any, within: tuple[Form, ...], outer: Bounds) -> Inventor:
         if form in within:
             return lambda dice: inventor(tp)(dice)
         return _record(form, [(field, make) for field in fields_of(form) if (make := _field(field, (*within, form)))])
+    if form.kind == "adapted" and form not in within and (alias := getattr(form.cls, "__value__", None)):
+        return _make(alias, (*within, form), outer)  # It names itself, so only its other members are invented.
     bounds = {**outer, **json_schema(tp)}
     match form.kind:
         case "any" | "json":
