@@ -11,7 +11,7 @@ from flowcore.core.entries import Failure, Status
 from flowcore.core.job import Job
 from flowcore.core.request import Request
 from flowcore.core.usage import Usage
-from flowcore.core.values import Patch, describe, ops_of
+from flowcore.core.values import Patch, ops_of, plain
 
 
 @attrs.frozen
@@ -155,9 +155,9 @@ def announce(watch: Callable[[Event], None], run_id: str, job: Job, reply: Any, 
 def _plain(value: Any) -> Any:
     match value:
         case Request():
-            return {"kind": value.request_tag, "fields": describe(value, type(value))}
+            return {"kind": value.request_tag, "fields": plain(value, defaults=False)}
         case BaseException():
-            return describe(Failure.of(value)) | {"type": type(value).__name__}
+            return plain(Failure.of(value), defaults=False) | {"type": type(value).__name__}
         case Patch():
             return [
                 {"op": op.verb, "name": op.name, "value": _plain(op.value)} for op in ops_of(value) if op.verb != "for"
@@ -165,7 +165,7 @@ def _plain(value: Any) -> Any:
         case Pending():
             return {"id": value.id, "kind": value.kind, "request": _plain(value.request)}
         case Usage():
-            return attrs.asdict(value)
+            return {field.name: getattr(value, field.name) for field in attrs.fields(Usage)}
         case tuple():
             return [_plain(item) for item in value]
-    return describe(value)
+    return plain(value, defaults=False)

@@ -1,7 +1,6 @@
 """A job: one request, from when a node makes it until it has an outcome, and then its record."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -16,6 +15,7 @@ from flowcore.core.values import (
     PRIMITIVES,
     Admit,
     Mismatch,
+    accepted,
     admitter,
     brief,
     can_change,
@@ -23,7 +23,9 @@ from flowcore.core.values import (
     explain,
     form_of,
     identity_of,
+    in_format_1,
     name_of,
+    per_type,
     writer,
 )
 
@@ -59,7 +61,9 @@ class Reply:
         return value if self.mutable else self.admit(value, 0)
 
 
-_replies: Callable[[Any], Reply] = cache(Reply)
+@per_type
+def _replies(tp: Any) -> Reply:
+    return Reply(tp)
 
 
 class Kind:
@@ -79,19 +83,17 @@ class Kind:
         self.reply: Reply | None = None  # where it is the same for every request
 
 
-KINDS: dict[type, Kind] = {}
+@per_type
+def _kind(cls: type[Request[Any]]) -> Kind:
+    return Kind(cls)
 
 
 def kind_of(request: object, node: str) -> Kind:
-    kind = KINDS.get(type(request))
-    if kind is None:
-        if not isinstance(request, Request):
-            raise FlowError(
-                f"node {node!r} yielded {brief(request)}, which is no request. Use `yield from` on effects."
-            )
-        kind = KINDS[type(request)] = Kind(type(request))
-        if type(request).reply_type is Request.reply_type:
-            kind.reply = Reply(request.reply_type())
+    if not isinstance(request, Request):
+        raise FlowError(f"node {node!r} yielded {brief(request)}, which is no request. Use `yield from` on effects.")
+    kind = _kind(type(request))
+    if kind.reply is None and type(request).reply_type is Request.reply_type:
+        kind.reply = Reply(request.reply_type())
     return kind
 
 
@@ -144,10 +146,7 @@ class Job:
 
     @property
     def replies(self) -> Reply:
-        try:
-            return self.kind.reply or _replies(self.request.reply_type())
-        except TypeError:  # annotated with something unhashable
-            return Reply(self.request.reply_type())
+        return self.kind.reply or _replies(self.request.reply_type())
 
     def timers(self) -> Iterator["Job"]:
         """The timeouts around it, innermost first."""
@@ -158,18 +157,17 @@ class Job:
 
     def repeats(self, entry: Outcome | Opened | Forgotten) -> bool:
         """Whether `entry` is of the same request."""
-        return identity_of(entry.kind, entry.request) == identity_of(self.kind.tag, self.request_data)
+        was, now = entry.request, self.request_data
+        if self.fiber.machine.edition < 2:
+            was, now = in_format_1(was), in_format_1(now)
+        return identity_of(entry.kind, was) == identity_of(self.kind.tag, now)
 
     def accept(self, value: Any) -> Any:
         """A reply that a person gave, as a value of its type or as JSON data for one."""
-        replies = self.replies
         try:
-            return replies.admit(self.request.as_reply(value), 0)
-        except Mismatch as error:
-            try:
-                return replies.read(value)
-            except (CodecError, Mismatch):
-                raise AnswerError(f"{self.address!r} cannot take this answer: {error}. Nothing was changed.") from None
+            return accepted(self.replies.type, self.request.as_reply(value))
+        except CodecError as error:
+            raise AnswerError(f"{self.address!r} cannot take this answer: {error}. Nothing was changed.") from None
 
     def keep(self, reply: Any) -> Any:
         """Check and record a reply, and give what the node is to see."""

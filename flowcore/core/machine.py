@@ -42,7 +42,7 @@ from flowcore.core.entries import (
 )
 from flowcore.core.errors import Cancelled, CodecError, EffectError, FlowError, Halt, LimitExceeded
 from flowcore.core.fiber import HERE, WAIT, Fiber, Group, Novelty, Steps, wait
-from flowcore.core.job import KINDS, Job, Opening, Phase, changed_on_retry, kind_of, missing_handler, undeclared
+from flowcore.core.job import Job, Opening, Phase, changed_on_retry, kind_of, missing_handler, undeclared
 from flowcore.core.limits import Limits, exceeded
 from flowcore.core.request import Request
 from flowcore.core.values import Mismatch
@@ -373,7 +373,7 @@ class Machine:
     def _request(self, fiber: Fiber, request: Any) -> Any:
         """Take a node's request, and give its reply or `WAIT`."""
         frame = fiber.frame
-        kind = KINDS.get(type(request)) or kind_of(request, frame.node)
+        kind = kind_of(request, frame.node)
         if frame.allowed is not None and not kind.builtin and not isinstance(request, frame.allowed):
             raise undeclared(kind.cls, frame)
         number = frame.count(kind.tag)

@@ -1,6 +1,5 @@
 """Redaction: a replay on changed strings, whose own log is the new recording."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from pathlib import PurePath
@@ -15,7 +14,7 @@ from flowcore.core.fiber import Fiber
 from flowcore.core.job import NO_SLOT, Job
 from flowcore.core.machine import Machine
 from flowcore.core.replaying import Replay
-from flowcore.core.values import StateType, admit, decode, encode, fields_of, form_of, member_for
+from flowcore.core.values import StateType, admit, decode, encode, fields_of, form_of, member_for, with_parts_changed
 
 
 class _Renamed(dict[str, Any]):
@@ -117,8 +116,9 @@ class Redaction(Replay):
             return type(value)(self.text(str(value))) if value else value
         if form.kind == "typeddict":
             return {f.name: self.mapped(f.type, value[f.name]) for f in fields_of(form) if f.name in value}
+        form = form_of(type(value)) if form.kind in ("any", "adapted") else form
         if form.kind in ("record", "model"):
-            return _with(value, {f.name: self.mapped(f.type, getattr(value, f.name)) for f in fields_of(form)})
+            return with_parts_changed(form, value, self.mapped)
         if isinstance(value, Mapping):
             key, item = form.args or (Any, Any)
             return {self.mapped(key, k): self.mapped(item, v) for k, v in value.items()}
@@ -127,12 +127,3 @@ class Redaction(Replay):
                 types = form.args if form.kind == "tuple" else (form.args or (Any,)) * len(value)
                 return cls(map(self.mapped, types, value))
         return value
-
-
-def _with(record: Any, fields: dict[str, Any]) -> Any:
-    if isinstance(record, tuple):
-        return record._replace(**fields)  # type: ignore[attr-defined]
-    record = copy.copy(record)
-    for name, value in fields.items():
-        object.__setattr__(record, name, value)
-    return record

@@ -12,7 +12,7 @@ from flowcore.core.errors import CodecError, Halt, LimitExceeded, text_of
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.machine import RECORDED, Machine
 from flowcore.core.past import Past
-from flowcore.core.values import Slot, canonical, explain, show
+from flowcore.core.values import Slot, explain, same_data, show
 from flowcore.core.visit import Visited, writes_of
 
 
@@ -53,9 +53,9 @@ class Replay(Past):
             raise machine.fatal from machine.root.error if isinstance(machine.root.error, Exception) else None
 
     def compare_states(self, was: Any, now: Any) -> None:
-        if canonical(was) != canonical(now):
+        if not same_data(was, now, self.started.edition):
             was = {key: _rewritten(self.machine.root.schema.slots, key, value) for key, value in was.items()}
-        if canonical(was) != canonical(now):
+        if not same_data(was, now, self.started.edition):
             self.diverge("", f"the last state differs.{explain(was, now)}")
 
     def _check_all_done(self) -> None:
@@ -125,9 +125,9 @@ class Replay(Past):
 
     def compare(self, was: Visit | Decision | Outcome, now: Visit | Decision | Outcome, draft: Draft) -> None:
         old, new = content_of(was), content_of(now)
-        if canonical(old) != canonical(new) and isinstance(was, Visit) and isinstance(draft, Visited):
+        if not same_data(old, new, self.started.edition) and isinstance(was, Visit) and isinstance(draft, Visited):
             old = content_of(_as_written_now(was, draft))
-        if canonical(old) != canonical(new):
+        if not same_data(old, new, self.started.edition):
             raise self.diverge(now.address, f"{_said(now)} differs.{explain(old, new)}")
 
 

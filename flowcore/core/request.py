@@ -1,7 +1,6 @@
 """Requests and effects: how a pure function says what it wants done."""
 
 from collections.abc import Generator
-from functools import cache
 from typing import Any, ClassVar, Generic, Protocol, Self, get_args, get_origin
 
 import attrs
@@ -40,8 +39,7 @@ class Request(Generic[T]):
 
     def reply_type(self) -> Any:
         """The type that a reply must have. Override it where that depends on a field."""
-        kind: type = type(self)
-        return _declared_reply(kind)
+        return _declared_reply(type(self))
 
     def is_safe(self) -> bool:
         """Whether doing this twice is harmless. Override it where that depends on a field."""
@@ -74,7 +72,6 @@ def unrecorded(default: Any = None) -> Any:
     return attrs.field(default=default, kw_only=True, eq=False, repr=False, metadata={"recorded": False})
 
 
-@cache
 def _declared_reply(kind: type) -> Any:
     for cls in kind.__mro__:
         for base in cls.__dict__.get("__orig_bases__", ()):

@@ -16,7 +16,7 @@ from flowcore.core.fiber import WAIT, Fiber, Steps
 from flowcore.core.job import Job, Opening, Phase
 from flowcore.core.machine import OWN, RECORDED, Machine
 from flowcore.core.past import Past
-from flowcore.core.values import StateType, canonical, explain
+from flowcore.core.values import StateType, explain, same_data
 from flowcore.core.visit import Site
 
 _OF_NO_CONSEQUENCE = (Emit.request_tag, Breath.request_tag, Timeout.request_tag)
@@ -237,7 +237,7 @@ class Resume(Past):
             if was.kind == "winner" and position > self.cut and value != was.value:
                 self._drop(position)
                 return True
-            if canonical(was.value) != canonical(value):
+            if not same_data(was.value, value, self.started.edition):
                 raise self.diverge(was.address, f"a decision ({was.kind}) differs.{explain(was.value, value)}")
         return False
 

@@ -13,7 +13,7 @@ from flowcore.core.flows import Compiled, check_node
 from flowcore.core.forking import Fork
 from flowcore.core.machine import Machine
 from flowcore.core.replaying import by_field
-from flowcore.core.values import StateType, canonical, encode, explain
+from flowcore.core.values import StateType, encode, explain, same_data
 from flowcore.core.visit import writes_of
 from flowcore.journal import Journal, Recording
 from flowcore.journal.journal import Head, RunExists
@@ -192,7 +192,7 @@ def _repeat(
     else:
         schema, state = first_state(compiled, given)
         was, now = schema.encode(read_state(schema, started.input, started.run_id)), schema.encode(state)
-    if canonical([was, started.thread]) != canonical([now, thread]):
+    if not same_data([was, started.thread], [now, thread], started.edition):
         raise JournalError(
             f"The journal has a run {started.run_id!r} with another input. Give this one another id."
             + explain({**was, "(thread)": started.thread}, {**now, "(thread)": thread})

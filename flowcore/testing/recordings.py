@@ -12,7 +12,7 @@ import pytest
 
 from flowcore.core import Divergence, Handlers, JournalError, Limits, Node, Patch
 from flowcore.core.flows import check_node
-from flowcore.core.values import canonical, explain
+from flowcore.core.values import explain, same_data
 from flowcore.journal import Recording
 from flowcore.runtime import Run, replay, run
 from flowcore.runtime.assembly import NO_HANDLERS, Observer
@@ -80,7 +80,7 @@ class Recorded:
 def _replayed(flow: Node[S, Any], given: Any, recording: Recording, observers: Iterable[Observer]) -> Run[S]:
     schema, state = first_state(check_node(flow, "recorded.run").compiled, given)
     was, now = schema.encode(read_state(schema, recording.started.input, recording.run_id)), schema.encode(state)
-    if canonical(was) != canonical(now):
+    if not same_data(was, now, recording.started.edition):
         raise Divergence(f"The input differs.{explain(was, now)}")
     if recording.ended is None:
         raise Divergence("It stops before the run's end.")

@@ -1,18 +1,18 @@
 """Values: their declared types, how they are checked, frozen, encoded and compared, and the state that holds them."""
 
-from flowcore.core.values.admission import Admit, admit, admitter, can_change, member_for
+from flowcore.core.values.admission import Admit, admit, admitter, can_change, member_for, with_parts_changed
 from flowcore.core.values.caching import per_type
 from flowcore.core.values.codec import describe, encode, identity, identity_of, writer
 from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, Json, fields_of, form_of, name_of
 from flowcore.core.values.difference import differences, explain, show
 from flowcore.core.values.patch import Op, Patch, ops_of, patch_of, required
 from flowcore.core.values.plain import plain
-from flowcore.core.values.reading import decode, parse
+from flowcore.core.values.reading import Sent, accepted, decode, parse
 from flowcore.core.values.records import alike
 from flowcore.core.values.scalars import Mismatch, brief, never_run
 from flowcore.core.values.schema import choice_data, input_schema, json_schema
 from flowcore.core.values.state import Change, Slot, StateType, append, can_be_state, merge, state_classes, state_type
-from flowcore.core.values.tags import canonical, in_format_1, storable_anywhere, untagged
+from flowcore.core.values.tags import canonical, in_format_1, same_data, storable_anywhere, untagged
 
 __all__ = [
     "MISSING",
@@ -25,8 +25,10 @@ __all__ = [
     "Mismatch",
     "Op",
     "Patch",
+    "Sent",
     "Slot",
     "StateType",
+    "accepted",
     "admit",
     "admitter",
     "alike",
@@ -58,10 +60,12 @@ __all__ = [
     "per_type",
     "plain",
     "required",
+    "same_data",
     "show",
     "state_classes",
     "state_type",
     "storable_anywhere",
     "untagged",
+    "with_parts_changed",
     "writer",
 ]

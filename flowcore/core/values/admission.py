@@ -15,9 +15,18 @@ from flowcore.core.errors import CodecError
 from flowcore.core.request import Request
 from flowcore.core.values.caching import late, per_type
 from flowcore.core.values.declared import PRIMITIVES, Form, fields_of, form_of, is_frozen, name_of
-from flowcore.core.values.models import take_apart
+from flowcore.core.values.models import declared_type, repair, take_apart
 from flowcore.core.values.readonly import READ_ONLY, ReadOnlyDict, ReadOnlyList, ReadOnlySet
-from flowcore.core.values.records import Check, copies, holds_more_than_fields, other_attributes
+from flowcore.core.values.records import (
+    FIELDS_SET,
+    Check,
+    Kept,
+    attributes,
+    copies,
+    holds_more_than_fields,
+    other_attributes,
+    restore,
+)
 from flowcore.core.values.scalars import HOOKS, Mismatch, expected, hooks_of, never_run
 from flowcore.core.values.tags import TAGS
 
@@ -256,6 +265,17 @@ def _record(form: Form, loose: bool) -> Admit:
 
 def checker(depth: int) -> Check:
     return lambda tp, value: admitter(tp)(value, _deeper(depth))
+
+
+def with_parts_changed(form: Form, value: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """A record or a model with `change(declared type, part)` in place of each part of it that is stored."""
+    if form.kind == "model":
+        parts = {name: part for name, part in attributes(value).items() if name != FIELDS_SET}
+        changed = [((name,), change(declared_type(form.cls, name), part)) for name, part in parts.items()]
+        return repair(copy.copy(value), changed)
+    fields = {f.name: Kept(f.type, getattr(value, f.name)) for f in fields_of(form)}
+    others = other_attributes(form, value, checker(0))
+    return restore(form, {name: change(*kept) for name, kept in (fields | others).items()})
 
 
 def _model(form: Form) -> Admit:

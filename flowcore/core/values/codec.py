@@ -179,7 +179,7 @@ def _record_writer(form: Form, loose: bool) -> Hook:
         data = {}
         for name, field, write_part in parts():
             part = getattr(value, name)
-            if not field.added or part != field.default:
+            if not field.added or part != field.usual:
                 data[name] = write_part(part)
         if holds_more(value) and (others := other_attributes(form, value, checker(0))):
             data[ATTRIBUTES] = _write_kept(others)

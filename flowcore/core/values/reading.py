@@ -14,10 +14,13 @@ from fractions import Fraction
 from functools import partial
 from typing import Annotated, Any, Literal, TypeAlias, get_args, get_origin
 
+import attrs
+
 from flowcore.core.errors import CodecError
 from flowcore.core.values import models
 from flowcore.core.values.admission import admit
 from flowcore.core.values.caching import late, per_type
+from flowcore.core.values.codec import describe, encode
 from flowcore.core.values.declared import (
     MISSING,
     PRIMITIVES,
@@ -45,6 +48,36 @@ def decode(tp: Any, data: Any, *, bounds: bool = False) -> Any:
 def parse(tp: Any, data: Any) -> Any:
     """The `tp` that a model, a server or a person means by the plain JSON `data`."""
     return _read(_reader(tp, "outside"), admit(Any, data))
+
+
+@attrs.frozen
+class Sent:
+    """A value on its way to a process that knows its declared type. `cls` names its class, if it is a record."""
+
+    data: Json
+    cls: str | None = None
+
+    @staticmethod
+    def of(value: Any) -> "Sent":
+        cls = type(value)
+        if form_of(cls).kind in ("record", "model") and not getattr(cls, "__parameters__", ()):
+            return Sent(encode(cls, value), cls.__qualname__)
+        return Sent(describe(value))
+
+
+def accepted(tp: Any, answer: Any) -> Any:
+    """A person's answer as an admitted `tp`. It may be a value of that type, one that was `Sent`, or plain JSON."""
+    if isinstance(answer, Sent):
+        members = form_of(tp).args if form_of(tp).kind == "union" else ()
+        own = (member for member in members if getattr(form_of(member).cls, "__qualname__", "") == answer.cls)
+        return admit(tp, decode(next(own, tp), answer.data))
+    try:
+        return admit(tp, answer)
+    except CodecError as error:
+        try:
+            return admit(tp, parse(tp, answer))
+        except CodecError as problem:
+            raise (problem if isinstance(answer, dict) else error) from None
 
 
 def _read(read: Hook, data: Any) -> Any:

@@ -86,5 +86,12 @@ def in_format_1(data: Any) -> Any:
     }
 
 
+def same_data(recorded: Any, now: Any, edition: int) -> bool:
+    """Whether two pieces of stored data agree, as far as a run of that edition can tell."""
+    if canonical(recorded) == canonical(now):
+        return True
+    return edition < 2 and canonical(in_format_1(recorded)) == canonical(in_format_1(now))
+
+
 def dump_in(data: dict[str, Any]) -> Any:
     return data[DUMP] if DUMP in data else {key: part for key, part in data.items() if key != MODEL}

@@ -14,7 +14,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from flowcore.core import AnswerError, FlowError, Handlers, JournalError, Limits, Node, Patch, did_you_mean
 from flowcore.core.events import Pending
 from flowcore.core.flows import check_node
-from flowcore.core.values import canonical
+from flowcore.core.values import canonical, in_format_1
 from flowcore.journal import Recording
 from flowcore.runtime.assembly import NO_HANDLERS, check_handlers
 from flowcore.runtime.entry import checked
@@ -127,7 +127,10 @@ class Temporal:
         _check(options, StartOptions)
         started = first_entry(flow, state, options.get("run_id"), options.get("meta"), options.get("limits"))
         run_id, queue = started.run_id, self.queue_for(flow)
-        memo = {"input": digest(canonical([started.input, started.state_type.partition(":")[2]])), "paused": False}
+        memo = {
+            "input": digest(canonical([in_format_1(started.input), started.state_type.partition(":")[2]])),
+            "paused": False,
+        }
         with self._server.explaining(run_id):
             try:
                 await self._server.begin(run_id, queue, Order(), Transcript().plus([started]), memo)

@@ -14,7 +14,7 @@ import attrs
 from flowcore.core import AnswerError, CodecError, FlowError, Limits, RunAgain
 from flowcore.core.entries import Entry
 from flowcore.core.job import Job
-from flowcore.core.values import Json, decode, describe, encode, identity_of
+from flowcore.core.values import Json, Sent, alike, decode, encode, identity_of, plain
 from flowcore.journal import Recording
 from flowcore.journal.files import newer
 from flowcore.journal.forms import FORMAT, from_data, to_data
@@ -53,6 +53,7 @@ class Order:
     limits: Limits | None = None
     dues: Json = attrs.field(factory=dict)
     deadline: float | None = None
+    typed: Mapping[str, Sent] = attrs.field(factory=dict, metadata={"flowcore.added": True})  # These are no plain JSON.
 
     @classmethod
     def of(cls, answers: Mapping[str, Any], limits: Limits | None) -> "Order":
@@ -60,13 +61,15 @@ class Order:
             raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
         again = tuple(name for name, value in answers.items() if isinstance(value, RunAgain) or value is RunAgain)
         try:
-            return cls({name: describe(value) for name, value in answers.items() if name not in again}, again, limits)
+            data = {name: plain(value) for name, value in answers.items() if name not in again}
+            typed = {name: Sent.of(answers[name]) for name in data if not alike(answers[name], data[name])}
+            return cls({name: part for name, part in data.items() if name not in typed}, again, limits, typed=typed)
         except CodecError as error:
             raise AnswerError(f"An answer cannot be sent: {error} Nothing was changed.") from None
 
     @property
     def all_answers(self) -> dict[str, Any]:
-        return {**self.answers, **dict.fromkeys(self.again, RunAgain())}
+        return {**self.answers, **self.typed, **dict.fromkeys(self.again, RunAgain())}
 
 
 @attrs.frozen
