@@ -89,7 +89,7 @@ class Asking:
 
     input: Annotated[str | None, "The state field to read."] = None
     instructions: Annotated[str | None, "Replaces the wording of the task."] = None
-    model: Annotated[Words | None, "This node's own model, such as openai/gpt-4o-mini."] = None
+    model: Annotated[Words | None, "This node's own model, such as openai/gpt-6-luna."] = None
     api_base: Annotated[Words | None, "The URL of this node's own OpenAI-style server."] = None
     api_key_env: Annotated[Words | None, "The name of the variable that holds the key."] = None
 

@@ -7,16 +7,14 @@ _ADDED = {"flowcore.added": True}
 
 @attrs.frozen
 class Usage:
-    """Tokens read and written. Usages add.
-
-    `cached_tokens` were read from the provider's prompt cache, and `cache_write_tokens` were written to it. Both are
-    part of `input_tokens`, as `reasoning_tokens` are part of `output_tokens`.
-    """
+    """Tokens read and written. Usages add."""
 
     input_tokens: int = 0
     output_tokens: int = 0
+    # Of the input, these were read from the provider's prompt cache, and written to it.
     cached_tokens: int = attrs.field(default=0, kw_only=True, metadata=_ADDED)
     cache_write_tokens: int = attrs.field(default=0, kw_only=True, metadata=_ADDED)
+    # Of the output, these were spent on reasoning.
     reasoning_tokens: int = attrs.field(default=0, kw_only=True, metadata=_ADDED)
 
     @property

@@ -30,7 +30,7 @@ def cache(path: str | os.PathLike[str], *, namespace: str = "") -> Middleware:
     A request does not say which handler answers it, so give each model that shares a file its own `namespace`.
     """
     if not isinstance(path, str | os.PathLike) or not isinstance(namespace, str):
-        raise FlowError("cache takes a file's path and a name, as in cache('replies.db', namespace='gpt-4o').")
+        raise FlowError("cache takes a file's path and a name, as in cache('replies.db', namespace='gpt-6-luna').")
     file = Path(path).expanduser().absolute()
 
     async def cached(request: Any, call_next: Next) -> Any:

@@ -81,6 +81,9 @@ def _call(call: Call) -> Iterator[tuple[str, bool]]:
         facts += [wording.duration(entry.seconds) if entry.seconds >= 0.001 else "", _tokens(entry.usage)]
     noted = f" [{', '.join(filter(None, facts))}]" if any(facts) else ""
     yield f"  {wording.title(call)}{noted} {wording.asked(call)}", False
+    match entry:
+        case Outcome(kind="Chat", reply={"reasoning": {"text": str(thoughts)}}) if thoughts:
+            yield f"    reasoning: {wording.brief(thoughts)}", False
     if reply := wording.answered(call):
         yield f"    -> {reply}" + (f" (id {call.waits[0]})" if call.waits else ""), call.status != "done"
 

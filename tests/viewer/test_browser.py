@@ -10,11 +10,12 @@ import pytest
 from playwright.sync_api import expect
 
 from flowcore import Journal, Patch, Recording, each, node, resume, run
-from flowcore.effects import Chat, File, Image, Message
+from flowcore.effects import Chat, File, Image, Message, Reasoning, Reply
 from flowcore.journal import Visit
 from flowcore.testing.fakes import fake
 from flowcore.viewer import as_html
 from flowcore.viewer.subjects import asset
+from tests.handlers.models.flows import Talk, ask
 from tests.viewer import runs
 from tests.viewer.browser import chromium
 
@@ -287,3 +288,11 @@ def test_ten_thousand_effects_stay_usable(visit):
     assert page.locator("body *").count() < 2000
     page.fill("#search", "question 7777.")
     assert listed(page) == ["ask/item:7777", "ask/item:7777/Chat#0", ":result"]
+
+
+def test_a_replys_reasoning_is_folded_above_its_text(visit):
+    thought = Reply("Paris.", reasoning=Reasoning("France, so <b>Paris</b>.", "chat", "c2lnbmVk"))
+    page = visit(run(ask, Talk(), fake(Chat, thought)).recording)
+    select(page, "ask")
+    page.locator("#details .turn.assistant").get_by_text("reasoning").click()
+    expect(page.locator("#details .turn.assistant .text")).to_have_text(["France, so <b>Paris</b>.", "Paris."])

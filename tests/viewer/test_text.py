@@ -2,10 +2,11 @@ import pytest
 from rich.cells import cell_len
 
 from flowcore import EffectError, FlowError, Journal, Patch, Recording, branch, fork, node, resume, run, subflow
-from flowcore.effects import CallTool, Chat, Sleep
+from flowcore.effects import CallTool, Chat, Reasoning, Reply, Sleep
 from flowcore.testing.fakes import fake
 from flowcore.viewer import as_html, as_text
 from flowcore.viewer.story import story_of
+from tests.handlers.models import flows
 from tests.viewer import runs
 from tests.viewer.runs import Ledger, Question, writes
 
@@ -153,3 +154,10 @@ def test_a_recording_cut_anywhere_can_be_shown(whole):
 def test_what_is_no_run_is_refused():
     with pytest.raises(FlowError, match=r"not a str\. Recording\.load"):
         as_text("run.jsonl")
+
+
+def test_a_replys_reasoning_is_shown_without_its_signatures():
+    thought = Reply("Paris.", reasoning=Reasoning("France,\x1b so Paris.", "chat", "c2lnbmVk"))
+    shown = as_text(run(flows.ask, flows.Talk(), fake(Chat, thought)).recording)
+    assert 'reasoning: "France,\\u001b so Paris."' in shown
+    assert "c2lnbmVk" not in shown

@@ -37,6 +37,8 @@ PROVIDERS = {
 OPENAI_STYLE = Provider("openai")
 PYDANTIC_AI = Provider("pydantic_ai")
 
+_NESTED_OPTIONS = ("extra_body", "extra_headers", "extra_query", "http_options")
+
 
 @attrs.frozen
 class Endpoint:
@@ -56,7 +58,7 @@ class Endpoint:
             raise FlowError(f'api is "responses" or "chat", not {api!r}.')
         if api and self.provider.wire != "openai":
             raise FlowError(f"api chooses between OpenAI's formats, and {self.name} speaks neither. Leave it out.")
-        if not (options is None or (isinstance(options, Mapping) and all(isinstance(key, str) for key in options))):
+        if not _is_by_name(options) or not all(_is_by_name((options or {}).get(name)) for name in _NESTED_OPTIONS):
             raise FlowError("options takes the provider's own fields by name, as in options={'top_p': 0.9}.")
         return attrs.evolve(self, api=api, options=copy.deepcopy(dict(options or {})))
 
@@ -75,7 +77,7 @@ class Endpoint:
     @property
     def headers(self) -> list[str]:
         """The words of the headers in `options`, any of which may be a key."""
-        given = self.options.get("extra_headers") or self.options.get("http_options", {}).get("headers") or {}
+        given = self.options.get("extra_headers") or (self.options.get("http_options") or {}).get("headers") or {}
         return [word for value in given.values() for word in str(value).split()]
 
     @property
@@ -147,6 +149,10 @@ def endpoint_of(spec: str | None, base_url: str | None, api_key_env: str | None,
     if api_key_env and not _is_variable_name(api_key_env):
         raise FlowError("api_key_env takes the name of an environment variable, such as 'MY_API_KEY', not the key.")
     return Endpoint(spec, provider, model, base_url, api_key_env, client)
+
+
+def _is_by_name(fields: object) -> bool:
+    return fields is None or (isinstance(fields, Mapping) and all(isinstance(name, str) for name in fields))
 
 
 def _is_variable_name(text: str) -> bool:

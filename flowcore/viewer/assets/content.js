@@ -42,13 +42,16 @@ function extras(object, ...shown) {
   return Object.keys(rest).length > 0 && el("div.extras", tree(rest, 1));
 }
 
-function turn(role, content, toolCalls, note) {
+function turn(role, content, toolCalls, note, reasoning) {
   const known = ["system", "user", "assistant", "tool"].includes(role) ? role : "other";
   const parts = Array.isArray(content) ? content : [content].filter(Boolean);
   const calls = isListOfObjects(toolCalls) ? toolCalls : [];
   return el(
     `div.turn.${known}`,
     el("div.role", String(role), note && el("span.note", note)),
+    typeof reasoning?.text === "string" &&
+      reasoning.text !== "" &&
+      fold("reasoning", () => prose(reasoning.text, "div.text"), !!app.needle),
     parts.map(messagePart),
     calls.map((call) => el("div.call", el("span.tool-name", String(call.name)), tree(call.arguments ?? {}))),
     parts.length + calls.length === 0 && el("span.literal", "(empty)"),
@@ -69,7 +72,7 @@ function conversation({ system, prompt }) {
   const messages = typeof prompt === "string" ? [{ role: "user", content: prompt }] : prompt;
   const tools = new Map(messages.flatMap((message) => message.tool_calls ?? []).map((call) => [call?.id, call?.name]));
   const render = (message) =>
-    turn(message.role, message.content, message.tool_calls, tools.get(message.tool_call_id ?? ""));
+    turn(message.role, message.content, message.tool_calls, tools.get(message.tool_call_id ?? ""), message.reasoning);
   const earlier = messages.slice(0, messages.length > RECENT_TURNS + 1 ? -RECENT_TURNS : 0);
   return [
     system && turn("system", system),
@@ -121,7 +124,7 @@ function requestContent(kind, request) {
 function replyContent(kind, reply) {
   if (kind === "Chat" && isObject(reply) && typeof reply.text === "string") {
     const odd = !["stop", "tool_calls", undefined].includes(reply.finish_reason) && `stopped by ${reply.finish_reason}`;
-    return ["Reply", turn("assistant", reply.text, reply.tool_calls, odd)];
+    return ["Reply", turn("assistant", reply.text, reply.tool_calls, odd, reply.reasoning)];
   }
   if (kind === "Search" && isHits(reply)) return ["Hits", hitList(reply)];
   return [{ CallTool: "Result", AskHuman: "Answer" }[kind] ?? "Reply", tree(reply)];

@@ -85,3 +85,18 @@ print(*sys.modules)
 """
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"openai", "anthropic", "google.genai", "instructor", "mistralrs", "httpx2", "numpy"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("spec", "options", "advice"),
+    [
+        ("openai/m", {"api": "completions"}, '"responses" or "chat"'),
+        ("anthropic/m", {"api": "chat"}, "speaks neither"),
+        ("openai/m", {"options": ["top_p"]}, "by name"),
+        ("openai/m", {"options": {"extra_headers": "x-team: a"}}, "by name"),
+        (None, {}, "provider/model"),
+    ],
+)
+def test_a_wrong_format_or_options_are_refused_at_once(spec, options, advice):
+    with pytest.raises(FlowError, match=advice):
+        llm(spec, **options)

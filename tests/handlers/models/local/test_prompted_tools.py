@@ -39,3 +39,8 @@ def test_the_grammar_keeps_a_tools_references_good():
     parameters = {"properties": {"n": {"$ref": "#/$defs/N"}}, "$defs": {"N": {"type": "integer"}}}
     allows = Draft202012Validator(reply_schema([ToolSpec("now"), ToolSpec("count", "", parameters)])).is_valid
     assert [allows({"tool": "count", "arguments": {"n": n}}) for n in (1, "one")] == [True, False]
+
+
+def test_a_model_that_must_call_a_tool_is_given_no_way_to_answer():
+    [form] = reply_schema([ToolSpec("f")], may_answer=False)["anyOf"]
+    assert list(form["properties"]) == ["tool", "arguments"]
