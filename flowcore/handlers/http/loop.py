@@ -1,8 +1,8 @@
 """The event loop that owns the process's connections.
 
 A connection belongs to the loop that opened it, and every `run` has a loop of its own. So all exchanges happen on one
-loop in a background thread, and a run on any loop or thread awaits them. No user's code runs there, so nothing that a
-run does can hold up another run's exchange.
+loop in a background thread, and a run on any loop or thread awaits them. Nodes and observers stay on
+their own loop, so a slow one holds up no other run's exchange.
 """
 
 import math

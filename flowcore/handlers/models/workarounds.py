@@ -79,6 +79,24 @@ WORKAROUNDS = (
     Workaround("no_caching", rf"{_REFUSED}.*(cache_control|prompt caching)"),
     Workaround("no_encrypted_reasoning", r".*encrypted content is not supported|.*'include'"),
     Workaround("no_summary", r".*reasoning[. ]summar", lambda ask: ask.effort),
+    # Another provider, or an earlier release, made a call in this conversation, so it has no reasoning to send back.
+    Workaround("blank_reasoning", r".*reasoning_content.*(passed back|missing)|.*missing.*reasoning_content"),
+    Workaround("placeholder_signature", r".*missing.*thought.signature"),
+    Workaround(
+        "no_reasoning",
+        rf"{_REFUSED}(.*reasoning_(content|details)|(?=.*(messages|assistant)).*reasoning)",
+        _reasoned,
+        _without_reasoning,
+    ),
+    # A signature stops being valid when the conversation before it is edited, or under another account's key.
+    Workaround(
+        "stale_reasoning",
+        r".*(signature|different conversation|encrypted.content|thinking.{0,40}block|type 'reasoning')",
+        _reasoned,
+        _without_reasoning,
+        None,
+    ),
+    # These come last, since a complaint about reasoning that was sent back has their words too.
     Workaround(
         "plainer_effort",
         rf"({_REFUSED}|(?=.*(invalid|must be|should be))).*(effort|thinking|budget)",
@@ -88,22 +106,10 @@ WORKAROUNDS = (
     ),
     Workaround(
         "no_effort",
-        rf"{_REFUSED}.*(effort|thinking)",
+        rf"{_REFUSED}.*(effort|thinking|'reasoning')",
         lambda ask: ask.effort,
         lambda ask: attrs.evolve(ask, effort=None),
         lambda ask: ask.effort,
-    ),
-    # Another provider, or an earlier release, made a call in this conversation, so it has no reasoning to send back.
-    Workaround("blank_reasoning", r".*reasoning_content.*(passed back|missing)|.*missing.*reasoning_content"),
-    Workaround("placeholder_signature", r".*missing.*thought.signature"),
-    Workaround("no_reasoning", rf"{_REFUSED}.*reasoning(_content|_details|\W)", _reasoned, _without_reasoning),
-    # A signature stops being valid when the conversation before it is edited, or under another account's key.
-    Workaround(
-        "stale_reasoning",
-        r".*(signature|different conversation|encrypted.content|thinking.{0,40}block|type 'reasoning')",
-        _reasoned,
-        _without_reasoning,
-        None,
     ),
 )
 

@@ -85,5 +85,15 @@ def test_reasoning_that_no_longer_fits_its_conversation_is_left_out_of_that_requ
     with serving("anthropic") as server:
         handlers = server.will(Say("Hello.", thoughts=("Hm.",)), stale, Say("ok"))
         edited = Chat([Message("user", "Edited"), perform(Chat("Hi"), handlers).message, Message("user", "And?")])
+        edited = attrs.evolve(edited, reasoning="max")
         assert perform(edited, handlers).text == perform(edited, handlers).text == "ok"
     assert [holding(SIGNATURE)(sent.body) for sent in server.received[1:]] == [True, False, True]
+    assert server.body["output_config"] == {"effort": "max"}
+
+
+def test_a_server_that_takes_no_reasoning_back_is_sent_none(openai_server):
+    refusal = Refuse(400, "messages.1.assistant.reasoning_content: property is unsupported")
+    handlers = openai_server.will(Say("Hello.", thoughts=("Hm.",)), refusal, Say("ok"))
+    again = Chat([Message("user", "Hi"), perform(Chat("Hi"), handlers).message, Message("user", "And?")])
+    assert perform(again, handlers).text == perform(again, handlers).text == "ok"
+    assert [holding("Hm.")(sent.body) for sent in openai_server.received[1:]] == [True, False, False]

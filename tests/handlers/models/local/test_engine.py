@@ -58,6 +58,16 @@ print(perform(Chat("What is the capital of France?", max_tokens=10), llm("local/
         assert "".join(tokens) == done.state.answer
         assert done.usage.by("model")[TINY].output_tokens >= len(tokens)
 
+    def test_a_choice_of_tool_holds(self):
+        tools, model = [ToolSpec("tide"), ToolSpec("wind")], llm(f"local/{TINY}")
+        asked = Chat("Say hello.", tools=tools, tool_choice="wind", max_tokens=20, reasoning="none")
+        assert [call.name for call in perform(asked, model).tool_calls] == ["wind"]
+        assert perform(Chat("Use tide.", tools=tools, tool_choice="none", max_tokens=5), model).tool_calls == ()
+
+    def test_options_reach_the_engine(self):
+        assert perform(CAPITAL, llm(f"local/{TINY}", options={"max_tokens": 2})).usage.output_tokens == 2
+        assert "top_q" in failure(CAPITAL, llm(f"local/{TINY}", options={"top_q": 1})).message
+
     def test_threads_and_loops_share_one_model_and_get_one_answer(self):
         def ask(turn):
             handlers = llm(f"local/{model_folder(TINY, engine.FILES) if turn else TINY}")
