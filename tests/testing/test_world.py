@@ -84,6 +84,15 @@ def test_tool_calls_are_none_or_several_and_all_valid():
     assert {bind_call(call, tools).name for reply in replies for call in reply.tool_calls} == {t.name for t in tools}
 
 
+@pytest.mark.parametrize(
+    ("choice", "called"), [("none", set()), ("stock", {"stock"}), ("required", {"stock", "refund"})]
+)
+def test_a_model_keeps_to_the_choice_of_tool(choice, called):
+    replies = results(lambda: Chat("Why?", tools=[stock, refund], tool_choice=choice))
+    assert {call.name for reply in replies for call in reply.tool_calls} == called
+    assert {bool(reply.tool_calls) for reply in replies} == {bool(called)}
+
+
 def test_with_bad_calls_a_model_gets_some_wrong():
     kinds = set()
     for reply in results(lambda: Chat("Why?", tools=[stock]), bad_calls=True):

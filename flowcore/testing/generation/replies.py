@@ -95,7 +95,8 @@ def spoiled(reply: Reply, dice: Dice) -> Reply:
 
 
 def _chat(request: Chat, address: str, dice: Dice) -> Reply:
-    if request.tools and dice.maybe(55):
+    choice = request.tool_choice or "auto"
+    if request.tools and choice != "none" and (choice != "auto" or dice.maybe(55)):
         calls = [_call(request, f"{address}0", dice)]
         while len(calls) < _MOST_CALLS and dice.maybe(45 if len(calls) == 1 else 30):
             calls.append(_call(request, f"{address}{len(calls)}", dice))
@@ -118,7 +119,7 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
 
 def _call(request: Chat, place: str, dice: Dice) -> ToolCall:
     """Its id goes by its place, so that it is the same whoever finishes first."""
-    tool = dice.among(request.tools)
+    tool = dice.among([tool for tool in request.tools if tool.name == request.tool_choice] or request.tools)
     try:
         arguments = arguments_for(tool.parameters)(dice)
     except Unfit as error:
