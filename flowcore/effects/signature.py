@@ -261,20 +261,28 @@ def _names_a_type(value: object) -> bool:
     return isinstance(value, type | ModuleType) or type(value).__module__ in ("types", "typing", "typing_extensions")
 
 
+def _is_field(value: object) -> bool:
+    return any(kind.__name__ == "FieldInfo" for kind in type(value).__mro__)
+
+
 def _parameter(hint: Any, default: Any) -> Parameter:
     # `Injected[T] | None` must stay hidden too, and so must a parameter that has only the default.
     for arm in (hint, *get_args(hint)):
         if get_origin(arm) is Annotated and any(mark is INJECTED for mark in arm.__metadata__):
             return Parameter(arm.__origin__, default, injected=True)
-    if not any(kind.__name__ == "FieldInfo" for kind in type(default).__mro__):
+    notes = get_args(hint)[1:] if get_origin(hint) is Annotated and default is inspect.Parameter.empty else ()
+    if inner := next((note for note in notes if _is_field(note) and not note.is_required()), None):
+        others = [note for note in notes if note is not inner]
+        hint, default = Annotated[hint.__origin__, *others] if others else hint.__origin__, inner
+    if not _is_field(default):
         return Parameter(hint, default, injected=default is INJECTED)
     from pydantic import Field
 
     told = ("title", "description", "examples", "json_schema_extra", "discriminator")
-    notes = Field(**{name: getattr(default, name) for name in told if getattr(default, name) is not None})
+    described = Field(**{name: getattr(default, name) for name in told if getattr(default, name) is not None})
     fixed = inspect.Parameter.empty if default.is_required() or default.default_factory else default.default
     make = None if default.is_required() else partial(default.get_default, call_default_factory=True)
-    return Parameter(Annotated[hint, *default.metadata, notes], fixed, False, make)
+    return Parameter(Annotated[hint, *default.metadata, described], fixed, False, make)
 
 
 def _shown(data: Any) -> Any:

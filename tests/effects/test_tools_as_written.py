@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import attrs
 import pytest
-from annotated_types import Ge, Le, MultipleOf
+from annotated_types import Ge, Le, MultipleOf, Predicate
 from langchain_core import tools as langchain
 from pydantic import AfterValidator, BaseModel, Field, HttpUrl, JsonValue
 
@@ -76,6 +76,13 @@ def test_a_field_as_a_default_describes_bounds_and_fills_its_parameter():
     assert told(forecast, {"town": "Leeds"}) == perform(forecast("Leeds"), toolbox(forecast)) == "Leeds 3 []"
     assert "less than or equal to 7" in told(forecast, {"town": "Leeds", "days": 8})
     assert seen_by_gate(forecast, {"town": "Leeds"}) == {"town": "Leeds", "days": 3}
+
+
+def test_a_field_inside_annotated_may_have_the_default():
+    take, got = taking(Annotated[int, Field(default=3, ge=1)])
+    assert "did not run" in told(take, {"x": 0})
+    told(take, {})
+    assert got == [3]
 
 
 class Shelf:
@@ -168,6 +175,7 @@ def test_a_models_json_becomes_the_declared_value_and_is_never_read_as_tags(tp, 
         (tuple[Annotated[int, Ge(1)], str], [0, ""]),
         (Annotated[Decimal, Le(5)], "5.5"),
         (Annotated[int, MultipleOf(5)], 7),
+        (Annotated[str, Predicate(str.islower)], "A"),
         (Stars, {"n": 6}),
         (int, {"$int": "0x1"}),
     ],

@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin
 from flowcore.core.values.caching import per_type
 from flowcore.core.values.declared import MISSING, fields_of, form_of, name_of
 from flowcore.core.values.readonly import class_of, freeze
-from flowcore.core.values.records import FIELDS_SET, Check, Kept, alike, attributes, copies, keep
+from flowcore.core.values.records import FIELDS_SET, Check, Kept, alike, attributes, copies, keep, public_attributes
 from flowcore.core.values.scalars import Mismatch
 
 Path: TypeAlias = tuple[str | int, ...]
@@ -120,7 +120,7 @@ def take_apart(tp: Any, value: Any, check: Check) -> Parts:
         data = dump(tp, value)
         lost = _lost(value, twin := load(tp, data), ())
     if lost is None and form_of(tp).kind == "model":
-        fields = {name: _kept(value, name, part, check) for name, part in value if not is_excluded(value, name)}
+        fields = {name: _kept(value, name, part, check) for name, part in dumped_fields(value).items()}
         lost = _lost(value, twin := construct(tp, {name: kept.value for name, kept in fields.items()}), ())
     elif lost is None and (twin := load(tp, dump(tp, value))) == value:
         lost = []
@@ -172,13 +172,17 @@ def _parts(value: Any) -> dict[Any, Any]:
     return attributes(value)
 
 
-def is_excluded(model: Any, name: str) -> bool:
+def dumped_fields(model: Any) -> dict[str, Any]:
+    return {name: part for name, part in public_attributes(model).items() if not _is_excluded(model, name)}
+
+
+def _is_excluded(model: Any, name: str) -> bool:
     return bool(getattr(type(model).model_fields.get(name), "exclude", False))
 
 
 def _kept(owner: Any, name: str, part: Any, check: Check) -> Kept:
     try:
-        if is_excluded(owner, name):
+        if _is_excluded(owner, name):
             raise Mismatch("it has exclude=True, so it may be a secret. Leave it at its default, or let it be dumped")
         return keep(declared_type(type(owner), name), part, check)
     except Mismatch as error:

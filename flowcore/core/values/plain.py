@@ -8,7 +8,7 @@ from typing import Any
 
 from flowcore.core.errors import CodecError
 from flowcore.core.values.declared import Form, fields_of, form_of
-from flowcore.core.values.models import dump, is_excluded
+from flowcore.core.values.models import dump, dumped_fields
 from flowcore.core.values.records import alike
 from flowcore.core.values.scalars import HOOKS, Hook, Mismatch, expected
 from flowcore.core.values.schema import choice_data, json_schema
@@ -63,7 +63,7 @@ def plain(value: Any, *, defaults: bool = True, by_class: Mapping[type, Hook] | 
         except Mismatch:  # It holds something that pydantic does not know, such as an Image.
             if form.kind != "model":
                 raise
-            return {name: walk(part) for name, part in value if not is_excluded(value, name)}
+            return {name: walk(part) for name, part in dumped_fields(value).items()}
 
     try:
         return walk(value)

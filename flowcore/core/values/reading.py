@@ -341,6 +341,7 @@ _BOUNDS: dict[str, tuple[Callable[[Any, Any], Any], str]] = {
     "min_length": (lambda value, least: len(value) >= least, "have a length of at least {}"),
     "max_length": (lambda value, most: len(value) <= most, "have a length of at most {}"),
     "pattern": (lambda text, pattern: re.search(pattern, text), "match {}"),
+    "predicate": (lambda value, test: test(value), "pass the test {}"),
 }
 
 
@@ -354,7 +355,8 @@ def _notes_on(tp: Any) -> Iterator[Any]:
 
 def _bounds_on(tp: Any) -> list[tuple[str, Any]]:
     found = [(name, getattr(note, name, None)) for note in _notes_on(tp) for name in _BOUNDS]
-    return [(name, bound) for name, bound in found if bound is not None]
+    tests = [("predicate", note.func) for note in _notes_on(tp) if type(note).__name__ == "Predicate"]
+    return [(name, bound) for name, bound in found if bound is not None] + tests
 
 
 def _within(bounds: list[tuple[str, Any]], value: Any) -> Any:
@@ -370,5 +372,5 @@ def _within(bounds: list[tuple[str, Any]], value: Any) -> Any:
             continue
         except ArithmeticError:  # A decimal that is no number is within no bound.
             pass
-        raise Mismatch(f"it must {wording.format(bound)}")
+        raise Mismatch(f"it must {wording.format(getattr(bound, '__qualname__', bound))}")
     return value

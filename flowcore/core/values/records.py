@@ -43,7 +43,11 @@ def attributes(value: Any) -> dict[str, Any]:
     """All that a record or a pydantic model holds, but for what Python and its libraries cache on it."""
     cls = type(value)
     if hasattr(cls, "__pydantic_fields_set__"):
-        return {**dict(value), **(value.__pydantic_private__ or {}), FIELDS_SET: sorted(value.model_fields_set)}
+        return {
+            **public_attributes(value),
+            **(value.__pydantic_private__ or {}),
+            FIELDS_SET: sorted(value.model_fields_set),
+        }
     form = form_of(cls)
     fields = {f.name: f.recorded for f in (*fields_of(form), *fields_of(form, init=False))}
     names = [name for name in {**fields, **getattr(value, "__dict__", {})} if fields.get(name, True)]
@@ -55,8 +59,14 @@ def attributes(value: Any) -> dict[str, Any]:
     }
 
 
+def public_attributes(model: Any) -> dict[str, Any]:
+    """A pydantic model's fields, extra ones included. Its class may iterate over something else."""
+    own = {name: part for name, part in vars(model).items() if not (name[0] == "_" or _is_cached(type(model), name))}
+    return own | (model.model_extra or {})
+
+
 def _is_cached(cls: type, name: str) -> bool:
-    return isinstance(getattr(cls, name, None), cached_property)
+    return any(isinstance(vars(base).get(name), cached_property) for base in cls.__mro__)
 
 
 def alike(value: Any, twin: Any, seen: frozenset[int] = frozenset()) -> bool:
@@ -74,6 +84,9 @@ def alike(value: Any, twin: Any, seen: frozenset[int] = frozenset()) -> bool:
     if isinstance(value, list | tuple):
         pairs = zip(value, twin, strict=True)
         return len(value) == len(twin) and (all(map(is_, value, twin)) or all(alike(*pair, seen) for pair in pairs))
+    if isinstance(value, set | frozenset):
+        equal = {item: item for item in twin}
+        return bool(value == twin) and all(alike(item, equal[item], seen) for item in value)
     if form_of(cls).kind in ("record", "model"):
         return first_unlike(attributes(value), attributes(twin), seen) is None
     if hasattr(value, "__qualname__") or not any("__eq__" in vars(base) for base in cls.__mro__[:-1]):

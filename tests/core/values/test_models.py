@@ -1,6 +1,7 @@
 """pydantic is the oracle: flowcore takes, refuses, describes and dumps a model as pydantic does."""
 
 import enum
+import functools
 import json
 import math
 import operator
@@ -17,12 +18,14 @@ import attrs
 import jsonschema
 import pydantic as p
 import pytest
+from hypothesis import given, settings
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypeAliasType, TypedDict
 
 from flowcore import CodecError, FlowError, Journal, Patch, PatchError, append, node, parallel, replay, resume, run
 from flowcore.core.values import decode, encode, input_schema, parse, plain, untagged
 from flowcore.effects import AskHuman
+from flowcore.testing import states, worlds
 
 T = TypeVar("T")
 Tree = TypeAliasType("Tree", "list[Tree] | int")
@@ -39,6 +42,10 @@ class Cat(p.BaseModel):
 
 class Dog(p.BaseModel):
     kind: Literal["dog"]
+
+
+class Tag(p.BaseModel, frozen=True):
+    name: str = ""
 
 
 class Whole(p.BaseModel):
@@ -96,6 +103,18 @@ class AsText(p.BaseModel):
         return f"#{self.n}"
 
 
+class Cats(p.RootModel[list[Cat]]):
+    def __iter__(self):
+        return iter(self.root)
+
+    @functools.cached_property
+    def first(self):
+        return object()
+
+    def model_post_init(self, context):
+        assert self.first
+
+
 def one(tp, default=..., **config):
     return p.create_model("One", __config__=p.ConfigDict(**config), my_x=(tp, default))
 
@@ -129,6 +148,8 @@ FEATURES = {
     "left to right": (one(int | str, p.Field(union_mode="left_to_right")), xs("1", "a")),
     "discriminator": (Annotated[Cat | Dog, p.Field(discriminator="kind")], [{"kind": "dog"}, {"kind": "cow"}]),
     "root": (p.RootModel[list[Cat]], [[{}], {"root": []}]),
+    "own iteration": (Cats, [[{}]]),
+    "set of models": (one(frozenset[Tag]), xs([{}])),
     "generic": (Page[Cat], [{"items": [{}]}, {"items": [1]}]),
     "recursive": (Folder, [{"folders": [{"folders": [{}]}]}, {"folders": [{"folders": [1]}]}]),
     "recursive alias": (Tree, [[1, [2, [3]]], [["x"]]]),
@@ -154,9 +175,10 @@ FEATURES = {
 def held(value):
     """A value with what `==` and `repr` leave out."""
     if isinstance(value, p.BaseModel):
-        parts = {name: held(part) for name, part in value}
+        parts = {name: held(part) for name, part in vars(value).items() if name in type(value).model_fields}
+        parts |= value.model_extra or {}
         return type(value), parts, value.model_fields_set, value.__pydantic_private__
-    return [held(item) for item in value] if isinstance(value, list) else repr(value)
+    return [held(item) for item in value] if isinstance(value, list | frozenset) else repr(value)
 
 
 def stored(tp, value):
@@ -279,3 +301,13 @@ def test_a_state_of_another_kind_is_refused_with_the_lines_that_convert_it():
         run(node(lambda s: Patch()), Patch(Talk, lines=[]))
     with pytest.raises(FlowError, match=r"state.field for state\['field'\]"):
         run(node(lambda s: Patch()), Talk(lines=[]))
+
+
+def test_the_testing_kit_invents_and_runs_a_model_state():
+    @settings(max_examples=20)
+    @given(states(Basket, total=..., items=...), worlds())
+    def renames(basket, world):
+        assert basket.total <= 10
+        assert world.run(rename, basket).state.shopper_name.startswith("Dear ")
+
+    renames()
