@@ -33,7 +33,7 @@ from flowcore.core.values.declared import (
     name_of,
 )
 from flowcore.core.values.records import restore
-from flowcore.core.values.scalars import Hook, Mismatch, expected, hooks_of, same
+from flowcore.core.values.scalars import Hook, Mismatch, brief, expected, hooks_of, same
 from flowcore.core.values.schema import choice_data
 from flowcore.core.values.tags import ATTRIBUTES, CLASS, MEMBER, MODEL, TAGGED, TAGS, dump_in
 
@@ -294,12 +294,13 @@ def _record_reader(form: Form, source: Source) -> Hook:
     return read
 
 
-def _read_kept(entries: Any, declared: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
+def _read_kept(entries: Any, declared: Callable[[Any], Any], by_path: bool = False) -> Iterator[tuple[Any, Any]]:
     """Attributes that were stored beside a value's fields: where each goes, and its value."""
     try:
         for where, typed, data in entries:
-            if str(where).startswith("__"):
-                raise ValueError(where)
+            steps = where if isinstance(where, list) and by_path else [where]
+            if not isinstance(steps[-1], str) or any(str(step).startswith("__") for step in steps):
+                raise ValueError(f"{brief(where)} is no attribute")
             yield where, _reader(declared(where) if typed else Any, "stored")(data)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise Mismatch(f"its stored attributes no longer fit it: {error}") from None
@@ -317,7 +318,7 @@ def _read_model(tp: Any, data: Any) -> Any:
         return models.declared_type(type(models.owner_at(value, path[:-1])), path[-1])
 
     try:
-        return models.repair(value, _read_kept(notes.get("repairs", ()), declared))
+        return models.repair(value, _read_kept(notes.get("repairs", ()), declared, by_path=True))
     except (TypeError, LookupError, AttributeError) as error:
         raise Mismatch(f"its stored attributes no longer fit it: {error}") from None
 

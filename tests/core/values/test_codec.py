@@ -2,6 +2,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from decimal import Decimal
+from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 import attrs
@@ -108,14 +109,10 @@ def test_nothing_is_coerced_when_read(tp, data, message):
         decode(tp, data)
 
 
+KEYS = ["$dict", "$as", "$int", "$set", "$model", "$attributes", "$class", "repairs", "value", "children", "x"]
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
-    lambda inner: (
-        st.lists(inner, max_size=3)
-        | st.dictionaries(
-            st.sampled_from(["$dict", "$as", "$int", "$set", "value", "children", "x"]), inner, max_size=2
-        )
-    ),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=2),
     max_leaves=6,
 )
 
@@ -128,6 +125,27 @@ def test_any_data_is_read_or_refused_clearly(data):
         except CodecError:
             continue
         assert seen(decode(tp, encode(tp, value))) == seen(value) or isinstance(value, dict | list)
+
+
+@pytest.mark.parametrize(
+    "entries", [1, [1], [[[], False, 1]], [[["nowhere", "x"], True, 1]], [["__class__", False, 1]]]
+)
+def test_damaged_attributes_are_refused(entries):
+    for tp, data in [
+        (Model, {"Name": "n", "$model": {"repairs": entries}}),
+        (Box, {"item": 1, "$attributes": entries}),
+    ]:
+        with pytest.raises(CodecError, match="stored attributes no longer fit"):
+            decode(tp, data)
+
+
+def test_a_huge_fraction_and_keys_that_json_would_join_come_back():
+    for tp, value in [
+        (Fraction, Fraction(10**5000, 3)),
+        (dict[str, int], {chr(0xD83D) + chr(0xDE00): 1, "\U0001f600": 2}),
+    ]:
+        assert decode(tp, encode(tp, value)) == value
+    assert list(encode(tp, value)) == ["$dict"]
 
 
 def test_data_nested_too_deep_is_refused():

@@ -7,6 +7,7 @@ from typing import Annotated
 import attrs
 import pydantic
 import pytest
+from annotated_types import Interval
 
 from flowcore import Patch, Usage, node, perform, run
 from flowcore.effects import Extract
@@ -125,6 +126,13 @@ def test_nothing_is_coerced_and_the_model_is_told_what_was_wrong(openai_server, 
     assert perform(WHO, openai_server.will(Say(text), Say(ADA))) == Person("Ada", 36)
     *_, wrong, correction = openai_server.body["messages"]
     assert (wrong["content"], told in correction["content"]) == (text or "(no reply)", True)
+
+
+def test_a_reply_outside_its_bounds_is_asked_for_again(openai_server):
+    review = attrs.make_class("Review", {"stars": attrs.field(type=Annotated[int, Interval(ge=1, le=5)])})
+    handlers = openai_server.will(Say(['{"stars": 11}']), Say(['{"stars": 5}']))
+    assert perform(Extract(review, "Rate it."), handlers) == review(5)
+    assert "it must be at most 5 (at .stars)" in json.dumps(openai_server.body)
 
 
 def test_half_an_object_is_a_truncation_after_one_call(server):

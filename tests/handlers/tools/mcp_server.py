@@ -34,6 +34,10 @@ def make_server():
         await anyio.sleep_forever()
 
     @server.tool()
+    def mirror(change: dict):
+        return repr(change)
+
+    @server.tool()
     def pid():
         return os.getpid()
 

@@ -73,6 +73,12 @@ def test_the_key_reaches_the_server_and_not_the_error_that_it_sends(tools):
     assert error.message.endswith("*** has expired")
 
 
+def test_a_key_that_looks_like_a_tag_reaches_the_server_as_it_is(tools):
+    change = {"$set": {"paid": True}}
+    for request in (tools["mirror"](change=change), tools["mirror"].bind({"change": change})):
+        assert result_of(request, tools) == repr(change)
+
+
 def test_a_picture_is_named_in_the_text(tools):
     assert result_of(tools["draw"](), tools) == "A dot:\n[image: image/png]"
 
@@ -125,7 +131,7 @@ def test_a_web_server_that_was_down_is_connected_to_again():
 def test_a_program_that_never_closes_its_tools_still_exits_cleanly():
     script = f"from flowcore.handlers import mcp_tools; print(len(mcp_tools({COMMAND!r})))"
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
-    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "7\n", "")
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "8\n", "")
 
 
 @pytest.mark.parametrize("command", ["no-such-program --key dummy", [sys.executable, "-c", "'dummy'"]])

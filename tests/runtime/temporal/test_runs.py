@@ -7,6 +7,7 @@ import time
 import uuid
 from datetime import timedelta
 
+import attrs
 import pytest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RetryConfig
@@ -354,6 +355,20 @@ async def test_many_answers_fill_a_history(temporal, monkeypatch):
             await temporal.answer(run_id, {key: key})
         assert "('a', 'b', 'c')" in (await temporal.wait(flow, run_id)).state.log[0]
     assert len(await histories(run_id)) == 2
+
+
+@attrs.frozen
+class Price:
+    cents: int = attrs.field(converter=lambda euros: round(euros * 100))
+
+
+@on_temporal
+async def test_an_answer_is_converted_once_whether_it_is_a_value_or_json(temporal):
+    flow = logs("ask", lambda s: gather(*(AskHuman("How much?", Price, key=key) for key in "ab")))
+    async with serving(temporal, flow):
+        paused = await temporal.arun(flow, Work())
+        done = await temporal.aresume(flow, paused.id, answers={"a": Price(5), "b": {"cents": 5}})
+    assert "(Price(cents=500), Price(cents=500))" in done.state.log[0]
 
 
 @on_temporal
