@@ -47,7 +47,7 @@ def retry_after(headers: Mapping[str, str], default: float | None = None) -> flo
 
 def shown(text: str, secrets: Iterable[str]) -> str:
     """A server's words, made fit for a terminal and a journal: one short line, with no key."""
-    for secret in secrets:
+    for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= 4:  # anything shorter is a placeholder, and part of ordinary words
             text = text.replace(secret, "[key]")
     line = " ".join("".join(c if c.isprintable() else " " for c in text[: MAX_DETAIL * 4]).split()).rstrip(".")

@@ -18,6 +18,7 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|exceeded_current_quota|credit balance is too low")
+_DETAIL_KEYS = ("message", "error", "detail", "Message", "Error")
 _GARBLED_CODES = {"tool_use_failed", "output_parse_failed", "json_validate_failed"}
 _WANTS_RESPONSES = re.compile(r"/responses\b|responses api", re.IGNORECASE)
 _WANTS_CHAT = re.compile(r"chat[/ ]completions|responses api|/responses\b", re.IGNORECASE)
@@ -37,7 +38,7 @@ class Refusal:
 def detail_of(body: Any) -> str:
     """The sentence in an error's body, wherever the server put it."""
     body = body[0] if isinstance(body, list) and body else body  # Gemini's OpenAI endpoint puts it in a list.
-    while isinstance(body, Mapping) and (inner := body.get("message") or body.get("error") or body.get("detail")):
+    while isinstance(body, Mapping) and (inner := next(filter(None, map(body.get, _DETAIL_KEYS)), None)):
         body = inner
     return str(body or "")
 

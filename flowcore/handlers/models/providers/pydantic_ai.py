@@ -1,11 +1,12 @@
 """A Pydantic AI model, and through it every provider that flowcore does not speak to itself."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
 from typing import Any, cast
 
 import attrs
+import httpx2
 from pydantic_ai import direct, exceptions, messages
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
@@ -54,7 +55,7 @@ _REFUSALS: dict[type[Exception], tuple[int, str]] = {
     exceptions.ModelRequestRejectedError: (400, ""),
     exceptions.UserError: (400, ""),
 }
-_SECRET = re.compile(r"_(API_KEY|ACCESS_KEY|TOKEN)(_|$)")
+_SECRET = re.compile(r"(api_key|secret_key|access_key|token)$")
 _SIGNED_FIELDS = ("id", "provider_name", "provider_details")
 
 
@@ -99,7 +100,7 @@ class Adapted:
                 async for event in stream:
                     emit(event)
                 return stream.get()
-        except NotImplementedError:  # Some of its models, such as Cohere's, cannot stream.
+        except NotImplementedError:  # A model need not be able to stream.
             return await direct.model_request(model, history, **options)
 
     def _settings(self, ask: Ask) -> ModelSettings:
@@ -109,9 +110,9 @@ class Adapted:
             thinking=False if ask.effort == "none" else ask.effort,
             tool_choice=[ask.forced_tool] if ask.forced_tool else ask.tool_choice,
         )
-        own = self.endpoint.client.settings or {}
+        left_alone = {*(self.endpoint.client.settings or ()), *self.endpoint.client.unsupported_settings}
         defaults = given(max_retries=0, cache=ask.worth_caching or None)
-        defaults = {name: value for name, value in defaults.items() if name not in own}
+        defaults = {name: value for name, value in defaults.items() if name not in left_alone}
         return cast(ModelSettings, merged(defaults | settings, self.endpoint.options))
 
     def _parameters(self, ask: Ask) -> ModelRequestParameters:
@@ -132,20 +133,19 @@ class Adapted:
             reply.complaint = complaint_of(refusal, self.endpoint)
             return refused(refusal, self.endpoint, self._server, secrets)
         if isinstance(error, exceptions.ModelConnectionError):
-            problem = f"{self.endpoint.name}: the connection to {self._server} failed. Check the address, or try again."
-            return EffectError(problem, kind="connection", transient=True)
+            error = httpx2.NetworkError(str(error))
         return broken(error, self.endpoint, self._server, secrets)
 
 
 def _keys(model: Any) -> list[str]:
-    """Each SDK keeps its key in its own place, so those in the environment, where most come from, are hidden too."""
-    client = getattr(model, "client", None)
-    keys = [getattr(client, "api_key", None), *(value for name, value in os.environ.items() if _SECRET.search(name))]
-    if type(client).__module__.startswith("google.genai"):
-        from flowcore.handlers.models.providers.google import identify
-
-        keys += identify(client)[1]
-    return [key for key in keys if isinstance(key, str)]
+    """Each SDK keeps its key in its own place, a few attributes deep, and most have no public name for it."""
+    keys: list[str] = []
+    holders = [getattr(model, "client", None)]
+    for _ in range(4):
+        fields = [field for holder in holders for field in getattr(holder, "__dict__", {}).items()]
+        keys += (value for name, value in fields if isinstance(value, str) and _SECRET.search(name))
+        holders = list({id(value): value for _, value in fields if not isinstance(value, type | ModuleType)}.values())
+    return keys
 
 
 def _refusal(error: Exception) -> Refusal | None:
