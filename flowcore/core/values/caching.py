@@ -1,6 +1,7 @@
 """Remembering what is worked out for a type, without keeping its class alive."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache, wraps
 from typing import Any, TypeVar, cast, get_args
 
@@ -9,6 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MEMO = "__flowcore_memo__"
 _MARKS = ("__attrs_attrs__", "__dataclass_fields__", "__pydantic_fields__", "_fields", "__members__", "__total__")
+_BUILT_IN: dict[type, dict[Any, Any]] = {cls: {} for cls in (str, int, float, bool, type(None), list, tuple, dict)}
 
 
 def per_type(make: F) -> F:
@@ -24,10 +26,9 @@ def per_type(make: F) -> F:
 
     @wraps(make)
     def get(tp: Any, *options: Any) -> Any:
-        if isinstance(tp, type) and (_MEMO in vars(tp) or any(hasattr(tp, mark) for mark in _MARKS)):
-            if _MEMO not in vars(tp):
-                type.__setattr__(tp, _MEMO, _Memo())
-            memo, key = vars(tp)[_MEMO], (make, tp, options)
+        memo = tp.__dict__.get(_MEMO) or _memo_for(tp) if isinstance(tp, type) else None
+        if memo is not None:
+            key = (make, tp, options)
             return memo[key] if key in memo else memo.setdefault(key, make(tp, *options))
         try:
             hash(tp)
@@ -36,6 +37,15 @@ def per_type(make: F) -> F:
         return recent(tp, _in_order(tp), *options)
 
     return cast(F, get)
+
+
+def _memo_for(cls: type) -> dict[Any, Any] | None:
+    if cls in _BUILT_IN:
+        return _BUILT_IN[cls]
+    if _MEMO not in vars(cls) and any(hasattr(cls, mark) for mark in _MARKS):
+        with suppress(TypeError):  # A class that is written in C takes no attribute.
+            type.__setattr__(cls, _MEMO, _Memo())
+    return vars(cls).get(_MEMO)
 
 
 def _in_order(tp: Any) -> Any:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from types import NoneType
 from typing import Any
 
 from flowcore.core.builtins import AskHuman
@@ -136,12 +137,12 @@ def _write_any(value: Any, loose: bool) -> Any:
 def _union_writer(form: Form, loose: bool) -> Hook:
     """A member is named in the data only where the data could be read as another."""
     shapes, find = [_json_shape(member) for member in form.args], member_finder(form.args, loose)
-    names = member_names(form.args)
+    names, some = member_names(form.args), [member for member in form.args if member is not NoneType]
 
     def write(value: Any) -> Any:
         if type(value) in PRIMITIVES and type(value) in form.args:
             return HOOKS[type(value)][0](value)
-        member = find(value, 0)[0]
+        member = some[0] if len(some) == 1 and value is not None else find(value, 0)[0]
         data, position = writer(member, loose)(value), form.args.index(member)
         alone = sum(bool(other & shapes[position]) for other in shapes) == 1
         if form_of(member).kind == "literal" and type(value) in PRIMITIVES:

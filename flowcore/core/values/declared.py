@@ -133,6 +133,10 @@ def _refers_back(tp: Any, within: tuple[Any, ...] = ()) -> bool:
 
 
 def form_of(tp: Any) -> Form:
+    return _form_of_class(tp) if isinstance(tp, type) else _form_of(tp)
+
+
+def _form_of(tp: Any) -> Form:
     origin, args = get_origin(tp) or tp, get_args(tp)
     if origin is Annotated and args[-1] is _WRITTEN:
         return Form("json")
@@ -160,6 +164,9 @@ def form_of(tp: Any) -> Form:
         kind, cls = _CONTAINERS[origin]
         return Form(kind, cls, args or (Any,) * (2 if kind == "mapping" else 1))
     return Form(_class_kind(origin), origin, args)
+
+
+_form_of_class = per_type(_form_of)
 
 
 def _class_kind(cls: type) -> FormKind:

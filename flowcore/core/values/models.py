@@ -143,14 +143,15 @@ def _lost(value: Any, twin: Any, path: Path, within: tuple[int, ...] = ()) -> li
 
     This gives None if the two differ in a way that setting attributes would not mend.
     """
-    cls, found = class_of(value), list[tuple[Path, Any, Any, Any]]()
-    if id(value) in within:
+    if value is twin or id(value) in within:
         return []
+    cls = class_of(value)
     if cls is not class_of(twin) or not (cls in (list, tuple, dict) or is_model(value)):
         return [] if alike(value, twin) else None
     ours, theirs = _parts(value), _parts(twin)
     if theirs.keys() - ours.keys() or (cls is dict and not alike(list(value), list(twin))):
         return None
+    found: list[tuple[Path, Any, Any, Any]] = []
     for step, part in ours.items():
         inner = _lost(part, theirs.get(step, MISSING), (*path, step), (*within, id(value)))
         if inner is None and isinstance(step, int):

@@ -61,7 +61,12 @@ def attributes(value: Any) -> dict[str, Any]:
 
 def public_attributes(model: Any) -> dict[str, Any]:
     """A pydantic model's fields, extra ones included. Its class may iterate over something else."""
-    own = {name: part for name, part in vars(model).items() if not (name[0] == "_" or _is_cached(type(model), name))}
+    fields = (cls := type(model)).model_fields
+    own = {
+        name: part
+        for name, part in vars(model).items()
+        if name in fields or not (name[0] == "_" or _is_cached(cls, name))
+    }
     return own | (model.model_extra or {})
 
 
