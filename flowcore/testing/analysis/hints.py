@@ -32,7 +32,7 @@ _READS_JSON = {"loads", "raw_decode", "literal_eval", "safe_load", "model_valida
 class Hints:
     """`words` and `numbers` are what the code compares with, and `patterns` are its regular expressions.
 
-    If it `reads_json`, `keys` are those that it looks up, and `schemas` the pydantic models and records that it names.
+    `keys` are those that it looks up. If it `reads_json`, `schemas` are the pydantic models and records that it names.
     """
 
     words: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ def hints_in(functions: Iterable[FunctionType], labels: Iterable[str], states: I
         _distinct(number for number in tested if type(number) in (int, float) and abs(number) < math.inf),
         _distinct(patterns)[:_MOST_FORMS],
         reads_json,
-        _distinct(keys)[:_MOST_FORMS] if reads_json else (),
+        _distinct(keys)[:_MOST_FORMS],
         _distinct(schemas)[:_MOST_FORMS] if reads_json else (),
         _distinct(count for count in counts if type(count) is int),
     )

@@ -19,6 +19,7 @@ T = TypeVar("T")
 class Dice(ABC):
     hints = Hints()
     depth = 0  # how many values the one being invented lies within
+    is_restless = False  # whether it is after the exit of a loop
     turns = 0  # how many of its choices so far were not the plainest
 
     @abstractmethod
@@ -61,6 +62,8 @@ Inventor: TypeAlias = Callable[[Dice], Any]
 
 class Restless(Dice):
     """Deals each choice from a shuffled deck, so that every case soon comes up, and a loop finds its exit."""
+
+    is_restless = True
 
     def __init__(self, source: Dice, seed: int) -> None:
         self._source, self._random, self.hints = source, Random(seed), source.hints

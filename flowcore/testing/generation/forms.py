@@ -154,18 +154,18 @@ def _object(dice: Dice, depth: int) -> dict[str, Any]:
 
 
 def _guess(dice: Dice, depth: int) -> Any:
-    match dice.vary(6 if depth else 8):
-        case 1 | 2:
-            return dice.flavour(dice.hints.words or ("text",))
-        case 3:
-            return _WHOLE(dice)
+    match dice.vary(7 if depth else 9):
+        case 1 | 2 | 3:
+            return dice.flavour([word for word in dice.hints.words if word not in dice.hints.keys] or ["text"])
         case 4:
-            return ["text"]
+            return _WHOLE(dice)
         case 5:
-            return dice.flavour((True, False))
+            return ["text"]
         case 6:
-            return [_object(dice, depth + 1)]
+            return dice.flavour((True, False))
         case 7:
+            return [_object(dice, depth + 1)]
+        case 8:
             return _object(dice, depth + 1)
     return "text"
 

@@ -12,7 +12,7 @@ from hypothesis.errors import InvalidArgument
 from flowcore.testing.generation.dice import Dice
 from flowcore.testing.generation.sampling import drawn_with
 
-_TRIES, _KEPT = 48, 12  # matches of each pattern
+_TRIES, _KEPT = 32, 12  # matches of each pattern
 _LETTERS = "aetx0179 "
 _ANY = st.characters(codec="utf-8")
 

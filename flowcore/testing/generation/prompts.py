@@ -105,7 +105,7 @@ def _loosely(text: str) -> Any:
     with suppress(ValueError):
         return json.loads(text)
     tidied = re.sub(r",\s*(?:\.\.\.|…)\s*(?=[\]}])|(?<=\s)//[^\n]*", "", text)
-    tidied = re.sub(r'"\s*(?:\||or|/)\s*"', "|", tidied)
+    tidied = re.sub(r"""["']\s*(?:\||or|/)\s*["']""", "|", tidied)
     with suppress(yaml.YAMLError, ValueError, TypeError):
         return json.loads(json.dumps(yaml.safe_load(tidied.replace("*", "").replace("&", ""))))
     return None

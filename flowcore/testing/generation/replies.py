@@ -38,7 +38,7 @@ def reply_to(request: Request[Any], address: str, dice: Dice) -> Any:
     match request:
         case Chat():
             return _chat(request, address, dice)
-        case Extract():
+        case Extract() if not dice.is_restless:
             return _knowing(asked_by(request.messages), inventor(request.reply_type()), dice)
         case Search():
             return _hits(request, dice)
@@ -104,7 +104,9 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
     asked = asked_by(request.messages)
     shown, parsed = shown_forms(asked), parsed_forms(dice.hints, asked)
     # Where the prompt shows a form, two replies in three are in one. Where only the code does, one in two is.
-    match dice.vary(9 + (18 if shown else 9 if parsed else 0)):
+    # A loop's exit is more often a word, which must not be crowded out.
+    in_forms = 0 if not (shown or parsed) else 3 if dice.is_restless else 18 if shown else 9
+    match dice.vary(9 + in_forms):
         case 5 | 6 if asked.words:
             word = dice.flavour(asked.words)
             text = f"{word} text" if word.endswith(":") else word
@@ -113,7 +115,7 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
             text, why = dice.flavour(_CUT_SHORT)
             return Reply(text, usage=_USAGE, finish_reason=why)
         case case if case >= 9:
-            return Reply(in_form((parsed if case >= 24 else shown) or parsed or shown, dice), usage=_USAGE)
+            return Reply(in_form((parsed if case % 6 == 5 else shown) or parsed or shown, dice), usage=_USAGE)
     return Reply(any_text(dice), usage=_USAGE)
 
 

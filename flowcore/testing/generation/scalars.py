@@ -28,7 +28,7 @@ _AWKWARD = (
     "42",
     "See [1] and [99].",
     "One line [2].\n\n- And {another} [0], [7].\n",
-    '{"a": {b}} %s \\ "c" <i>',
+    '{"a": {b}} %s \\d ("c" <i>',
     "```json\n[9]\n```",
     " İß é 漢字 🙂 [1][30]",
     LONG_TEXT,

@@ -1,5 +1,6 @@
 """Inventing a value of a declared type."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -51,8 +52,17 @@ def _make(tp: Any, within: tuple[Form, ...], outer: Bounds) -> Inventor:
             return several(_key(form.args[0], within), bounds, form.cls)
         case "mapping":
             key, item = _key(form.args[0], within), _make(form.args[1], within, {})
-            return several(lambda dice: (key(dice), item(dice)), bounds, dict)
+            anything = several(lambda dice: (key(dice), item(dice)), bounds, dict)
+            is_open = form.args[0] is str and sizes(bounds) == (0, math.inf)
+            return partial(_with_known_keys, item, anything) if is_open else anything
     raise Unfit(f"flowcore does not know what a {name_of(tp)} is made of")
+
+
+def _with_known_keys(item: Inventor, otherwise: Inventor, dice: Dice) -> Any:
+    """A dict that often has the keys which the code looks up."""
+    if dice.hints.keys and dice.depth <= 2 and dice.vary(2):
+        return deeper(lambda dice: {key: item(dice) for key in dice.hints.keys}, dice)
+    return otherwise(dice)
 
 
 def _field(field: Field, within: tuple[Form, ...]) -> Inventor | None:
@@ -177,7 +187,7 @@ _JSON: tuple[Inventor, ...] = (
     number(int, {}),
     number(float, {}),
     several(json_data, {}, list),
-    several(lambda dice: (any_text(dice), json_data(dice)), {}, dict),
+    partial(_with_known_keys, json_data, several(lambda dice: (any_text(dice), json_data(dice)), {}, dict)),
 )
 
 

@@ -20,7 +20,8 @@ from flowcore.testing.simulator import Simulator, is_deadline
 
 Order: TypeAlias = Literal["same", "reverse", "any"]
 
-_CRASHES = 4  # tried for each run
+CRASHES = "crashes"  # the key of the choice of where to crash
+_MOST_CRASHES = 4  # tried for each run
 _MOST_PAUSES = 12  # after these, questions are answered at once
 
 
@@ -49,8 +50,8 @@ def resumes(trial: Trial) -> None:
         _ends_the_same(trial, simulator, "Pausing at each question")
     recording = trial.run.recording
     sizes = sorted({1, *trial.story.simulator.writes})
-    stride = math.ceil(len(sizes) / _CRASHES)
-    for size in sizes[trial.tape.at("crashes").vary(stride) :: stride]:
+    stride = math.ceil(len(sizes) / _MOST_CRASHES)
+    for size in sizes[trial.tape.at(CRASHES).vary(stride) :: stride]:
         left = Recording(recording.entries[:size], recording.state_class)
         what = f"A crash {_moment(left)}, and a resume,"
         simulator = Simulator(_again(trial)).resume(trial.flow, left, {})

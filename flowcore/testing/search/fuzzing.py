@@ -15,6 +15,7 @@ from flowcore.testing.analysis.lines import Step
 from flowcore.testing.generation.sampling import Samples
 from flowcore.testing.generation.tape import Choices, Tape
 from flowcore.testing.laws.judging import QUICK, THOROUGH, judge
+from flowcore.testing.laws.reruns import CRASHES
 from flowcore.testing.laws.trial import Broken, Subject, Trial
 from flowcore.testing.search.corpus import Case
 from flowcore.testing.search.report import Tally
@@ -72,7 +73,7 @@ class Search:
                 seed = self._random.getrandbits(32)
             thorough = number < _ALL_THOROUGH or number % 4 == 0
             trial = self._try(Case(seed, {}), self._random if number else None, is_example=True, thorough=thorough)
-            if trial and not any(trial.tape.made.get(key) for key in trial.tape.made.keys() - {"crashes"}):
+            if trial and trial.tape.made.keys() <= {CRASHES}:
                 return  # There is nothing to choose, so every run is this one.
             number += 1
             self._vary(number)
@@ -95,12 +96,12 @@ class Search:
         places = Counter(map(place_of, choices))
         if not places or (max(places.values()) > 1 and random.random() < 0.08):
             return varied | {MOOD: [MOODS.index("stuck")], "stuck on": [random.randrange(4)]}
-        keys = list(choices)
-        # A place that few runs reach has had few changes, and so gets the more.
+        # A place that few runs reach has had few changes, and so gets the more. So does a reply of many choices.
         weights = [
-            len(choices[key]) ** 0.5 / places[place_of(key)] / (4 + self._changed[place_of(key)]) ** 0.5 for key in keys
+            min(len(made), 6) / places[place_of(key)] / (4 + self._changed[place_of(key)]) ** 0.5
+            for key, made in choices.items()
         ]
-        for key in random.choices(keys, weights, k=random.choice((1, 1, 1, 2))):
+        for key in random.choices(list(choices), weights, k=random.choice((1, 1, 1, 2))):
             self._changed[place_of(key)] += 1
             old, spot = choices[key], random.randrange(len(choices[key]))
             varied[key] = random.choice(
@@ -113,6 +114,7 @@ class Search:
             trial = self._trial(case, random)
         except UnsatisfiedAssumption:  # A function in `replies` called `assume`.
             return None
+        case = _case_of(trial)  # It is taken before the laws add choices of their own.
         features = frozenset(_features(trial))
         is_new, work = not features.issubset(self._seen), trial.work
         self._seen.update(features)
@@ -127,7 +129,7 @@ class Search:
             return None
         self._work += trial.work + 2 * work  # The first run is watched, which makes it three times as slow.
         if is_new:
-            self._kept.append(_Kept(_case_of(trial), features, work))
+            self._kept.append(_Kept(case, features, work))
         self.tally.add(trial.story, is_example)
         self.steps |= trial.tracer.steps
         self.remarks = trial.remarks | self.remarks
