@@ -87,9 +87,7 @@ def main() -> int:
     slow = [hypothesis.HealthCheck.too_slow]
     hypothesis.settings.register_profile("bugs", database=None, deadline=None, suppress_health_check=slow)
     hypothesis.settings.load_profile("bugs")
-    print(
-        f"| seed | one line, of {len(paths)} | not recognised | five lines | twins flagged | median pass | slowest pass |"
-    )
+    print(f"| seed | one line, of {len(paths)} | not recognised | five lines | twins flagged | median | slowest |")
     print("|--:|--:|--:|--:|--:|--:|--:|")
     missed = False
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

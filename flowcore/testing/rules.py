@@ -125,8 +125,11 @@ def swallowed_faults(run: Run[Any]) -> Iterator[Outcome]:
 
 
 def _makes_up_for(fault: Outcome, later: Outcome) -> bool:
-    """Another try asks the same of anyone, or is made where the fault was, in a later round or attempt."""
-    if later.error or later.kind != fault.kind:
+    """Another try asks the same of anyone, or is made where the fault was, in a later round or attempt.
+
+    If that fails too, it is the one that must be told of.
+    """
+    if later.kind != fault.kind:
         return False
     places = {re.sub(r"(round|attempt):[^/]*/|#\d+$", "", made.address) for made in (fault, later)}
     asked = (_prompt(made) if made.kind in _PROMPTS else made.request for made in (fault, later))

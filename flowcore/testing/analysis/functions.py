@@ -25,7 +25,8 @@ def functions_in(flow: Node[Any, Any]) -> dict[FunctionType, str]:
     found: dict[FunctionType, str] = {}
     seen: dict[int, object] = {}
     todo: deque[tuple[Any, str]] = deque([(flow, "")])
-    todo += ((part, "") for cls in flow.compiled.states for part in vars(cls).values())
+    for cls in flow.compiled.states:  # Its special methods are generated, and say nothing of the flow.
+        todo += ((part, "") for name, part in vars(cls).items() if name[:2] != "__" or name.endswith("post_init__"))
     while todo and len(seen) < _MOST_OBJECTS:
         thing, node = todo.popleft()
         if id(thing) not in seen:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 class Dice(ABC):
     hints = Hints()
     depth = 0  # how many values the one being invented lies within
+    is_careful = False  # whether a model seldom strays from the form that it is asked for
     is_restless = False  # whether it is after the exit of a loop
     turns = 0  # how many of its choices so far were not the plainest
 

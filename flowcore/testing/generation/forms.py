@@ -49,8 +49,8 @@ def parsed_forms(hints: Hints, asked: Asked) -> list[Form]:
 
 
 def in_form(forms: Sequence[Form], dice: Dice) -> str:
-    """Text in one of the `forms`. One in three has a flaw."""
-    make, flawed = dice.flavour(forms), dice.vary(3) == 2
+    """Text in one of the `forms`. One in three has a flaw, unless the model is careful."""
+    make, flawed = dice.flavour(forms), dice.vary(9 if dice.is_careful else 3) == 2
     text = make(dice)
     if text.startswith(("{", "[")) and _wants_fence(dice.hints) and dice.vary(4) < 3:
         text = f"```json\n{text}\n```"

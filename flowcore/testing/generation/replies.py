@@ -106,7 +106,7 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
     # Where the prompt shows a form, two replies in three are in one. Where only the code does, one in two is.
     # A loop's exit is more often a word, which must not be crowded out.
     in_forms = 0 if not (shown or parsed) else 3 if dice.is_restless else 18 if shown else 9
-    match dice.vary(9 + in_forms):
+    match dice.vary(9 + in_forms * (6 if dice.is_careful else 1)):
         case 5 | 6 if asked.words:
             word = dice.flavour(asked.words)
             text = f"{word} text" if word.endswith(":") else word
@@ -115,7 +115,7 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
             text, why = dice.flavour(_CUT_SHORT)
             return Reply(text, usage=_USAGE, finish_reason=why)
         case case if case >= 9:
-            return Reply(in_form((parsed if case % 6 == 5 else shown) or parsed or shown, dice), usage=_USAGE)
+            return Reply(in_form((parsed if case % 6 == 5 and not dice.is_careful else shown) or parsed or shown, dice), usage=_USAGE)
     return Reply(any_text(dice), usage=_USAGE)
 
 

@@ -1,5 +1,6 @@
 """Taking values from a Hypothesis strategy outside a Hypothesis test."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from random import Random
 from typing import Any, TypeVar
@@ -45,25 +46,29 @@ class Samples:
         return self._found[strategy]
 
 
-_order: ContextVar[tuple[st.SearchStrategy[Any], list[Any]]] = ContextVar("order")
+_task: ContextVar[Callable[[st.DataObject], object]] = ContextVar("task")
 
 
 @_QUIET
 @given(st.data())
-def _fill_order(data: st.DataObject) -> None:
-    strategy, found = _order.get()
-    found.append(data.draw(strategy))
+def _test(data: st.DataObject) -> None:
+    _task.get()(data)
+
+
+def as_a_test(task: Callable[[st.DataObject], object], entropy: bytes = b"") -> None:
+    """Call `task` once, where it may draw, and use `assume` and `note`. What it draws is made of `entropy`."""
+    token = _task.set(task)
+    try:
+        _test.hypothesis.fuzz_one_input(entropy)  # type: ignore[attr-defined]
+    finally:
+        _task.reset(token)
 
 
 def drawn_with(strategy: st.SearchStrategy[T], random: Random | None) -> list[T]:
     """One value that `random` picks, or with None the plainest. There is none if the strategy refuses every try."""
     found: list[T] = []
-    token = _order.set((strategy, found))
-    try:
-        for _ in range(_TRIES if random else 1):
-            _fill_order.hypothesis.fuzz_one_input(random.randbytes(_BYTES) if random else bytes(_BYTES))  # type: ignore[attr-defined]
-            if found:
-                break
-    finally:
-        _order.reset(token)
+    for _ in range(_TRIES if random else 1):
+        if not found:
+            entropy = random.randbytes(_BYTES) if random else bytes(_BYTES)
+            as_a_test(lambda data: found.append(data.draw(strategy)), entropy)
     return found

@@ -148,11 +148,11 @@ def _difference(a: Run[Any], b: Run[Any]) -> str:
 
 
 def _timing(recording: Recording) -> set[str]:
-    """Who won each race, which timeouts ran out, what was cut short, and what a node was told of its deadline."""
+    """Who won each race, which timeouts ran out, what was cut short and how, and what a node knew of its deadline."""
     facts = {f"{made.address} {made.value}" for made in recording.standing(Decision) if made.kind == "winner"}
     for outcome in recording.standing(Outcome):
         if outcome.cancelled or outcome.kind in (Timeout.request_tag, RunInfo.request_tag):
-            facts.add(canonical([outcome.address, outcome.error is None, outcome.reply]))
+            facts.add(canonical([outcome.address, outcome.error and outcome.error.in_doubt, outcome.reply]))
     return facts
 
 

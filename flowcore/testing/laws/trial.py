@@ -20,6 +20,7 @@ from flowcore.testing.simulation.world import RUN_ID
 from flowcore.testing.simulator import LIMITS, Outside, Simulator
 
 INPUT = "input"  # the key of the choices that make the first state
+_WATCHING = 3  # how many times as long a run takes when it is watched
 
 
 @attrs.frozen
@@ -97,7 +98,8 @@ class Trial:
         try:
             return simulator.drive()
         finally:
-            self.work += 2 + sum(1 + len(getattr(job.request, "messages", ())) // 16 for job in simulator.calls)
+            work = 2 + sum(1 + len(getattr(job.request, "messages", ())) // 12 for job in simulator.calls)
+            self.work += work * (_WATCHING if isinstance(simulator.around, _Watch) else 1)
 
     def accepts(self, error: BaseException | None) -> bool:
         """Whether a run may end so. One that reaches a limit is left to the law about that."""

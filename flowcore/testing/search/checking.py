@@ -17,6 +17,7 @@ from flowcore.core.values import state_type
 from flowcore.journal import Recording
 from flowcore.runtime.states import read_state, recorded_schema
 from flowcore.testing.analysis.source import source_of
+from flowcore.testing.generation.sampling import as_a_test
 from flowcore.testing.generation.tape import Tape
 from flowcore.testing.laws.judging import NAMES
 from flowcore.testing.laws.trial import INPUT, Subject
@@ -88,8 +89,9 @@ def _search(
 ) -> Search:
     __tracebackhide__ = True
     search = Search(subject, seed)
+    examples = examples or settings().max_examples
     try:
-        search.run(first, examples or settings().max_examples, 60 * minutes)
+        as_a_test(lambda _: search.run(first, examples, 60 * minutes))
     except Unsatisfiable:
         raise AssertionError("Nothing was tested: the strategies gave no example. Loosen their filters.") from None
     finally:
@@ -123,7 +125,7 @@ def _with_inputs(subject: Subject, states: Any, real: Sequence[Recording], seed:
     __tracebackhide__ = True
     compiled = subject.flow.compiled
     if states is None and real:
-        inputs = [read_state(recorded_schema(compiled, run, None), run.started.input, run.run_id) for run in real]
+        inputs = [_input_of(run, subject.flow) for run in real]
         return attrs.evolve(subject, inputs=lambda tape: tape.at(LIKE).flavour(inputs))
     if states is None and not compiled.states:
         raise FlowError("The flow's nodes are not annotated with a state. Write check_flow(flow, states(State)).")
@@ -133,6 +135,12 @@ def _with_inputs(subject: Subject, states: Any, real: Sequence[Recording], seed:
         states = _states_of(states, subject, seed)
     guessed = isinstance(states, st.SearchStrategy) and states in strategies.GUESSED
     return attrs.evolve(subject, inputs=_drawing(states), guessed=guessed)
+
+
+def _input_of(run: Recording, flow: Node[Any, Any]) -> Any:
+    known = run.state_class
+    fits = known is not None and all(issubclass(known, cls) for cls in flow.compiled.states)
+    return read_state(recorded_schema(flow.compiled, run, known if fits else None), run.started.input, run.run_id)
 
 
 def _drawing(states: Any) -> Callable[[Tape], Any]:

@@ -23,8 +23,8 @@ from flowcore.testing.search.shrinking import shrunk
 from flowcore.testing.simulation.adversary import MOOD, MOODS
 from flowcore.testing.simulation.improviser import place_of
 
-_VARIATIONS = 8  # the most for each example
-_WORK, _LEAST_WORK = 95, 12  # requests for each example: that the search may make, and that variations always may
+_VARIATIONS = 12  # the most for each example
+_WORK, _LEAST_WORK = 95, 20  # requests for each example: that the search may make, and that variations always may
 _SAMPLES = 100  # values of each of the user's strategies, for each so many examples
 # The laws that make a run again are slow. They get each run that reached something new. Of the other examples they get
 # the first few and then one in four, unless it made more than so many requests.
@@ -83,7 +83,7 @@ class Search:
             is_spent = self._work >= _WORK * examples and self._varying >= _LEAST_WORK * examples
             if is_spent or self.tally.variations >= _VARIATIONS * examples:
                 return
-            weights = [sum(1 / self._seen[f] for f in kept.features) / (8 + kept.work) for kept in self._kept]
+            weights = [sum(1 / self._seen[f] for f in kept.features) / (24 + kept.work) for kept in self._kept]
             [parent] = self._random.choices(self._kept, weights)
             trial = self._try(attrs.evolve(parent.case, choices=self._varied(parent.case.choices)), self._random, False)
             if trial is None:
@@ -127,7 +127,7 @@ class Search:
         except Broken as broken:
             self.failure = shrunk(_case_of(trial), broken, lambda case: self._trial(case, None))
             return None
-        self._work += trial.work + 2 * work  # The first run is watched, which makes it three times as slow.
+        self._work += trial.work
         if is_new:
             self._kept.append(_Kept(case, features, work))
         self.tally.add(trial.story, is_example)

@@ -75,7 +75,7 @@ class Adversary(Improviser):
     def _stuck(self, job: Job, now: float, visits: Sequence[str]) -> Any:
         if len(visits) <= self._stuck_on + 1:
             return MISSING
-        outcome = self._invent(job, now, self.dice.at(visits[self._stuck_on]), may_fail=True)
+        outcome = self._invent(job, now, self._dice_for(job, self.dice, visits[self._stuck_on]), may_fail=True)
         finds_nothing = isinstance(job.request, Search) and not outcome
         is_bad = isinstance(job.request, Chat | Extract) or isinstance(outcome, Exception) or finds_nothing
         return outcome if is_bad else MISSING

@@ -14,7 +14,7 @@ from flowcore.core import NEED_NO_HANDLER, AskHuman, CodecError, EffectError, Fl
 from flowcore.core.entries import Outcome
 from flowcore.core.job import Job
 from flowcore.core.values import MISSING, admit, form_of, name_of
-from flowcore.effects import CallTool, Extract, Reply, Search, Tool
+from flowcore.effects import CallTool, Chat, Extract, Reply, Search, Tool
 from flowcore.journal import Journal, Recording
 from flowcore.journal.recording import RecordingLike, as_recording
 from flowcore.testing.generation.dice import Dice, Restless
@@ -125,6 +125,11 @@ class Improviser:
         return self.dice.at("long").vary(_ONE_LONG_IN) == _ONE_LONG_IN - 1
 
     @cached_property
+    def _is_careful(self) -> bool:
+        """Without such runs, hardly any would get past several parsers in a row."""
+        return self.dice.at("careful").vary(3) == 2
+
+    @cached_property
     def _real(self) -> Mapping[str, tuple[int, Outcome]]:
         """The outcomes of the real run that this one is like."""
         return self.dice.at(LIKE).flavour(self.setting.like or ({},))
@@ -138,7 +143,7 @@ class Improviser:
 
     def _improvise(self, job: Job, now: float) -> Any:
         source = self._dice_at(place_of(job.address))
-        dice = source.at(job.address)
+        dice = self._dice_for(job, source, job.address)
         turns = dice.turns
         outcome = self._invent(job, now, dice, may_fail=source is self.dice)
         # The reply is invented all the same, so that a run which shrinks to short results keeps its other choices.
@@ -147,6 +152,11 @@ class Improviser:
         if dice.turns > turns:
             self.unusual.append(job.address)
         return outcome
+
+    def _dice_for(self, job: Job, source: Dice, key: str) -> Dice:
+        dice = source.at(key)
+        dice.is_careful = source is self.dice and isinstance(job.request, Chat) and self._is_careful
+        return dice
 
     def _may_lengthen(self, request: Request[Any], outcome: Any) -> bool:
         is_text = isinstance(request, CallTool) and request.reply_type() is str
