@@ -19,7 +19,7 @@ from flowcore import EffectError, FlowError, Limits, Patch, branch, loop, node, 
 from flowcore.core.resuming import Resume
 from flowcore.effects import AskHuman, Chat, Now, Random, RunInfo, Search
 from flowcore.testing import check_flow, fake, states
-from tests.runtime.test_any_flow import flow_of
+from tests.runtime.drawn import flow_of
 from tests.stories import Story
 from tests.testing.planted import PLANTED, Job, refund, retrieve, says
 from tests.testing.searching import recordings_in

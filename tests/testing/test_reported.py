@@ -14,7 +14,7 @@ def test_one_line_finds_the_bug(name):
 
 @pytest.mark.parametrize("name", BUGS)
 def test_its_twin_passes(name):
-    assert check_flow(BUGS[name][0](True), Work, examples=30).done
+    assert check_flow(BUGS[name][0](True), Work, examples=30).runs == 30
 
 
 @pytest.mark.parametrize("name", SOUND)
