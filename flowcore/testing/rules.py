@@ -132,8 +132,8 @@ def _makes_up_for(fault: Outcome, later: Outcome) -> bool:
     if later.kind != fault.kind:
         return False
     places = {re.sub(r"(round|attempt):[^/]*/|#\d+$", "", made.address) for made in (fault, later)}
-    asked = (_prompt(made) if made.kind in _PROMPTS else made.request for made in (fault, later))
-    return (len(places) == 1 and name_of_effect(fault) == name_of_effect(later)) or next(asked) == next(asked)
+    first, second = (_prompt(made) if made.kind in _PROMPTS else made.request for made in (fault, later))
+    return (len(places) == 1 and name_of_effect(fault) == name_of_effect(later)) or first == second
 
 
 def name_of_effect(effect: Outcome) -> str:

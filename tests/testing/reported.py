@@ -402,6 +402,7 @@ def writes_twice_to_one_who_is_listed_twice():
         for to in ("ada", "ada", "bo"):
             with suppress(EffectError):
                 yield from retry(mail(to))
+                yield from look("receipt")
         return Patch()
 
     return send
@@ -454,6 +455,14 @@ def merges_by_value_by_key_and_by_adding():
         return Patch(longest=text, found={"a": text}, log=(text, text))
 
     return parallel(node(read, name="one"), node(read, name="other")) >> node(read) >> node(read)
+
+
+@sound
+def appends_the_same_items_after_it_starts_afresh():
+    def add(s: Work):
+        return Patch(log=("a", "b"))
+
+    return node(lambda s: Patch().replace(log=())) >> node(add) >> node(add)
 
 
 @sound

@@ -21,12 +21,13 @@ def answers_every_tool_call(trial: Trial) -> None:
 
 def starts_another_turn(trial: Trial) -> None:
     """Only a conversation is taken to have more turns: the user's next message must come after the old ones."""
-    state = trial.run.status == "done" and _next_input(trial)
-    if not state:
+    state = trial.run.last_state
+    if trial.run.status != "done" or not any(getattr(state, slot.name) for slot in _conversations(state)):
         return
     tape = Tape({}, None, trial.tape.samples)
     tape.hints = trial.tape.hints
-    story = trial.another(Improviser(trial.subject.setting, tape), state)
+    if not (story := trial.attempt(Improviser(trial.subject.setting, tape), lambda: _next_input(trial))):
+        return
     for job in story.simulator.calls:
         messages = job.request.messages if isinstance(job.request, Chat | Extract) else ()
         if messages and messages[-1].role == "user" and _is_kept(messages[-1], story.run.last_state):
@@ -54,14 +55,13 @@ def _is_kept(message: Message, state: Any) -> bool:
 
 
 def _next_input(trial: Trial) -> Any:
-    """The last state, if it holds a conversation. Where the input had the user's message, it gets another."""
+    """The last state. Where the input had the user's message, it gets another."""
     state = trial.run.last_state
-    held = [slot for slot in _conversations(state) if getattr(state, slot.name)]
-    for slot in held:
+    for slot in _conversations(state):
         first = getattr(trial.state, slot.name)
         if slot.reducer and first and first[-1].role == "user":
             state = with_items(state, slot, [*getattr(state, slot.name), first[-1]])
-    return state if held else None
+    return state
 
 
 def _calling(trial: Trial, call_id: str) -> list[str]:

@@ -30,7 +30,7 @@ def repeats_nothing_in_doubt(trial: Trial) -> None:
             continue
         if (learned or not in_doubt) and key in trial.remarks:
             continue
-        if _is_sent_anyway(trial, second, failed):
+        if _is_sent_anyway(trial, calls[: end + 1], failed):
             continue
         who, what = trial.named(second.node), shown(first.request)
         if learned:
@@ -67,10 +67,11 @@ def _has_key(job: Job) -> bool:
     return "idempoten" in repr(job.request).lower()
 
 
-def _is_sent_anyway(trial: Trial, second: Job, failed: Sequence[Job]) -> bool:
-    """Whether the run makes the `second` request without those faults too, as it does for two items that are alike."""
+def _is_sent_anyway(trial: Trial, calls: Sequence[Job], failed: Sequence[Job]) -> bool:
+    """Whether the run makes the last of the `calls` as often without those faults, as for two items that are alike."""
     mended = {job.address for job in failed}
     outside = Improviser(attrs.evolve(trial.subject.setting, faults=False), Tape({}, None, trial.tape.samples))
     outside.said = {address: said for address, said in trial.outside.said.items() if address not in mended}
     story = trial.another(Again(outside, trial.run.recording, "same", in_time=True), trial.state)
-    return any((job.address, job.request) == (second.address, second.request) for job in story.simulator.calls)
+    with_faults, without = ([job.request for job in jobs] for jobs in (calls, story.simulator.calls))
+    return without.count(with_faults[-1]) >= with_faults.count(with_faults[-1])

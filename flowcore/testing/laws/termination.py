@@ -36,9 +36,9 @@ def ends(trial: Trial) -> None:
             )
     elif (trial.ran_out or outside.gave_in) and limits.tokens is None and limits.seconds is None:
         lines = frozenset(trial.tracer.steps)
-        if lines not in trial.subject.known and not waits(trial.story, outside.gave_in):
+        if lines not in trial.subject.known.ending and not waits(trial.story, outside.gave_in):
             _ends_if_it_stays_bad(trial)
-            trial.subject.known[lines] = "ends"
+            trial.subject.known.ending.add(lines)
 
 
 def waits(story: Story, before: Job | None = None) -> bool:
@@ -62,12 +62,12 @@ def _ends_if_it_stays_bad(trial: Trial) -> None:
     lasting = [jobs[-1] for jobs in outside.bad.values() if len(jobs) > often]
     faults = [job for job in lasting if isinstance(story.simulator.outcomes.get(job.address), Exception)]
     key, known = (place_of(lasting[0].address), bool(faults)), trial.subject.known
-    if key not in known and known.get(Spent, 0) < _MOST_SPENT:
+    if key not in known.rounds and known.given_up < _MOST_SPENT:
         try:
-            known[key] = _rounds_without_end(trial)
+            known.rounds[key] = _rounds_without_end(trial)
         except Spent:
-            known[Spent] = known.get(Spent, 0) + 1
-    if rounds := known.get(key):
+            known.given_up += 1
+    if rounds := known.rounds.get(key):
         causes = " and ".join(_habit(trial, job, outside.said[job.address][1]) for job in (faults or lasting)[:3])
         verdict = (
             f"A loop's exit may never come: it did not end in {rounds:,} rounds, in which {causes}. "

@@ -9,7 +9,7 @@ import attrs
 from flowcore.core import EffectError, LimitExceeded, Limits, Node, Patch
 from flowcore.core.values import Slot, state_type
 from flowcore.runtime import Run
-from flowcore.testing.analysis.lines import Tracer
+from flowcore.testing.analysis.lines import Step, Tracer
 from flowcore.testing.analysis.source import Source
 from flowcore.testing.generation.tape import Tape
 from flowcore.testing.laws.purity import Mutations, Sentry
@@ -23,9 +23,19 @@ INPUT = "input"  # the key of the choices that make the first state
 _WATCHING = 3  # how many times as long a run takes when it is watched
 
 
+@attrs.define
+class Known:
+    """What the laws have found out in earlier runs of a search, at some cost."""
+
+    ending: set[frozenset[Step]] = attrs.field(factory=set)  # runs, by their steps, that end in a world that stays bad
+    rounds: dict[tuple[str, bool], int] = attrs.field(factory=dict)  # how long each loop went on, or 0 if it ended
+    given_up: int = 0  # long runs that grew too big
+    keeps_one: dict[Slot, bool] = attrs.field(factory=dict)  # whether a field's reducer drops one of any two writes
+
+
 @attrs.frozen
 class Subject:
-    """A flow, and all that the user has said about checking it. `known` is what laws keep from one run for the next."""
+    """A flow, and all that the user has said about checking it."""
 
     flow: Node[Any, Any]
     source: Source
@@ -37,7 +47,7 @@ class Subject:
     invariants: tuple[Callable[[Run[Any]], object], ...]
     inputs: Callable[[Tape], Any] = lambda tape: None
     guessed: bool = False  # whether the inputs are invented in fields that have defaults too
-    known: dict[Any, Any] = attrs.field(factory=dict)
+    known: Known = attrs.field(factory=Known)
 
 
 class Broken(Exception):
@@ -93,6 +103,15 @@ class Trial:
         if self._sentry.found:
             raise Broken("purity", f"The flow is not pure: {self._sentry.found}", {"The story": story})
         return story
+
+    def attempt(self, outside: Outside, state: Callable[[], Any]) -> Story | None:
+        """`another` run, from a state that a law makes up. The state's class, or `replies`, may have no use for it."""
+        try:
+            return self.another(outside, state())
+        except Broken:
+            raise
+        except Exception:
+            return None
 
     def drive(self, simulator: Simulator) -> Run[Any]:
         try:

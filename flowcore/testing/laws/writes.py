@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise, permutations
 from random import Random
 from typing import Any
 
-import attrs
-
 from flowcore.core.entries import Decision, Visit
-from flowcore.core.values import Slot, canonical, state_type
+from flowcore.core.values import Slot, canonical, form_of, state_type
 from flowcore.effects import Message
 from flowcore.journal import Recording
 from flowcore.testing.generation.tape import Tape
@@ -44,20 +43,18 @@ def keeps_concurrent_writes(trial: Trial) -> None:
 def appends_only_what_is_new(trial: Trial) -> None:
     """A node that writes `(*s.items, new)` to a field whose reducer appends doubles all that was there."""
     for slot in state_type(type(trial.state)).slots.values():
-        if slot.reducer and slot.form.kind == "sequence" and (found := _written_back(trial.run.recording, slot)):
-            # Invented items are often alike. One that nothing could have invented tells chance from a copy.
-            item = slot.read(found[1])[0]
-            mark = attrs.evolve(item, content=_MARK) if isinstance(item, Message) and not item.tool_calls else _MARK
-            if type(mark) is not type(item):
-                continue
-            state = with_items(trial.state, slot, [mark, *getattr(trial.state, slot.name)])
-            story = trial.another(Again(trial.outside, trial.run.recording, "same"), state)
-            if again := _written_back(story.run.recording, slot, least=2):
-                verdict = (
-                    f"{trial.named(again[0].node)} writes all of {slot.key!r} back to it, and its reducer appends, so "
-                    "every item is there twice. Write only the new items, or use Patch().replace(...)."
-                )
-                raise Broken("doubled_writes", verdict, {"The story": story}, marked=[again[0].address])
+        if not (slot.reducer and slot.form.kind == "sequence" and _written_back(trial.run.recording, slot)):
+            continue
+        # Invented items are often alike. One that nothing could have invented tells chance from a copy.
+        mark = Message("user", _MARK) if form_of(slot.form.args[0]).cls is Message else _MARK
+        marked = partial(with_items, trial.state, slot, [mark, *getattr(trial.state, slot.name)])
+        story = trial.attempt(Again(trial.outside, trial.run.recording, "same"), marked)
+        if story and (visit := _written_back(story.run.recording, slot, _MARK)):
+            verdict = (
+                f"{trial.named(visit.node)} writes all of {slot.key!r} back to it, and its reducer appends, so "
+                "every item is there twice. Write only the new items, or use Patch().replace(...)."
+            )
+            raise Broken("doubled_writes", verdict, {"The story": story}, marked=[visit.address])
 
 
 def _writes(recording: Recording, slot: Slot) -> Iterator[tuple[Visit, Any]]:
@@ -76,14 +73,13 @@ def _writes(recording: Recording, slot: Slot) -> Iterator[tuple[Visit, Any]]:
     return iter(found[:_MOST_WRITES])
 
 
-def _written_back(recording: Recording, slot: Slot, least: int = 1) -> tuple[Visit, list[Any]] | None:
-    """A visit whose write begins with all that the field held, and was added to it; and what it held."""
+def _written_back(recording: Recording, slot: Slot, mark: str = "") -> Visit | None:
+    """A visit whose write began with all that the field held, and was added to it. With a `mark`, it held more too."""
     for visit, new in _writes(recording, slot):
-        if len(new) >= least:
-            after = recording.state_after(visit.address)[slot.key]
-            old = after[: len(after) - len(new)]
-            if len(old) >= least and after == old + new and new[: len(old)] == old:
-                return visit, old
+        after = recording.state_after(visit.address)[slot.key]
+        old = after[: len(after) - len(new)]
+        if len(old) > bool(mark) and after == old + new and new[: len(old)] == old and mark in canonical(old[0]):
+            return visit
     return None
 
 
@@ -106,8 +102,9 @@ def _depends_on_order(slot: Slot, old: Any, a: Any, b: Any) -> bool:
 
 def _keeps_one(trial: Trial, slot: Slot, old: Any) -> bool:
     """Whether the reducer always keeps the later of two writes, or always the earlier, whatever they are."""
-    if slot not in trial.subject.known:
-        trial.subject.known[slot] = False
+    known = trial.subject.known.keeps_one
+    if slot not in known:
+        known[slot] = False
         with suppress(Exception):  # No value of the type can be invented, or the reducer refuses one.
             tape = Tape({}, Random(0), trial.tape.samples)
             values = (slot.admit(inventor(slot.type)(tape), 0) for _ in range(4 * _PROBES))
@@ -117,10 +114,10 @@ def _keeps_one(trial: Trial, slot: Slot, old: Any) -> bool:
                 return slot.write(slot.fold(_copy(slot, old), list(map(slot.read, writes))))
 
             pairs = list(permutations(data[:_PROBES], 2))
-            trial.subject.known[slot] = bool(pairs) and any(
+            known[slot] = bool(pairs) and any(
                 all(merged(*pair) == merged(pair[kept]) for pair in pairs) for kept in (0, 1)
             )
-    return bool(trial.subject.known[slot])
+    return known[slot]
 
 
 def _copy(slot: Slot, value: Any) -> Any:
