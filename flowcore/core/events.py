@@ -76,8 +76,16 @@ class Token(_InNode):
 
 
 @attrs.frozen
+class ReasoningToken(_InNode):
+    """The next piece of what the model at `address` thinks before it replies."""
+
+    type = "reasoning_token"
+    text: str
+
+
+@attrs.frozen
 class TokenReset(_InNode):
-    """Drop the text that has come from `address`: that effect failed, or is being tried again."""
+    """Drop the text and reasoning that have come from `address`: that effect failed, or is being tried again."""
 
     type = "token_reset"
 
@@ -142,7 +150,7 @@ def announce(watch: Callable[[Event], None], run_id: str, job: Job, reply: Any, 
     if not started:
         watch(EffectStarted(*where, request))
     text = "" if error else request.reply_text(reply)
-    if job.streamed and not job.cancelled and (error or (text and not text.startswith(job.streamed))):
+    if job.pieces and not job.cancelled and (error or (text and not text.startswith(job.streamed))):
         watch(TokenReset(*where))
         job.pieces = None
     if not job.cancelled and len(text) > len(job.streamed):

@@ -114,8 +114,8 @@ class Call(Protocol):
     def usage(self) -> Usage:
         """All that has been reported so far."""
 
-    def token(self, text: str) -> None:
-        """Stream a piece of the reply. Once the call is cancelled, this raises `Cancelled`."""
+    def token(self, text: str, *, reasoning: bool = False) -> None:
+        """Stream a piece of the reply, or of its `reasoning`. Once the call is cancelled, this raises `Cancelled`."""
 
     def reset(self) -> None:
         """Take back the text streamed so far."""

@@ -56,11 +56,11 @@ class LiveCall:
     def usage(self) -> Usage:
         return self._job.usage
 
-    def token(self, text: str) -> None:
+    def token(self, text: str, *, reasoning: bool = False) -> None:
         if self.cancelled:
             raise Cancelled
         if text:
-            self._at_home(self._add, text)
+            self._at_home(self._think if reasoning else self._add, text)
 
     def reset(self) -> None:
         self._at_home(self._add, None)
@@ -123,6 +123,12 @@ class LiveCall:
             anyio.from_thread.run_sync(action, value, token=self._home[1])
         except RuntimeError:  # the loop has gone
             raise Cancelled from None
+
+    def _think(self, text: str) -> None:
+        job, watch = self._job, self._session.machine.watch
+        if watch and not self.cancelled:
+            job.pieces = job.pieces or [""]  # Observers now have something to drop if this call fails.
+            watch(events.ReasoningToken(self.run_id, job.address, job.node, text))
 
     def _add(self, text: str | None) -> None:
         job, watch = self._job, self._session.machine.watch

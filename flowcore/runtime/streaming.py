@@ -13,7 +13,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from flowcore.core import FlowError, Handlers, Limits, Node, NotDone, Patch
-from flowcore.core.events import Event, Token
+from flowcore.core.events import Event, ReasoningToken, Token
 from flowcore.runtime.assembly import NO_HANDLERS, JournalLike, Observer
 from flowcore.runtime.driver import Driver
 from flowcore.runtime.entry import checked
@@ -46,7 +46,7 @@ class Stream(Generic[S]):
         self._driver.reader_is_behind = lambda: len(self._events) >= BUFFERED
         self._on_exit, self._raises = on_exit, raises
         self._events: deque[tuple[Event, list[str]]] = deque()
-        self._texts: dict[str, list[str]] = {}  # the pieces of each effect's last unread token
+        self._texts: dict[tuple[str, type], list[str]] = {}  # the pieces of each effect's last unread token, by kind
         self._changed: anyio.Event | None = None
         self._is_entered = self._left = self._reported = False
 
@@ -96,10 +96,10 @@ class Stream(Generic[S]):
         event, pieces = self._events.popleft()
         if len(self._events) == BUFFERED - 1:
             self._driver.wake()
-        if not isinstance(event, Token):
+        if not isinstance(event, Token | ReasoningToken):
             return event
-        if self._texts.get(event.address) is pieces:
-            del self._texts[event.address]
+        if self._texts.get(key := (event.address, type(event))) is pieces:
+            del self._texts[key]
         return attrs.evolve(event, text="".join(pieces))
 
     def _entered(self) -> Driver:
@@ -117,13 +117,14 @@ class Stream(Generic[S]):
         if self._left:
             return
         address, pieces = getattr(event, "address", ""), []
-        if not isinstance(event, Token):
-            self._texts.pop(address, None)
-        elif len(self._events) >= BUFFERED and address in self._texts:
-            self._texts[address].append(event.text)
+        if not isinstance(event, Token | ReasoningToken):
+            self._texts.pop((address, Token), None)
+            self._texts.pop((address, ReasoningToken), None)
+        elif len(self._events) >= BUFFERED and (address, type(event)) in self._texts:
+            self._texts[address, type(event)].append(event.text)
             return
         else:
-            pieces = self._texts[address] = [event.text]
+            pieces = self._texts[address, type(event)] = [event.text]
         self._events.append((event, pieces))
 
     def _notify(self) -> None:

@@ -135,7 +135,7 @@ async def _exchange(model: Model, workarounds: Workarounds, ask: Ask, on_text: C
     """Get one reply, and account for it however it ends. A refusal that has a workaround is not yet a failure."""
     call, attempt = current_call(), workarounds.known(ask)
     while True:
-        reply = PartialReply(model.model, on_text)
+        reply = PartialReply(model.model, on_text, partial(call.token, reasoning=True))
         try:
             await model.answer(attempt, reply)
             workarounds.learn(ask, attempt)

@@ -3,14 +3,16 @@
 import json
 from typing import Annotated
 
+import anyio
 import attrs
 import pytest
 
-from flowcore import EffectError, Journal, append, perform, replay, resume, run
-from flowcore.effects import Chat, Message, Reasoning, tool
+from flowcore import EffectError, Handlers, Journal, append, current_call, perform, replay, resume, run, stream
+from flowcore.effects import Chat, Message, Reasoning, Reply, tool
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent
 from flowcore.steps import intent_classifier
+from tests.handlers.models.flows import Talk, ask
 from tests.handlers.models.server import SIGNATURE, WIRES, Say, serving
 
 THINKING = Say(calls=[("a", "tide", "{}")], thoughts=("Ada wants ", "the tide."))
@@ -29,6 +31,34 @@ def tide() -> str:
 
 def holds_reasoning(body):
     return any(mark in json.dumps(body) for mark in (SIGNATURE, "Ada wants"))
+
+
+def streamed(events):
+    return [(event.type, getattr(event, "text", "")) for event in events if "token" in event.type]
+
+
+def test_it_streams_as_its_own_event_and_is_taken_back_with_a_failed_try(server):
+    seen = []
+    handlers = server.will(Say(thoughts=("Low?",), then="drop"), Say("High.", thoughts=("H", "m.")))
+    run(ask.retry(attempts=2, delay=0), Talk(), handlers, observers=[seen.append])
+    thoughts = [("reasoning_token", text) for text in ("Low?", "H", "m.")]
+    assert streamed(seen) == [thoughts[0], ("token_reset", ""), *thoughts[1:], ("token", "High.")]
+
+
+def test_a_slow_reader_gets_it_joined_and_apart_from_the_text():
+    async def answer(request):
+        for reasoning in (True, False):
+            for _ in range(2000):
+                current_call().token("r" if reasoning else "t", reasoning=reasoning)
+        return Reply("t" * 2000)
+
+    async def main():
+        async with stream(ask, Talk(), Handlers().on(Chat, answer)) as events:
+            return streamed([event async for event in events])
+
+    got = anyio.run(main)
+    whole = ["".join(text for kind, text in got if kind == wanted) for wanted in ("reasoning_token", "token")]
+    assert (whole, len(got) < 300) == (["r" * 2000, "t" * 2000], True)
 
 
 def test_an_agent_sends_its_reasoning_back_after_a_pause(server, tmp_path):
