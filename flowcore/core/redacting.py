@@ -118,7 +118,8 @@ class Redaction(Replay):
             return {f.name: self.mapped(f.type, value[f.name]) for f in fields_of(form) if f.name in value}
         form = form_of(type(value)) if form.kind in ("any", "adapted") else form
         if form.kind in ("record", "model"):
-            return with_parts_changed(form, value, self.mapped)
+            erased = {f.name: f.default for f in fields_of(form) if f.metadata.get("flowcore.erased")}
+            return with_parts_changed(form, attrs.evolve(value, **erased) if erased else value, self.mapped)
         if isinstance(value, Mapping):
             key, item = form.args or (Any, Any)
             return {self.mapped(key, k): self.mapped(item, v) for k, v in value.items()}

@@ -7,7 +7,7 @@ import anyio
 import attrs
 import pytest
 
-from flowcore import EffectError, Handlers, Journal, append, current_call, perform, replay, resume, run, stream
+from flowcore import EffectError, Handlers, Journal, append, current_call, perform, redact, replay, resume, run, stream
 from flowcore.effects import Chat, Message, Reasoning, Reply, tool
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent
@@ -69,6 +69,16 @@ def test_an_agent_sends_its_reasoning_back_after_a_pause(server, tmp_path):
     assert (done.state.messages[1].reasoning.text, done.state.messages[-1].text) == ("Ada wants the tide.", "High.")
     assert ("Ada wants the tide." if server.wire == "openai" else SIGNATURE) in json.dumps(server.body)
     assert replay(flow, done.recording).state == done.state
+
+
+def test_redaction_leaves_none_of_it_in_the_input_or_the_replies(server, tmp_path):
+    flow, handlers = agent([]), server.will(Say("High.", thoughts=THINKING.thoughts))
+    first = run(flow, Thread(), handlers)
+    done = run(flow, Thread((*first.state.messages, Message("user", "And?"))), handlers)
+    done.recording.save(tmp_path / "whole.jsonl")
+    (safe := redact(flow, done.recording, lambda text: text)).save(tmp_path / "safe.jsonl")
+    assert [holds_reasoning((tmp_path / f"{name}.jsonl").read_text()) for name in ("whole", "safe")] == [True, False]
+    assert replay(flow, safe).state.messages[-1].text == "High."
 
 
 @pytest.mark.parametrize("other", WIRES)
