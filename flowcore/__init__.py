@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from flowcore.display import Displayable as _Displayable
+
 if TYPE_CHECKING:
     from flowcore.core import (
         END,
@@ -78,6 +80,14 @@ else:
     def __dir__() -> list[str]:
         return list(__all__)
 
+
+def _draw(subject: object) -> dict[str, str]:
+    from flowcore.viewer.notebook import bundle_of
+
+    return bundle_of(subject)
+
+
+_Displayable._draw = _draw
 
 __all__ = [
     "END",

@@ -1,6 +1,6 @@
 """What observers and streams are told. Each event has `.to_json()`."""
 
-from flowcore.core.events import (
+from flowcore.core.machine import (
     EffectFinished,
     EffectStarted,
     Emitted,

@@ -5,8 +5,9 @@ from typing import Annotated
 import attrs
 
 from flowcore import EffectError, Handlers, Patch, Request, append, node
-from flowcore.runtime.driver import finish
-from flowcore.runtime.opening import begin
+from flowcore.runtime.options import Setup
+from flowcore.runtime.starting import NewRun
+from flowcore.runtime.stored import open_run
 
 
 @attrs.frozen
@@ -70,13 +71,14 @@ class Desk:
 class Stage:
     """A run whose calls finish when the test says, on a clock that moves when the test says."""
 
-    def __init__(self, flow, state, handlers=None, **options):
+    def __init__(self, flow, state, handlers=None, journal=None, thread=None, run_id=None, **options):
         self.now = 1000.0
-        self.session = begin(flow, state, handlers or Desk().handlers, clock=lambda: self.now, **options)
+        setup = Setup(handlers or Desk().handlers, clock=lambda: self.now, **options)
+        self.session = open_run(NewRun(flow, state, run_id), setup, journal, thread)
         self.step()
 
     def step(self):
-        self.session.pump()
+        self.session.advance()
         self.session.take()
         return self
 
@@ -95,4 +97,4 @@ class Stage:
 
     def end(self):
         assert self.session.over
-        return finish(self.session)
+        return self.session.finish()

@@ -7,7 +7,7 @@ from typing import Any
 from flowcore.cli import outcome, terminal, values
 from flowcore.cli.exits import UsageError
 from flowcore.core import RunAgain
-from flowcore.core.events import Pending
+from flowcore.core.machine import Pending
 
 
 def from_options(answers: Sequence[str], again: Sequence[str], pending: Sequence[Pending]) -> dict[str, Any]:

@@ -8,8 +8,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from flowcore.cli import live, options, outcome, terminal, values
-from flowcore.core import Limits
-from flowcore.core.addresses import without_attempts
+from flowcore.core import Limits, without_attempts
 from flowcore.effects import Chat, Extract
 from flowcore.journal import Outcome, Recording, diff
 from flowcore.runtime import fork

@@ -7,7 +7,7 @@ from typing import Any
 
 from flowcore.cli import authored, exits, options, terminal, values
 from flowcore.core import Usage, text_of
-from flowcore.core.events import Pending, RunPaused
+from flowcore.core.machine import Pending, RunPaused
 from flowcore.core.values import encode, plain, untagged
 from flowcore.journal.journal import is_url
 from flowcore.nodes.ask import Question

@@ -10,11 +10,12 @@ from typing import Any
 from flowcore.cli import exits, options, terminal
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
-from flowcore.core import NEED_NO_HANDLER, Handlers, JournalError, Limits
-from flowcore.core.events import Pending
+from flowcore.core import JournalError, Limits
+from flowcore.core.machine import Pending
 from flowcore.journal import Journal, Recording, RunSummary
 from flowcore.journal.journal import is_url
-from flowcore.runtime.revisiting import rehearsed, resuming
+from flowcore.runtime import starting
+from flowcore.runtime.options import Setup, any_but_built_ins
 
 _UNFINISHED = ("paused", "interrupted", "running")
 
@@ -25,10 +26,9 @@ def rehearse(loaded: Loaded, recording: Recording, limits: Limits | None = None)
     What would refuse the resume is raised.
     """
     # At the time 0 no question has timed out yet, so each is still there to say what type its answer has.
-    machine = resuming(loaded.flow, recording, Handlers(), {}, limits, (), loaded.state_type, lambda: 0.0).machine
-    machine.find = lambda kind: object() if NEED_NO_HANDLER.isdisjoint(kind.__mro__) else None
+    setup = Setup(limits=limits, state_type=loaded.state_type, clock=lambda: 0.0, find=any_but_built_ins)
     with redirect_stdout(sys.stderr):
-        return rehearsed(machine)
+        return starting.rehearse(loaded.flow, recording, {}, setup)
 
 
 def check_pending(loaded: Loaded, args: Namespace) -> int:

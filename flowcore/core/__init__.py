@@ -1,11 +1,11 @@
 """The semantics: no I/O, clock, threads or `await`. `flowcore` exports what users need of it."""
 
-from flowcore.core.actions import forgotten
+from flowcore.core.addresses import enclosing, without_attempts
 from flowcore.core.builtins import (
     NEED_NO_HANDLER,
     AskHuman,
-    Breath,
     Builtin,
+    Checkpoint,
     Emit,
     Now,
     Random,
@@ -15,10 +15,7 @@ from flowcore.core.builtins import (
     Sleep,
     Timeout,
 )
-from flowcore.core.combinators import branch, each, loop, parallel
-from flowcore.core.control import attempt, gather, race, retry, timeout
 from flowcore.core.editions import edition
-from flowcore.core.entries import Forgotten
 from flowcore.core.errors import (
     AnswerError,
     Cancelled,
@@ -40,16 +37,28 @@ from flowcore.core.errors import (
     did_you_mean,
     text_of,
 )
-from flowcore.core.events import Pending
-from flowcore.core.failures import as_effect_error
-from flowcore.core.flows import Node, node
-from flowcore.core.graph import Graph
+from flowcore.core.flow import (
+    END,
+    START,
+    Graph,
+    Node,
+    attempt,
+    branch,
+    each,
+    gather,
+    loop,
+    node,
+    parallel,
+    race,
+    retry,
+    subflow,
+    timeout,
+)
 from flowcore.core.handlers import CURRENT_CALL, Call, Handler, Handlers, Middleware, Next, current_call
-from flowcore.core.limits import Limits
+from flowcore.core.limits import Limits, exceeded
+from flowcore.core.machine import Forgotten, Pending, edition_of_last_reply, forgotten
 from flowcore.core.request import Asks, Effect, Request, Work, unrecorded
 from flowcore.core.secrecy import spills_password
-from flowcore.core.subflows import subflow
-from flowcore.core.traversal import END, START
 from flowcore.core.usage import Usage
 from flowcore.core.values import Patch, append, merge, required
 
@@ -61,10 +70,10 @@ __all__ = [
     "AnswerError",
     "AskHuman",
     "Asks",
-    "Breath",
     "Builtin",
     "Call",
     "Cancelled",
+    "Checkpoint",
     "CodecError",
     "Divergence",
     "Effect",
@@ -103,13 +112,15 @@ __all__ = [
     "Work",
     "WriteConflict",
     "append",
-    "as_effect_error",
     "attempt",
     "branch",
     "current_call",
     "did_you_mean",
     "each",
     "edition",
+    "edition_of_last_reply",
+    "enclosing",
+    "exceeded",
     "forgotten",
     "gather",
     "loop",
@@ -124,4 +135,5 @@ __all__ = [
     "text_of",
     "timeout",
     "unrecorded",
+    "without_attempts",
 ]

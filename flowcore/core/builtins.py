@@ -53,10 +53,11 @@ class Timeout(Request[None]):
 
 
 @attrs.frozen
-class Breath(Request[None]):
+class Checkpoint(Request[None]):
     """A break in a long stretch of pure nodes, at which timers, limits and cancellation take effect."""
 
     safe_to_repeat = True
+    request_tag = "Breath"  # This is its name in recordings.
 
 
 @attrs.frozen
@@ -116,4 +117,4 @@ class RunAgain:
 
 
 Builtin: TypeAlias = Now | Random | Sleep | Emit | RunInfo | AskHuman[Any]
-NEED_NO_HANDLER = frozenset({Now, Random, Sleep, Timeout, Breath, Emit, RunInfo, AskHuman})
+NEED_NO_HANDLER = frozenset({Now, Random, Sleep, Timeout, Checkpoint, Emit, RunInfo, AskHuman})

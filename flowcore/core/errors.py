@@ -53,6 +53,10 @@ class Divergence(FlowcoreError):
         self.address = address
 
 
+def divergence(address: str, how: str) -> Divergence:
+    return Divergence(f"The code parts from the recording at {repr(address) if address else 'its end'}: {how}", address)
+
+
 class JournalError(FlowcoreError):
     """A journal or a recording cannot be read or written, or does not hold what was asked for."""
 

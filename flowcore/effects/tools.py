@@ -52,6 +52,7 @@ class CallTool(Request[T]):
     safe: bool = unrecorded(False)
     approve: bool = unrecorded(False)
     approved: bool = unrecorded(False)
+    may_repeat: bool = unrecorded(False)  # A person approved it after a warning that it may have been done before.
     # These are the arguments with the tool's defaults. No handler needs them, so they are not sent to a worker.
     in_full: Arguments | None = attrs.field(
         default=None, kw_only=True, eq=False, repr=False, metadata={"recorded": False, "for_handlers": False}
@@ -73,7 +74,7 @@ class CallTool(Request[T]):
         shown = json.dumps(dict(arguments_to_judge(self)), ensure_ascii=False, sort_keys=True)
         if not (yield from AskHuman(f"{warning} Run {self.name} with {shown}?".lstrip(), bool)):
             raise EffectError(f"A person refused this call of {self.name}, so it did not run.", kind="refused")
-        return attrs.evolve(self, approved=True)
+        return attrs.evolve(self, approved=True, may_repeat=bool(warning))
 
     def observation(self, result: T) -> str:
         """`result` as a model is told it: a string as it is, and anything else as JSON. An image is only named."""

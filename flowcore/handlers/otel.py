@@ -18,10 +18,19 @@ from flowcore.core import (
     Request,
     RunInfo,
     current_call,
-    events,
+    enclosing,
     text_of,
 )
-from flowcore.core.addresses import enclosing
+from flowcore.core.machine import (
+    EffectFinished,
+    EffectStarted,
+    Event,
+    NodeFinished,
+    NodeStarted,
+    Retrying,
+    Routed,
+    RunEnded,
+)
 from flowcore.core.values import plain
 from flowcore.effects import CallAgent, CallTool, Chat, Embed, Extract, Image, Message, Reply, Search
 
@@ -57,24 +66,24 @@ class Tracing:
         self._tracer = trace.get_tracer("flowcore", tracer_provider=tracer_provider, schema_url=_SCHEMA)
         self._runs: dict[str, dict[str, Span]] = {}  # the open spans of each run, by address
 
-    def __call__(self, event: events.Event) -> None:
+    def __call__(self, event: Event) -> None:
         spans = self._runs.get(event.run_id) or self._begin(event.run_id)
         match event:
-            case events.NodeStarted():
+            case NodeStarted():
                 self._open(spans, event, event.node, {})
-            case events.EffectStarted(request=request) if not isinstance(request, Now | Random | RunInfo):
+            case EffectStarted(request=request) if not isinstance(request, Now | Random | RunInfo):
                 self._open_effect(spans, event)
-            case events.NodeFinished() if event.address in spans:
+            case NodeFinished() if event.address in spans:
                 self._close(spans.pop(event.address), event.error)
-            case events.EffectFinished() if event.address in spans:
+            case EffectFinished() if event.address in spans:
                 self._close_effect(spans.pop(event.address), event)
-            case events.Retrying():
+            case Retrying():
                 details = {"attempt": event.attempt, "delay": event.delay, "error.type": _type_of(event.error)}
                 _around(spans, f"{event.address}/").add_event("flowcore.retry", _clean({"node": event.node, **details}))
-            case events.Routed():
+            case Routed():
                 chosen = {"node": event.node, "targets": event.targets}
                 _around(spans, event.address).add_event("flowcore.route", _clean(chosen))
-            case events.RunEnded():
+            case RunEnded():
                 self._end(event)
 
     async def middleware(self, request: Request[Any], call_next: Next) -> Any:
@@ -92,7 +101,7 @@ class Tracing:
         self._runs[run_id] = {_RUN: span}
         return self._runs[run_id]
 
-    def _end(self, event: events.RunEnded) -> None:
+    def _end(self, event: RunEnded) -> None:
         spans = self._runs.pop(event.run_id)
         run = spans.pop(_RUN)
         for span in reversed(spans.values()):
@@ -104,7 +113,7 @@ class Tracing:
     def _open(
         self,
         spans: "dict[str, Span]",
-        event: events.NodeStarted | events.EffectStarted,
+        event: NodeStarted | EffectStarted,
         name: str,
         attributes: Attributes,
         remote: bool = False,
@@ -118,7 +127,7 @@ class Tracing:
         )
         return spans[event.address]
 
-    def _open_effect(self, spans: "dict[str, Span]", event: events.EffectStarted) -> None:
+    def _open_effect(self, spans: "dict[str, Span]", event: EffectStarted) -> None:
         request = event.request
         operation, target, attributes = _operation(request)
         attributes |= {"gen_ai.operation.name": operation, "flowcore.effect": request.request_tag}
@@ -129,7 +138,7 @@ class Tracing:
         if self._content and span.is_recording():
             span.set_attributes(_clean(_request_content(request)))
 
-    def _close_effect(self, span: "Span", event: events.EffectFinished) -> None:
+    def _close_effect(self, span: "Span", event: EffectFinished) -> None:
         request, usage = event.request, event.usage
         attributes: dict[str, Any] = {"gen_ai.response.model": event.model, "flowcore.reused": event.reused or None}
         if usage.total_tokens:

@@ -1,6 +1,6 @@
 """Recordings, and the stores that keep them."""
 
-from flowcore.core.entries import Closed, Decision, Ended, Entry, Opened, Outcome, Resumed, Started, Stopped, Visit
+from flowcore.core.machine import Closed, Decision, Ended, Entry, Opened, Outcome, Resumed, Started, Stopped, Visit
 from flowcore.journal.comparison import Diff, Difference, diff
 from flowcore.journal.journal import Journal, RunSummary
 from flowcore.journal.recording import Recording

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from flowcore.core import CodecError
-from flowcore.core.entries import Entry
+from flowcore.core.machine import Entry
 from flowcore.journal.database import Bulk, Connection
 from flowcore.journal.forms import from_data
 from flowcore.journal.sharing import Blob, Unpacker, hash_of, names_in

@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 import attrs
 
-from flowcore.core import Usage
-from flowcore.core.addresses import without_attempts
-from flowcore.core.entries import Opened, Outcome, Visit
-from flowcore.core.replaying import content_of
+from flowcore.core import Usage, without_attempts
+from flowcore.core.history import content_of
+from flowcore.core.machine import Opened, Outcome, Visit
 from flowcore.core.values import differences, show, untagged
 from flowcore.journal.recording import Recording, RecordingLike, as_recording
 

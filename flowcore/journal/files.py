@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from flowcore.core import CodecError, JournalError
-from flowcore.core.entries import Entry
+from flowcore.core.machine import Entry
 from flowcore.journal.forms import FORMAT, check_order, from_data, to_data
 from flowcore.journal.sharing import Blob, Packer, Unpacker, names_in, storable
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypedDict, get_args
 
 from flowcore.core import CodecError
-from flowcore.core.entries import Decision, Entry, Resumed, Started, Visit
+from flowcore.core.machine import Decision, Entry, Resumed, Started, Visit
 from flowcore.core.values import Json, brief, decode, writer
 
 FORMAT = 2

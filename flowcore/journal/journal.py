@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import attrs
 
 from flowcore.core import CodecError, JournalError, MissingExtra, RunBusy, ThreadBusy, did_you_mean
-from flowcore.core.actions import Doubts, forgotten_after
-from flowcore.core.entries import Closed, Ended, Entry, Forgotten, Started
+from flowcore.core.machine import Closed, Doubts, Ended, Entry, Forgotten, Started, forgotten_after
 from flowcore.core.values import encode
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
 
 STATUSES = ("running", "interrupted", "paused", "done", "failed", "cancelled")
 _UNFINISHED = STATUSES[:3]
+_OLD_TURNS_READ = 50
 # Taken for a file, one of these would put its password in the file's name and in messages.
 _MEANT_FOR_A_SERVER = re.compile(
     r"://|^\s*postgres(ql)?(:|//)|^[^/\\]+:[^/\\]+@|\b(password|dbname)\s*=", re.IGNORECASE
@@ -103,6 +103,8 @@ class Journal:
         with self.database.reading() as db:
             number, status, _ = self._find(db, run_id)
             recording = self._recording(db, run_id, number)
+            if not self._agrees(db, number, status, recording):
+                raise self._damaged(run_id, "its last entries are missing")
             recording.is_live = status == "running" and self.database.is_owned(db, number)
             return recording
 
@@ -150,8 +152,18 @@ class Journal:
             last = self._read(db, head.run_id, head.number, head.size - 1)[-1]
             if isinstance(last, Ended) and last.forgotten is not None:
                 return last.state, last.forgotten
-            recording = self._recording(db, head.run_id, head.number)
-        return recording.last_state, forgotten_after(recording.entries)
+            # A turn that was cancelled for good does not end with this, and none of edition 1 has it at all.
+            turns = [self._recording(db, head.run_id, head.number)]
+            if (ended := turns[0].ended) and ended.forgotten is not None:
+                return ended.state, ended.forgotten
+            if turns[0].started.edition < 2:
+                earlier = "SELECT id, number FROM runs WHERE thread = ? AND number < ? ORDER BY number DESC LIMIT ?"
+                rows = db.execute(earlier, (turns[0].started.thread, head.number, _OLD_TURNS_READ)).fetchall()
+                turns += [self._recording(db, run_id, number) for run_id, number in rows]
+        forgotten = turns[-1].started.forgotten or ()
+        for turn in reversed(turns):
+            forgotten = forgotten_after(turn.entries, forgotten)
+        return turns[0].last_state, forgotten
 
     def create(self, started: Started, after: Head | None = None, packer: Packer | None = None) -> "Writer":
         """Add a run and own it. In a thread, `after` must still be its head, and can then no longer resume."""
@@ -279,6 +291,19 @@ class Journal:
             found.append(RunSummary(run_id, status, thread, flow, json.loads(meta), started, ended, in_doubt))
         return found
 
+    def _agrees(self, db: Connection, number: int, status: str, recording: Recording) -> bool:
+        """Whether a run's entries go as far as its row says. Without its last ones, a charge would look undone."""
+        column = "in_doubt" if self.database.format(db) > 1 else "NULL"
+        [(in_doubt,)] = db.execute(f"SELECT {column} FROM runs WHERE number = ?", (number,)).fetchall()
+        return status in ("running", recording.status) and (
+            not in_doubt or {*json.loads(in_doubt)} <= {*recording.in_doubt}
+        )
+
+    def _damaged(self, run_id: str, how: object) -> JournalError:
+        return JournalError(
+            f"Run {run_id!r} in {self.database.name} is damaged: {how}. Restore the journal, or delete the run."
+        )
+
     def _recording(self, db: Connection, run_id: str, number: int) -> Recording:
         return Recording(self._read(db, run_id, number, 0))
 
@@ -288,9 +313,7 @@ class Journal:
             if not start:
                 check_order(entries)
         except CodecError as error:
-            raise JournalError(
-                f"Run {run_id!r} in {self.database.name} is damaged: {error}. Restore the journal, or delete the run."
-            ) from None
+            raise self._damaged(run_id, error) from None
         return entries
 
 
@@ -356,10 +379,10 @@ def _database(location: "str | PathLike[str] | None") -> Database:
     path = None if location is None else os.fspath(location)
     if path is not None and is_url(path):
         try:
-            from flowcore.journal.postgres import Postgres
+            from flowcore.journal.postgres import PostgresDatabase
         except ImportError:
             raise MissingExtra("A journal in PostgreSQL", "postgres") from None
-        return Postgres(path)
+        return PostgresDatabase(path)
     if path is not None and (not path or _MEANT_FOR_A_SERVER.search(path)):
         raise JournalError("A journal's location is a file's path, or a URL that begins with postgresql://.")
     from flowcore.journal.sqlite import Sqlite

@@ -38,7 +38,7 @@ class Lease:
     token: str
 
 
-class Postgres:
+class PostgresDatabase:
     remote, in_memory = True, False
     _is_current = False  # This is set once the tables are known to have today's format.
 

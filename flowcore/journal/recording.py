@@ -6,11 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from flowcore.core import Breath, FlowError, JournalError, Limits, did_you_mean
-from flowcore.core.actions import Doubts
-from flowcore.core.addresses import enclosing
-from flowcore.core.display import Displayable
-from flowcore.core.entries import Closed, Decision, Ended, Entry, Outcome, Resumed, Started, Visit, standing
+from flowcore.core import Checkpoint, FlowError, JournalError, Limits, did_you_mean, enclosing
+from flowcore.core.machine import Closed, Decision, Doubts, Ended, Entry, Outcome, Resumed, Started, Visit, standing
+from flowcore.display import Displayable
 from flowcore.journal import files
 from flowcore.journal.spending import RunUsage
 
@@ -63,7 +61,7 @@ class Recording(Displayable):
     @cached_property
     def effects(self) -> tuple[Outcome, ...]:
         """The effects that ended, in that order."""
-        return tuple(outcome for outcome in self.standing(Outcome) if outcome.kind != Breath.request_tag)
+        return tuple(outcome for outcome in self.standing(Outcome) if outcome.kind != Checkpoint.request_tag)
 
     @cached_property
     def visits(self) -> tuple[Visit, ...]:

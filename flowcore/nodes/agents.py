@@ -41,7 +41,7 @@ def llm_call(
             sent, usable, instructions=instructions, model=model, temperature=temperature, max_tokens=max_tokens
         )
         if not reply.text.strip():
-            check_whole(reply, "answer")
+            yield from check_whole(reply, "answer")
         if len(history) > len(before):
             return Patch().replace(**{messages: (*history, reply.message)})
         return _appending(state, messages, [reply.message])

@@ -1,7 +1,6 @@
 """Running flows: the entry points, and the drivers that feed the machine."""
 
-from flowcore.runtime.entry import afork, aperform, aresume, arun, fork, perform, resume, run
-from flowcore.runtime.offline import redact, replay
+from flowcore.runtime.entry import afork, aperform, aresume, arun, fork, perform, redact, replay, resume, run
 from flowcore.runtime.result import Run
 from flowcore.runtime.streaming import Stream, stream, stream_resume
 

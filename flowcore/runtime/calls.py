@@ -1,16 +1,13 @@
 """One call of a handler: what it may know and report, and how plain, async and wrapped handlers are invoked."""
 
-import math
-import threading
 from collections.abc import Callable
 from functools import partial
 from hashlib import blake2b
 from inspect import isawaitable
 from typing import Any
 
-from flowcore.core import CURRENT_CALL, Cancelled, EffectError, Handler, Handlers, Request, Usage, events
-from flowcore.core.addresses import without_attempts
-from flowcore.core.job import Job, Phase
+from flowcore.core import CURRENT_CALL, Cancelled, EffectError, Handler, Handlers, Request, Usage, without_attempts
+from flowcore.core.machine import STARTED, Job
 from flowcore.runtime.session import Session
 
 _NEVER_AWAITED = frozenset({str, int, float, bool, tuple, list, dict, type(None)})
@@ -25,24 +22,18 @@ def idempotency_key(run_id: str, address: str) -> str:
 
 
 class LiveCall:
-    """What `current_call()` gives."""
+    """What `current_call()` gives. A worker that performs another process's effect gives that effect's `address`."""
 
-    _home: tuple[int, Any] | None = None  # the thread of the event loop, and the token that reaches it
+    abandoned = False  # The driver has told the handler to stop.
+    _on_loop: Callable[..., None] | None = None  # This calls a function on the thread that observers are called on.
 
-    def __init__(self, session: Session, job: Job) -> None:
+    def __init__(self, session: Session, job: Job, address: str | None = None) -> None:
         self._session, self._job = session, job
-
-    @property
-    def run_id(self) -> str:
-        return self._session.machine.run_id
-
-    @property
-    def address(self) -> str:
-        return self._job.address
+        self.run_id, self.address = session.machine.run_id, address or job.address
 
     @property
     def deadline(self) -> float | None:
-        return self._session.deadline_of(self._job.timer)
+        return self._session.deadline_of(self._job)
 
     @property
     def idempotency_key(self) -> str:
@@ -50,7 +41,7 @@ class LiveCall:
 
     @property
     def cancelled(self) -> bool:
-        return self._job.abandoned or self._job.phase is not Phase.STARTED
+        return self.abandoned or self._job.phase is not STARTED
 
     @property
     def usage(self) -> Usage:
@@ -60,15 +51,15 @@ class LiveCall:
         if self.cancelled:
             raise Cancelled
         if text:
-            self._at_home(self._think if reasoning else self._add, text)
+            self._tell(text, reasoning)
 
     def reset(self) -> None:
-        self._at_home(self._add, None)
+        self._tell(None, False)
 
     def report(self, usage: Usage | None = None, *, model: str | None = None) -> None:
-        if self._job.phase is Phase.STARTED:  # What a cancelled call has cost counts too.
-            job = self._job
-            job.usage, job.model = job.usage + usage if usage else job.usage, model or job.model
+        if self._job.phase is STARTED:  # What a cancelled call has cost counts too.
+            meter = self._job.meter
+            meter.usage, meter.model = meter.usage + usage if usage else meter.usage, model or meter.model
 
     async def invoke(self, handlers: Handlers[Any], request: Request[Any]) -> Any:
         handler = handlers.find(type(request))
@@ -90,16 +81,11 @@ class LiveCall:
         """Call any handler from an event loop, or await what `call` has `begun`."""
         job, outer = self._job, CURRENT_CALL.set(self)
         try:
-            if self._session.machine.watch:
-                from anyio.lowlevel import current_token
+            if self._session.machine.log.watch:
+                from flowcore.runtime.tasks import way_back
 
-                self._home = (threading.get_ident(), current_token())
-            if begun is not None:
-                return await begun
-            handler = job.handler
-            if handler.is_async and not handler.middleware:
-                return await handler.fn(job.request)
-            return await self._through(handler, 0, job.request)
+                self._on_loop = way_back()
+            return await (self._through(job.handler, 0, job.request) if begun is None else begun)
         finally:
             CURRENT_CALL.reset(outer)
 
@@ -109,42 +95,14 @@ class LiveCall:
         if handler.is_async or handler.inline:
             reply = handler.fn(request)
         else:
-            reply = await _in_thread(partial(handler.fn, request))
-        return await reply if isawaitable(reply) else reply
+            from flowcore.runtime.tasks import on_a_thread
 
-    def _at_home(self, action: Callable[[Any], None], value: Any) -> None:
-        """Observers are called on one thread only."""
-        if self._home is None or self._home[0] == threading.get_ident():
-            action(value)
-            return
-        import anyio.from_thread
+            reply = await on_a_thread(partial(handler.fn, request), self._session.machine.limits.concurrency)
+        return await reply if needs_awaiting(reply) else reply
 
-        try:
-            anyio.from_thread.run_sync(action, value, token=self._home[1])
-        except RuntimeError:  # the loop has gone
-            raise Cancelled from None
+    def _tell(self, text: str | None, reasoning: bool) -> None:
+        def tell() -> None:
+            if not self.cancelled:
+                self._session.machine.log.stream(self._job, text, reasoning)
 
-    def _think(self, text: str) -> None:
-        job, watch = self._job, self._session.machine.watch
-        if watch and not self.cancelled:
-            job.pieces = job.pieces or [""]  # Observers now have something to drop if this call fails.
-            watch(events.ReasoningToken(self.run_id, job.address, job.node, text))
-
-    def _add(self, text: str | None) -> None:
-        job, watch = self._job, self._session.machine.watch
-        if self.cancelled or not (text or job.pieces):
-            return
-        if text and job.pieces:
-            job.pieces.append(text)
-        else:
-            job.pieces = [text] if text else None
-        if watch:
-            where = (self.run_id, job.address, job.node)
-            watch(events.Token(*where, text) if text else events.TokenReset(*where))
-
-
-async def _in_thread(fn: Callable[[], Any]) -> Any:
-    """`Limits.concurrency` bounds these threads, so anyio's shared limit of 40 must not."""
-    import anyio.to_thread
-
-    return await anyio.to_thread.run_sync(fn, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(math.inf))
+        tell() if self._on_loop is None else self._on_loop(tell)

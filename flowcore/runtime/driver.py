@@ -13,11 +13,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flowcore.core import Cancelled, JournalError
-from flowcore.core.job import Job
+from flowcore.core.machine import Job
 from flowcore.runtime.calls import LiveCall, needs_awaiting
 from flowcore.runtime.interrupts import CtrlC
+from flowcore.runtime.recorder import slow_journal
 from flowcore.runtime.result import Run
-from flowcore.runtime.scribe import slow_journal
 from flowcore.runtime.session import Session
 
 if TYPE_CHECKING:
@@ -54,8 +54,8 @@ class Driver:
     def __init__(self, open_session: Callable[[], Session], journal: object = None) -> None:
         self._open_session, self._journal = open_session, journal
         self._outcomes: deque[tuple[Job, Any, BaseException | None]] = deque()
-        self._scopes: dict[Job, CallScope] = {}
-        self._begun: dict[Job, Any] = {}  # These are the awaitables that plain handlers gave.
+        self._scopes: dict[Job, tuple[LiveCall, CallScope]] = {}  # These calls are being awaited.
+        self._begun: dict[Job, tuple[LiveCall, Any]] = {}  # These plain handlers gave something to await.
 
     # For the caller.
 
@@ -82,7 +82,7 @@ class Driver:
         """Drive the run to its end. If the caller cancels, clean-up effects run before that is raised."""
         self.start()
         await self.wait()
-        if self._cancelled and self.interruption is None:  # Someone has cancelled the run's own task.
+        if self._cancelled and self.interruption is None:  # Only the run's own task was cancelled.
             self.interruption = sys.modules["asyncio"].CancelledError()
         return self.result()
 
@@ -156,26 +156,26 @@ class Driver:
             if self._scopes:
                 await self._end_calls()
             run = self.session.conclude()
-            if self.session.scribe:
+            if self.session.recorder:
                 await self._use_journal(partial(self.session.store, run))
             self.run = run
-        except GeneratorExit:
-            raise
         except BaseException as error:
+            if isinstance(error, GeneratorExit) and error is not self._crash:  # The event loop has gone.
+                raise
             self._crash = error
         if self._crash is not None and self.session:
             self.session.machine.halt()
             await self._end_calls()
-            if self.session.scribe:
-                await self._use_journal(self.session.scribe.leave)
+            if self.session.recorder:
+                await self._use_journal(self.session.recorder.close)
         self.ended = True
-        if self.session and self.session.machine.watch:
+        if self.session and self.session.machine.log.watch:
             self.session.announce(self.run, self._crash)
         self._tell_caller()
 
     def _open(self) -> None:
         self.session = session = self._open_session()
-        session.is_live, session.reader_is_behind = True, self.reader_is_behind
+        session.waits_for_stopped_calls, session.reader_is_behind = True, self.reader_is_behind
 
     def _tell_caller(self) -> None:
         if self._changed is not None:
@@ -183,25 +183,26 @@ class Driver:
 
     async def _take_turns(self) -> bool:
         """Go on until the run is over, and say so; or until it needs an event loop that is not there."""
-        session, outcomes, scribe, turn = self.session, self._outcomes, self.session.scribe, 0
+        session, outcomes, recorder, turn = self.session, self._outcomes, self.session.recorder, 0
         while True:
             if self._cancelled:
                 if self._give_up_at <= time.monotonic() or session.is_catching_up:
                     session.cut_short(self.interruption or Cancelled("The run was cancelled."))
                     return True
                 session.cancel()
-                session.pump()  # The nodes are cancelled before they get another outcome.
+                session.advance()  # The nodes are cancelled before they get another outcome.
             if outcomes:
                 job, reply, error = outcomes.popleft()
                 if error is not None and not isinstance(error, Exception | Cancelled):
+                    self._crash = None if isinstance(error, KeyboardInterrupt) else error
                     raise error
                 session.settle(job, reply, error)
-                if scribe and (not job.safe or job.seconds > _WORTH_A_WRITE):
+                if recorder and (not job.safe or job.meter.seconds > _WORTH_A_WRITE):
                     await self._write(sync=False)
-            session.pump()
+            session.advance()
             if session.over:
                 return True
-            if scribe and not await self._write(sync=not all(job.safe for job in session.starting)):
+            if recorder and not await self._write(sync=not all(job.safe for job in session.starting)):
                 continue
             if (session.starting or self._begun) and not await self._start_calls():
                 return False
@@ -255,22 +256,24 @@ class Driver:
         # A task for each call costs more than all else that the driver does for it.
         in_this_task = alone and first is not None and first.safe and not self._cancelled
         for job in (*self._begun, *session.take()):
-            self._scopes[job] = tasks.call_scope()
+            call, begun = self._begun.pop(job, None) or (LiveCall(session, job), None)
+            scope = tasks.call_scope(None if job.safe else lambda: self._cancelled)
+            self._scopes[job] = (call, scope)
             if not in_this_task:
-                tasks.spawn(partial(self._await, job), self.cancel)
+                tasks.spawn(partial(self._await, job, begun), self.cancel)
                 continue
-            self._alone, scope = job, self._scopes[job]
-            await self._await(job)
+            self._alone = job
+            await self._await(job, begun)
             self._alone = None
-            if scope.cancelled_from_outside:
-                self.cancel()
+            if scope.may_be_shutting_down:  # The caller's own cancellation is let in before this outcome is taken.
+                await self._sleep(0)
         return True
 
     def _call(self, job: Job) -> None:
         """Call a plain handler here and now."""
-        call = LiveCall(self.session, job).call
+        live, grace = LiveCall(self.session, job), self.session.machine.limits.grace
         try:
-            reply = call() if job.safe or self._has_loop else self._undisturbed(call, self.session.machine.limits.grace)
+            reply = live.call() if job.safe or self._has_loop else self._undisturbed(live.call, grace)
         except KeyboardInterrupt as interrupt:
             self.cancel(interrupt)
             self._outcomes.append((job, None, Cancelled()))
@@ -278,27 +281,27 @@ class Driver:
             self._outcomes.append((job, None, error))
         else:
             if needs_awaiting(reply):
-                self._begun[job] = reply
+                self._begun[job] = (live, reply)
             else:
                 self._outcomes.append((job, reply, None))
 
-    async def _await(self, job: Job) -> None:
-        from flowcore.runtime.tasks import is_cancellation
-
-        with self._scopes[job]:
+    async def _await(self, job: Job, begun: Any) -> None:
+        call, scope = self._scopes[job]
+        with scope:
             try:
-                self._outcomes.append((job, await LiveCall(self.session, job).acall(self._begun.pop(job, None)), None))
-            except GeneratorExit:
-                raise
+                self._outcomes.append((job, await call.acall(begun), None))
             except BaseException as error:
+                from flowcore.runtime.tasks import is_cancellation
+
                 self._outcomes.append((job, None, Cancelled() if is_cancellation(error) else error))
         del self._scopes[job]
         self.wake()
 
     def _stop(self, job: Job) -> None:
         """Cancel a call. It still ends with an outcome, which is its reply if that was too far along to stop."""
-        job.abandoned, machine = True, self.session.machine
-        if scope := self._scopes.get(job):
+        if job in self._scopes:
+            (call, scope), machine = self._scopes[job], self.session.machine
+            call.abandoned = True
             grace = max(0.0, min(machine.limits.grace, self._give_up_at - time.monotonic()))
             # A thread cannot be stopped, so the tokens that it is spending count only if it is waited for.
             patient = machine.is_over_tokens and not job.handler.is_async and job.safe
@@ -316,10 +319,10 @@ class Driver:
 
     async def _write(self, sync: bool) -> bool:
         """Say whether the run may go on as it was going to."""
-        scribe, cancelled = self.session.scribe, self.session.is_cancelled
+        recorder, cancelled = self.session.recorder, self.session.is_cancelled
         try:
-            if scribe and scribe.behind:
-                await self._use_journal(partial(scribe.write, sync))
+            if recorder and recorder.is_behind:
+                await self._use_journal(partial(recorder.write, sync))
         except JournalError as error:
             self.session.machine.halt(error)
             return False
@@ -349,11 +352,3 @@ class Driver:
         finally:
             if ctrl_c.release():
                 self.cancel(KeyboardInterrupt())
-
-
-def finish(session: Session) -> Run[Any]:
-    """Conclude a run that some other driver has driven, and leave it in its journal."""
-    run = session.conclude()
-    if session.scribe:
-        session.store(run)
-    return run

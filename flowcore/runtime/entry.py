@@ -1,19 +1,24 @@
-"""`run`, `resume`, `fork` and `perform`, each plain and async. All of them open a session and hand it to the driver."""
+"""The entry points. Each gets a session from `stored` or `starting`, and hands it to the driver."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, TypedDict, Unpack, overload
 
+import attrs
 from typing_extensions import TypeVar
 
 from flowcore.core import Builtin, Handlers, Limits, Node, NotDone, Patch, Work
-from flowcore.journal.recording import RecordingLike
-from flowcore.runtime.assembly import NO_HANDLERS, JournalLike, Observer
+from flowcore.core.flow import check_node
+from flowcore.core.history import Redaction
+from flowcore.core.machine import Ended, Rules, entry_of
+from flowcore.journal import Recording
+from flowcore.journal.recording import RecordingLike, as_recording
 from flowcore.runtime.driver import Driver
-from flowcore.runtime.opening import begin, begin_effect, begin_fork
+from flowcore.runtime.options import NO_HANDLERS, JournalLike, Observer, Setup
 from flowcore.runtime.result import Run
-from flowcore.runtime.revisiting import begin_resume
 from flowcore.runtime.session import Session
+from flowcore.runtime.starting import NewRun, fork_of, recorded_input, start_effect, start_replay
+from flowcore.runtime.stored import open_resume, open_run
 
 S = TypeVar("S")
 N = TypeVar("N")
@@ -55,7 +60,7 @@ def run(
     that run, and repeats nothing. With a `thread`, `state` is a patch to the last state of the thread. `meta` is for
     finding the run again, and `observers` are called with each event. A failure raises, unless `raises=False`.
     """
-    opening = partial(begin, flow, state, handlers, journal, run_id, thread, meta, limits, observers)
+    opening = partial(open_run, NewRun(flow, state, run_id, meta), Setup(handlers, limits, observers), journal, thread)
     return checked(Driver(opening, journal).block(), raises)
 
 
@@ -79,7 +84,7 @@ async def arun(
     raises: bool = True,
 ) -> Run[Any]:
     """`run`, on asyncio or trio."""
-    opening = partial(begin, flow, state, handlers, journal, run_id, thread, meta, limits, observers)
+    opening = partial(open_run, NewRun(flow, state, run_id, meta), Setup(handlers, limits, observers), journal, thread)
     return checked(await Driver(opening, journal).drive(), raises)
 
 
@@ -99,7 +104,7 @@ def resume(
 
     `answers` are by the ids of `Run.pending`. `limits` default to those that the run had.
     """
-    opening = partial(begin_resume, flow, journal, run_id, handlers, answers, limits, observers, state_type)
+    opening = partial(open_resume, flow, journal, run_id, answers, Setup(handlers, limits, observers, state_type))
     return checked(Driver(opening, journal).block(), raises)
 
 
@@ -116,7 +121,7 @@ async def aresume(
     raises: bool = True,
 ) -> Run[S]:
     """`resume`, on asyncio or trio."""
-    opening = partial(begin_resume, flow, journal, run_id, handlers, answers, limits, observers, state_type)
+    opening = partial(open_resume, flow, journal, run_id, answers, Setup(handlers, limits, observers, state_type))
     return checked(await Driver(opening, journal).drive(), raises)
 
 
@@ -145,15 +150,11 @@ def fork(
     `replies` are what-ifs by address, and `live` the kinds of request never to reuse. An unsafe effect that would go
     live pauses the fork, unless `allow_unsafe`.
     """
-    stored: dict[str, Any] = {
-        "journal": journal,
-        "run_id": run_id,
-        "meta": meta,
-        "limits": limits,
-        "observers": observers,
-    }
-    changes = (state, at, patch, replies, live, allow_unsafe, state_type)
-    return checked(Driver(partial(begin_fork, flow, recording, handlers, *changes, **stored), journal).block(), raises)
+    new = fork_of(
+        NewRun(flow, state, run_id, meta), as_recording(recording), at, patch, replies, live, allow_unsafe, state_type
+    )
+    driver = Driver(partial(open_run, new, Setup(handlers, limits, observers), journal), journal)
+    return checked(driver.block(), raises)
 
 
 async def afork(
@@ -176,16 +177,11 @@ async def afork(
     raises: bool = True,
 ) -> Run[S]:
     """`fork`, on asyncio or trio."""
-    stored: dict[str, Any] = {
-        "journal": journal,
-        "run_id": run_id,
-        "meta": meta,
-        "limits": limits,
-        "observers": observers,
-    }
-    changes = (state, at, patch, replies, live, allow_unsafe, state_type)
-    opening = partial(begin_fork, flow, recording, handlers, *changes, **stored)
-    return checked(await Driver(opening, journal).drive(), raises)
+    new = fork_of(
+        NewRun(flow, state, run_id, meta), as_recording(recording), at, patch, replies, live, allow_unsafe, state_type
+    )
+    driver = Driver(partial(open_run, new, Setup(handlers, limits, observers), journal), journal)
+    return checked(await driver.drive(), raises)
 
 
 def perform(
@@ -196,7 +192,7 @@ def perform(
     observers: Iterable[Observer] = (),
 ) -> T:
     """The result of one effect or request, outside any flow."""
-    session = begin_effect(effect, handlers, limits, observers)
+    session = start_effect(effect, Setup(handlers, limits, observers))
     return value_of(session, Driver(lambda: session).block())  # type: ignore[no-any-return]
 
 
@@ -208,14 +204,49 @@ async def aperform(
     observers: Iterable[Observer] = (),
 ) -> T:
     """`perform`, on asyncio or trio."""
-    session = begin_effect(effect, handlers, limits, observers)
+    session = start_effect(effect, Setup(handlers, limits, observers))
     return value_of(session, await Driver(lambda: session).drive())  # type: ignore[no-any-return]
+
+
+def replay(
+    flow: Node[S, Any],
+    recording: RecordingLike,
+    *,
+    raises: bool = True,
+    observers: Iterable[Observer] = (),
+    state_type: type | None = None,
+) -> Run[S]:
+    """Run all of `flow`'s code against the recorded outcomes, as far as the recording goes.
+
+    Any other request, patch or decision raises `Divergence`. A run that failed fails again, unless `raises=False`.
+    """
+    setup = Setup(observers=observers, state_type=state_type)
+    return checked(Driver(partial(start_replay, flow, as_recording(recording), setup)).block(), raises)
+
+
+def redact(
+    flow: Node[Any, Any], recording: RecordingLike, fn: Callable[[str], str], *, state_type: type | None = None
+) -> Recording:
+    """A recording with `fn` applied to each string of the input and of the replies, and all else made again from those.
+
+    If that changes which requests the flow makes, `Divergence` says where.
+    """
+    original, setup = as_recording(recording), Setup(state_type=state_type)
+    past = Redaction(original.entries, fn)
+    schema, state = recorded_input(check_node(flow, "redact"), original, setup)
+    started = past.first_entry(schema, state)
+    session = start_replay(flow, original, setup, past, Rules.of(started))
+    Driver(lambda: session).block()
+    *entries, ended = map(entry_of, session.machine.log)
+    if past.ended is not None and isinstance(ended, Ended):
+        entries.append(attrs.evolve(ended, time=past.ended.time))
+    return Recording([started, *entries], schema.cls)
 
 
 def value_of(session: Session, run: Run[Any]) -> Any:
     if checked(run, True).pending:
         raise NotDone("perform cannot pause for a question. Answer it with a handler, such as fake(AskHuman, ...).")
-    return session.machine.root.value
+    return session.ending.value
 
 
 def checked(run: Run[S], raises: bool) -> Run[S]:

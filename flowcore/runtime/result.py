@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from flowcore.core import NotDone
-from flowcore.core.display import Displayable
-from flowcore.core.entries import Draft, Entry, Opened, Outcome, entry_of
-from flowcore.core.events import Pending
-from flowcore.core.job import Job, Opening
+from flowcore.core.machine import Draft, Entry, Job, Opened, OpenedDraft, Outcome, Pending, entry_of
+from flowcore.display import Displayable
 from flowcore.journal import Journal, Recording, RunUsage
 
 if TYPE_CHECKING:
@@ -65,7 +63,7 @@ class Run(Displayable, Generic[S]):
     @property
     def in_doubt(self) -> tuple[str, ...]:
         """The addresses of the unsafe effects that may or may not have happened. Even a done run can have some."""
-        unsafe = any(isinstance(item, Opened | Opening) for item in self._log)
+        unsafe = any(isinstance(item, Opened | OpenedDraft) for item in self._log)
         return self.recording.in_doubt if unsafe else ()
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, get_origin
 
 from flowcore.core import CodecError, Divergence, FlowError, Patch
-from flowcore.core.flows import Compiled
+from flowcore.core.flow import Compiled
 from flowcore.core.values import StateType, can_be_state, fields_of, form_of, ops_of, state_classes
 from flowcore.journal import Recording
 

@@ -13,14 +13,15 @@ import attrs
 from typing_extensions import TypeVar
 
 from flowcore.core import FlowError, Handlers, Limits, Node, NotDone, Patch
-from flowcore.core.events import Event, ReasoningToken, Token
-from flowcore.runtime.assembly import NO_HANDLERS, JournalLike, Observer
+from flowcore.core.machine import Event
+from flowcore.events import Token
 from flowcore.runtime.driver import Driver
 from flowcore.runtime.entry import checked
-from flowcore.runtime.opening import begin
+from flowcore.runtime.options import NO_HANDLERS, JournalLike, Observer, Setup
 from flowcore.runtime.result import Run
-from flowcore.runtime.revisiting import begin_resume
 from flowcore.runtime.session import Session
+from flowcore.runtime.starting import NewRun
+from flowcore.runtime.stored import open_resume, open_run
 
 if TYPE_CHECKING:
     import anyio
@@ -37,16 +38,17 @@ class Stream(Generic[S]):
     """`async with` it, and `async for` its events. When they end, a failure is raised, or else `run` has the run."""
 
     def __init__(
-        self, open_session: Callable[..., Session], observers: Any, journal: object, on_exit: OnExit, raises: bool
+        self, open_session: Callable[[Setup], Session], setup: Setup, journal: object, on_exit: OnExit, raises: bool
     ) -> None:
         if on_exit not in ("cancel", "finish"):
             raise FlowError(f"on_exit is 'cancel' or 'finish', not {on_exit!r}.")
-        observers = [*([observers] if callable(observers) else observers), self._put]
-        self._driver = Driver(partial(open_session, observers=observers), journal)
+        given: Any = setup.observers
+        observers = [*([given] if callable(given) else given), self._put]
+        self._driver = Driver(partial(open_session, setup._replace(observers=observers)), journal)
         self._driver.reader_is_behind = lambda: len(self._events) >= BUFFERED
         self._on_exit, self._raises = on_exit, raises
         self._events: deque[tuple[Event, list[str]]] = deque()
-        self._texts: dict[tuple[str, type], list[str]] = {}  # the pieces of each effect's last unread token, by kind
+        self._texts: dict[tuple[str, type], list[str]] = {}  # Each effect's last unread token of a kind is in pieces.
         self._changed: anyio.Event | None = None
         self._is_entered = self._left = self._reported = False
 
@@ -155,8 +157,8 @@ def stream(
     raises: bool = True,
 ) -> Stream[S]:
     """`run`, as a stream of events. Leaving the block cancels the run, or with `on_exit="finish"` waits for it."""
-    opening = partial(begin, flow, state, handlers, journal, run_id, thread, meta, limits)
-    return Stream(opening, observers, journal, on_exit, raises)
+    opening = partial(open_run, NewRun(flow, state, run_id, meta), journal=journal, thread=thread)
+    return Stream(opening, Setup(handlers, limits, observers), journal, on_exit, raises)
 
 
 def stream_resume(
@@ -173,5 +175,5 @@ def stream_resume(
     raises: bool = True,
 ) -> Stream[S]:
     """`resume`, as a stream of what happens from now on."""
-    opening = partial(begin_resume, flow, journal, run_id, handlers, answers, limits, state_type=state_type)
-    return Stream(opening, observers, journal, on_exit, raises)
+    opening = partial(open_resume, flow, journal, run_id, answers)
+    return Stream(opening, Setup(handlers, limits, observers, state_type), journal, on_exit, raises)

@@ -2,17 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count, takewhile
 from typing import Any, Literal, Never, TypeAlias, TypedDict, get_args
 
 import attrs
 
-from flowcore.core import Effect, EffectError, FlowError, Forgotten, edition, forgotten, gather
-from flowcore.core.values import identity, identity_of
+from flowcore.core import Effect, EffectError, FlowError, Forgotten, edition, edition_of_last_reply, forgotten, gather
+from flowcore.core.values import decode
 from flowcore.effects import AskHuman, CallTool, Chat, File, Image, Message, Reply, Tool, ToolCall, bind_call
-from flowcore.effects.tools import arguments_to_judge
 from flowcore.steps.replies import whole_text
 
 Ruling: TypeAlias = Literal["allow", "deny", "ask"]
@@ -56,13 +55,13 @@ def llm_call(
         sent, system=instructions or None, tools=tools, model=model, temperature=temperature, max_tokens=max_tokens
     )
     if tools and reply.tool_calls:
-        check_whole(reply, "tool call")
+        yield from check_whole(reply, "tool call")
     return attrs.evolve(reply, tool_calls=_with_ids(reply.tool_calls, messages) if tools else ())
 
 
-def check_whole(reply: Reply, what: str) -> None:
+def check_whole(reply: Reply, what: str) -> Effect[None, Never]:
     """Fail if `reply` was cut off or refused. Edition 1 went on."""
-    if reply.finish_reason in ("length", "content_filter") and edition() > 1:
+    if reply.finish_reason in ("length", "content_filter") and (yield from edition_of_last_reply()) > 1:
         whole_text(reply, what)
 
 
@@ -162,7 +161,7 @@ def _may_have_started(call: ToolCall, tools: Sequence[Tool], lost: Sequence[Forg
     if not lost:
         return lost is None
     try:
-        return _is_like(bind_call(call, tools), lost) or any(map(_is_other, lost))
+        return _is_like(bind_call(call, tools), tools, lost) or any(map(_is_other, lost))
     except EffectError:
         return True
 
@@ -171,9 +170,20 @@ def _is_other(action: Forgotten) -> bool:
     return action.recent and action.kind != CallTool.request_tag
 
 
-def _is_like(request: CallTool[Any], lost: Sequence[Forgotten]) -> bool:
-    calls = [action for action in lost if action.kind == request.request_tag and action.request["name"] == request.name]
-    return any(call.recent or identity_of(call.kind, call.request) == identity(request) for call in calls)
+def _is_like(request: CallTool[Any], tools: Sequence[Tool], lost: Sequence[Forgotten]) -> bool:
+    tool = next(tool for tool in tools if tool.name == request.name)
+    for action in lost:
+        if action.kind == request.request_tag and action.request["name"] == request.name:
+            with suppress(EffectError):  # No call that can be made now is the same.
+                if action.recent or _in_full(tool.bind(decode(Any, action.request.get("arguments", {})))) == _in_full(
+                    request
+                ):
+                    return True
+    return False
+
+
+def _in_full(request: CallTool[Any]) -> Mapping[str, Any]:
+    return request.in_full or request.arguments
 
 
 def _tool_work(messages: Sequence[Message]) -> list[Message]:
@@ -219,9 +229,11 @@ def _repeats_of_doubted(
 
     def may_repeat(request: CallTool[Any]) -> bool:
         alike = (
-            made == request or turn - when < 2 for when, made in doubted if not made.safe and made.name == request.name
+            _in_full(made) == _in_full(request) or turn - when < 2
+            for when, made in doubted
+            if not made.safe and made.name == request.name
         )
-        return not request.safe and (any(alike) or _is_like(request, lost))
+        return not request.safe and (any(alike) or _is_like(request, tools, lost))
 
     return may_repeat
 
@@ -242,7 +254,11 @@ def _cleared(
         request = bind_call(call, tools)
     except EffectError as error:
         return error
-    ruling = gate(attrs.evolve(call, arguments=arguments_to_judge(request))) if gate else "allow"
+    # Edition 1 showed a gate no defaults.
+    in_full = gate and request.in_full and (yield from edition_of_last_reply()) > 1
+    ruling = (
+        gate(attrs.evolve(call, arguments=_in_full(request) if in_full else request.arguments)) if gate else "allow"
+    )
     if ruling not in get_args(Ruling):
         raise FlowError(f"A tool gate must give 'allow', 'deny' or 'ask', not {ruling!r:.80}.")
     if ruling == "deny":

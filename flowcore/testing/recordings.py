@@ -11,12 +11,12 @@ from zlib import crc32
 import pytest
 
 from flowcore.core import Divergence, Handlers, JournalError, Limits, Node, Patch
-from flowcore.core.flows import check_node
+from flowcore.core.flow import check_node
 from flowcore.core.values import explain, same_data
 from flowcore.journal import Recording
 from flowcore.runtime import Run, replay, run
-from flowcore.runtime.assembly import NO_HANDLERS, Observer
 from flowcore.runtime.entry import checked
+from flowcore.runtime.options import NO_HANDLERS, Observer
 from flowcore.runtime.states import first_state, read_state
 
 S = TypeVar("S")

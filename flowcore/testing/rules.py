@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from flowcore.core import FlowError, Request, did_you_mean
-from flowcore.core.entries import Outcome
+from flowcore.core.machine import Outcome
 from flowcore.core.values import canonical, state_type
 from flowcore.effects import CallTool, Chat, Extract, Hit, Search, Tool
 from flowcore.runtime import Run

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
-from flowcore.core import NEED_NO_HANDLER, AskHuman, Handlers, Limits, Node, Now, Random, Request, Timeout
-from flowcore.core.job import Job
+from flowcore.core import NEED_NO_HANDLER, AskHuman, Limits, Node, Now, Random, Timeout
+from flowcore.core.machine import Job
 from flowcore.journal import Recording
-from flowcore.runtime.driver import finish
-from flowcore.runtime.opening import begin, begin_effect
+from flowcore.runtime.options import Setup
 from flowcore.runtime.result import Run
-from flowcore.runtime.revisiting import resuming
 from flowcore.runtime.session import Session
+from flowcore.runtime.starting import NewRun, start, start_effect, start_resume
 
 DAWN = 1_893_456_000.0  # 2030-01-01 00:00 UTC, when every simulation begins
 LIMITS = Limits(rounds=200, effects=1000)
@@ -49,25 +48,31 @@ class Simulator:
         return self.now
 
     def begin(self, flow: Node[Any, Any], state: Any, run_id: str, limits: Limits | None) -> "Simulator":
-        self.session = begin(flow, state, _EVERYTHING, run_id=run_id, limits=limits or LIMITS, clock=self.clock)
+        self.session = start(NewRun(flow, state, run_id), self._setup(limits or LIMITS))
         return self
 
     def begin_effect(self, effect: Any, limits: Limits | None) -> "Simulator":
-        self.session = begin_effect(effect, _EVERYTHING, limits or LIMITS)
-        self.session.clock = self.clock
+        self.session = start_effect(effect, self._setup(limits or LIMITS))
         return self
 
     def resume(self, flow: Node[Any, Any], recording: Recording, answers: dict[str, Any]) -> "Simulator":
-        self.session = resuming(flow, recording, _EVERYTHING, answers, None, (), recording.state_class, self.clock)
+        self.session = start_resume(flow, recording, answers, self._setup(None, recording.state_class))
         return self
+
+    def _setup(self, limits: Limits | None, state_type: type | None = None) -> Setup:
+        return Setup(limits=limits, state_type=state_type, clock=self.clock, find=self._answers)
+
+    def _answers(self, kind: type) -> bool | None:
+        """The time and chance are simulated too, so that a second run can be given what the first one was."""
+        asks = issubclass(kind, AskHuman) and not self.pauses
+        return asks or issubclass(kind, _AT_ONCE) or NEED_NO_HANDLER.isdisjoint(kind.__mro__) or None
 
     def drive(self) -> Run[Any]:
         session, log = self.session, self.session.machine.log
-        session.machine.find = _handler_unless_asking if self.pauses else _handler
         try:
             while True:
                 with self.around:
-                    session.pump()
+                    session.advance()
                 session.stopping.clear()
                 self.writes.append(len(log))
                 if session.over:
@@ -80,7 +85,7 @@ class Simulator:
         except BaseException:  # Hypothesis may give up on an example at any choice
             session.machine.halt()
             raise
-        run = finish(session)
+        run = session.finish()
         if isinstance(run.error, KeyboardInterrupt):
             raise run.error
         return run
@@ -92,16 +97,16 @@ class Simulator:
         for job in calls:
             if job.kind.cls in _AT_ONCE:
                 return job
-        self.overlapped |= len(calls) > 1 or bool(calls and session.waiting)
+        self.overlapped |= len(calls) > 1 or bool(calls and session.sleeping)
         if due is None:
             first = (len(calls) > 1 and self.outside.next_to_end(calls, None)) or calls[0]
-            self.now = max(self.now, (first.time or 0) + 1)
+            self.now = max(self.now, (first.meter.started or 0) + 1)
             return first
-        timer = session.timers[0][2] if session.timers and session.timers[0][0] == due else None
+        timer = first_due.job if (first_due := session.next_timer) and first_due.due == due else None
         if calls and due > self.now and (call := self.outside.next_to_end(calls, timer)):
             if timer is None or timer.kind.cls is Timeout:
                 span = session.machine.limits.seconds if timer is None else timer.request.seconds  # type: ignore[attr-defined]
-                self.now = max(self.now, min(due, (call.time or 0) + min(1, (span or 0) / _CALLS_A_TIMEOUT)))
+                self.now = max(self.now, min(due, (call.meter.started or 0) + min(1, (span or 0) / _CALLS_A_TIMEOUT)))
                 self.late |= self.now == due
             return call
         self.late |= bool(calls) and timer is not None and is_deadline(timer)
@@ -112,20 +117,3 @@ class Simulator:
 def is_deadline(timer: Job) -> bool:
     """Whether a call that outlasts `timer` is at fault. It is a timeout, or the grace of a call that was cancelled."""
     return timer.kind.cls is Timeout or timer.handler is not None
-
-
-def _never_called(request: object) -> None:
-    raise AssertionError("the simulator called a handler")
-
-
-_EVERYTHING: Handlers[Any] = Handlers().on(Request, _never_called)
-
-
-def _handler(kind: type) -> Any:
-    """The time and chance are simulated too, so that a second run can be given what the first one was."""
-    own = not NEED_NO_HANDLER.isdisjoint(kind.__mro__) and not issubclass(kind, (AskHuman, *_AT_ONCE))
-    return None if own else _EVERYTHING.table[Request]
-
-
-def _handler_unless_asking(kind: type) -> Any:
-    return None if issubclass(kind, AskHuman) else _handler(kind)

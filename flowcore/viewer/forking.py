@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from flowcore.core.addresses import without_attempts
+from flowcore.core import without_attempts
 from flowcore.journal import Recording
 
 PLACEHOLDER = "FLOW"

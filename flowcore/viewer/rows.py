@@ -5,9 +5,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from flowcore.core import Usage
-from flowcore.core.addresses import enclosing, without_attempts
-from flowcore.core.entries import Failure, Outcome, Visit, Write
+from flowcore.core import Usage, enclosing, without_attempts
+from flowcore.core.machine import Failure, Outcome, Visit, Write
 from flowcore.journal import Recording, diff
 from flowcore.viewer import wording
 from flowcore.viewer.forking import at_option

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 
 import attrs
 
-from flowcore.core.addresses import enclosing
-from flowcore.core.entries import Decision, Entry, Failure, Opened, Outcome, Resumed, Started, Visit, standing
+from flowcore.core import enclosing
+from flowcore.core.machine import Decision, Entry, Failure, Opened, Outcome, Resumed, Started, Visit, standing
 from flowcore.journal import Recording
 
 StepKind: TypeAlias = Literal["node", "route", "retry", "timeout", "patch", "resume"]

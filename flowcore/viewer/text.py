@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from flowcore.core import Usage
-from flowcore.core.addresses import enclosing
+from flowcore.core import Usage, enclosing
 from flowcore.journal import Outcome, Recording
 from flowcore.viewer import wording
 from flowcore.viewer.story import Call, Step, story_of

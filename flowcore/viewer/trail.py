@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
-from flowcore.core.addresses import enclosing, without_attempts
+from flowcore.core import enclosing, without_attempts
 from flowcore.journal import Decision, Recording, Visit
 from flowcore.viewer.diagram import Arrow, Box, Diagram
 from flowcore.viewer.story import Status, Step

@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from flowcore.core.entries import Opened, Write
+from flowcore.core.machine import Opened, Write
 from flowcore.core.values import untagged
 from flowcore.viewer.story import Call, Step
 

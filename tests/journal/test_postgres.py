@@ -17,7 +17,7 @@ import pytest
 
 from flowcore import Handlers, Journal, JournalError, Patch, RunBusy, arun, loop, node, resume, run, stream
 from flowcore.journal.postgres_server import Transaction
-from flowcore.runtime.scribe import turns
+from flowcore.runtime.recorder import turns
 from tests.journal.test_contract import LONG, Echo, Talk, handlers, ids, rows, say, talk
 from tests.postgres import postgres_url, running_server, shared_server  # noqa: F401
 

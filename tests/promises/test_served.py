@@ -11,7 +11,7 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 from flowcore import Journal, replay, resume
 from flowcore.nodes import agent
 from flowcore.runtime.temporal import Temporal, runs, workers
-from flowcore.runtime.temporal.effects import Served
+from flowcore.runtime.temporal.activity import Served
 from tests.postgres import postgres_url  # noqa: F401
 from tests.promises import built_ins, stored
 from tests.promises.built_ins import RUNS, SHOP, Talk
@@ -47,9 +47,9 @@ def history(folder, name):
 @pytest.mark.parametrize("name", ["paused", "running"])
 def test_a_worker_can_take_over_a_temporal_history(folder, name):
     def take_over(flow):
-        lending = workers._Lending(Served(flow, built_ins.handlers(), Talk, 30))
+        provider = workers._Provider(Served(flow, built_ins.handlers(), Talk, 30))
         replayer = Replayer(
-            workflows=[runs.FlowRun], workflow_runner=UnsandboxedWorkflowRunner(), interceptors=[lending]
+            workflows=[runs.FlowRun], workflow_runner=UnsandboxedWorkflowRunner(), interceptors=[provider]
         )
         return asyncio.run(replayer.replay_workflow(history(folder, name), raise_on_replay_failure=False))
 

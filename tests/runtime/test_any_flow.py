@@ -14,12 +14,12 @@ from flowcore import (
     RunAgain,
     replay,
 )
-from flowcore.core.addresses import without_attempts
-from flowcore.core.entries import Outcome, entry_of
+from flowcore.core import without_attempts
+from flowcore.core.machine import Outcome, entry_of
 from flowcore.journal.forms import check_order
-from flowcore.runtime.driver import finish
-from flowcore.runtime.opening import begin, begin_fork
-from flowcore.runtime.revisiting import resuming
+from flowcore.runtime import starting
+from flowcore.runtime.options import Setup
+from flowcore.runtime.starting import NewRun, fork_of, start_resume
 from tests.runtime.drawn import drawn_flow
 from tests.stories import Desk, Story
 
@@ -38,13 +38,11 @@ class World:
     def drive(self, session, steps=-1):
         """The run, or the entries that were written when it crashed after `steps` turns."""
         while True:
-            session.pump()
+            session.advance()
             if session.over:
-                return finish(session)
+                return session.finish()
             if not steps:
-                past = session.machine.past
-                resumed = [past.resumed()] if session.earlier else []
-                written = [*session.earlier, *resumed, *map(entry_of, session.machine.log)]
+                written = [*session.machine.earlier, *map(entry_of, session.machine.log)]
                 session.machine.halt()
                 return written
             steps -= 1
@@ -76,7 +74,7 @@ class World:
                 pending = self.rng.choice(ended.pending)
                 answers = {pending.id: self.answer(pending)}
                 self.now += self.rng.choice([0, 0, 5])
-            session = resuming(flow, recording, HANDLERS, answers, None, (), None, self.clock)
+            session = start_resume(flow, recording, answers, Setup(HANDLERS, clock=self.clock))
 
     def answer(self, pending):
         if pending.kind == "question":
@@ -88,7 +86,7 @@ class World:
 def start(seed, timing, faults):
     flow = drawn_flow(seed, timing)
     world = World(random.Random(seed + 1), faults)
-    return flow, world, begin(flow, Story(), HANDLERS, clock=world.clock)
+    return flow, world, starting.start(NewRun(flow, Story()), Setup(HANDLERS, clock=world.clock))
 
 
 @settings(max_examples=150)
@@ -97,7 +95,7 @@ def test_schedules_and_crashes_change_nothing(seed, schedule):
     flow, world, session = start(seed, timing=False, faults=False)
     unbroken = world.finish(flow, session, crashes=0)
     world = World(random.Random(schedule), faults=False)
-    done = world.finish(flow, begin(flow, Story(), HANDLERS, clock=world.clock), crashes=4)
+    done = world.finish(flow, starting.start(NewRun(flow, Story()), Setup(HANDLERS, clock=world.clock)), crashes=4)
     assert done.state == unbroken.state
     assert set(world.charged.values()) <= {1}
 
@@ -110,7 +108,7 @@ def test_under_faults_races_and_crashes_every_run_replays_and_charges_once(seed)
     assert done.status == "done" or isinstance(done.error, EffectError)
     if done.status == "failed":
         world.faults = False
-        done = world.finish(flow, resuming(flow, done.recording, HANDLERS, {}, None, (), None, world.clock), crashes=1)
+        done = world.finish(flow, start_resume(flow, done.recording, {}, Setup(HANDLERS, clock=world.clock)), crashes=1)
         assert done.status == "done" or done.error.kind == "timeout"
     assert set(world.charged.values()) <= {1}
 
@@ -120,7 +118,7 @@ def test_under_faults_races_and_crashes_every_run_replays_and_charges_once(seed)
 def test_a_fork_that_changes_nothing_calls_nothing(seed):
     flow, world, session = start(seed, timing=False, faults=False)
     original = world.finish(flow, session, crashes=1)
-    forked = world.drive(begin_fork(flow, original.recording, HANDLERS))
+    forked = world.drive(starting.start(fork_of(NewRun(flow, None), original.recording), Setup(HANDLERS)))
     assert forked.state == original.state
     assert {e.source for e in forked.recording.standing(Outcome)} <= {"fork", "machine"}
     assert replay(flow, forked.recording).state == original.state

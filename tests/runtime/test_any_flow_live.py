@@ -16,7 +16,7 @@ from itertools import count
 import pytest
 
 from flowcore import EffectError, Handlers, Journal, Limits, RunAgain, aresume, arun, current_call, replay
-from flowcore.core.addresses import without_attempts
+from flowcore.core import without_attempts
 from flowcore.journal.journal import Writer
 from tests.runtime.drawn import drawn_flow
 from tests.stories import Charge, Echo, Story

@@ -171,7 +171,7 @@ def test_an_unsafe_call_outlives_a_native_cancellation_by_its_grace(grace, reply
 
 def test_a_handler_cannot_disguise_the_callers_cancellation_or_pass_its_own_off_as_one():
     async def disguises(request):
-        asyncio.current_task().cancel()
+        caller.cancel()
         try:
             await asyncio.sleep(60)
         except asyncio.CancelledError:
@@ -180,8 +180,14 @@ def test_a_handler_cannot_disguise_the_callers_cancellation_or_pass_its_own_off_
     async def cancelled_inside(request):
         raise asyncio.CancelledError
 
+    async def main():
+        nonlocal caller
+        caller = asyncio.current_task()
+        await arun(asks("a").recover(lambda s, error: Patch()), Story(), Handlers().on(Echo, disguises))
+
+    caller = None
     with pytest.raises(asyncio.CancelledError):
-        asyncio.run(arun(asks("a").recover(lambda s, error: Patch()), Story(), Handlers().on(Echo, disguises)))
+        asyncio.run(main())
     assert run(asks("a"), Story(), Handlers().on(Echo, cancelled_inside), raises=False).error.kind == "cancelled"
 
 

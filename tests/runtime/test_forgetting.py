@@ -25,7 +25,7 @@ from flowcore import (
 from flowcore.effects import Chat, Message, Reply, ToolCall, tool
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent
-from flowcore.runtime import scribe
+from flowcore.runtime import recorder
 from flowcore.testing import fake
 from tests.stories import Charge, Desk, Story, asks, fails
 
@@ -85,7 +85,7 @@ def test_the_next_turn_asks_before_it_repeats_a_call_that_was_dropped(name, room
     assert len(hotel.turn(flow, "12").last_state.messages) == 1
     hotel.down = False
     if in_a_new_process:
-        scribe.turns.clear()
+        recorder.turns.clear()
     paused = hotel.turn(flow, room)
     [pending] = paused.pending
     assert (hotel.booked, "may repeat it" in pending.request.question) == (["12"], True)

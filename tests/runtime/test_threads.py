@@ -20,7 +20,7 @@ from flowcore import (
     run,
 )
 from flowcore.effects import AskHuman, RunInfo
-from flowcore.runtime.scribe import turns
+from flowcore.runtime.recorder import turns
 from flowcore.testing import fake
 from tests.stories import Desk, Stage, Story, asks, fails, says
 
@@ -56,10 +56,10 @@ def test_a_thread_is_busy_while_a_run_is_running_paused_or_interrupted():
     stage = Stage(
         says("half") >> asks("slow"), Patch(Story, log=("c",)), Desk().handlers, journal=journal, thread="t", run_id="r"
     )
-    stage.session.scribe.write()
+    stage.session.recorder.write()
     with pytest.raises(ThreadBusy, match="is running"):
         turn(journal, "d")
-    stage.session.scribe.leave()
+    stage.session.recorder.close()
     with pytest.raises(ThreadBusy, match="is interrupted"):
         turn(journal, "d")
     journal.cancel("r")

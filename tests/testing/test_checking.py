@@ -16,7 +16,7 @@ import pytest
 from hypothesis import strategies as st
 
 from flowcore import EffectError, FlowError, Limits, Patch, branch, loop, node, parallel, race, replay, run
-from flowcore.core.resuming import Resume
+from flowcore.core.history import Resume
 from flowcore.effects import AskHuman, Chat, Now, Random, RunInfo, Search
 from flowcore.testing import check_flow, fake, states
 from tests.runtime.drawn import flow_of
@@ -146,7 +146,7 @@ def test_drawn_flows_of_every_combinator_keep_the_laws(seed):
 
 
 def test_a_resume_that_repeated_an_effect_would_be_found(monkeypatch):
-    monkeypatch.setattr(Resume, "knows", lambda self, job: False)
+    monkeypatch.setattr(Resume, "look_up", lambda self, job: None)
     monkeypatch.setattr(Resume, "_left_over", lambda *_: None)
     with pytest.raises(AssertionError, match=r"A crash after 'retrieve/Search#0', and a resume, repeats Search"):
         check_flow(retrieve, faults=False)

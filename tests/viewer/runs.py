@@ -32,7 +32,8 @@ from flowcore import (
     subflow,
 )
 from flowcore.effects import AskHuman, CallTool, Chat, Extract, Hit, Message, Reply, Search, ToolCall, ToolSpec
-from flowcore.runtime.opening import begin
+from flowcore.runtime.options import Setup
+from flowcore.runtime.starting import NewRun, start
 from flowcore.testing.fakes import fake
 
 
@@ -45,9 +46,9 @@ def scripted(flow, state, script, run_id, /, **meta):
     now, due, order, handlers = [1_750_000_000.0], [], count(), Handlers()
     for kind in (Chat, Extract, Search, CallTool):
         handlers = handlers.on(kind, script)
-    session = begin(flow, state, handlers, run_id=run_id, meta=meta, clock=lambda: now[0])
+    session = start(NewRun(flow, state, run_id, meta), Setup(handlers, clock=lambda: now[0]))
     session.chance = lambda: 0.5
-    while session.pump() or not session.over:
+    while session.advance() or not session.over:
         for job in session.take():
             seconds, *outcome = script(job)
             heappush(due, (now[0] + seconds, next(order), job, outcome))
@@ -55,8 +56,8 @@ def scripted(flow, state, script, run_id, /, **meta):
             now[0] = session.due
             continue
         now[0], _, job, (outcome, *usage) = heappop(due)
-        if usage and job.fiber is not None:
-            job.usage, job.model = Usage(*usage), "scripted"
+        if usage and job in session.running:
+            job.meter.usage, job.meter.model = Usage(*usage), "scripted"
         session.settle(job, *((None, outcome) if isinstance(outcome, Exception) else (outcome,)))
     return session.conclude().recording
 

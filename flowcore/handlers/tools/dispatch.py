@@ -3,15 +3,16 @@
 import inspect
 import os
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, get_origin
 
-from flowcore.core import Builtin, CodecError, EffectError, FlowError, Handlers, as_effect_error, did_you_mean, text_of
+from flowcore.core import Builtin, CodecError, EffectError, FlowError, Handlers, current_call, did_you_mean, text_of
 from flowcore.core.values import decode, encode, parse, untagged
 from flowcore.effects.chat import not_a_tool
+from flowcore.effects.failures import as_effect_error
 from flowcore.effects.foreign import is_langchain_tool
 from flowcore.effects.signature import Parameter
 from flowcore.effects.std import STANDARD_TOOLS, standard_tool, versioned
@@ -59,7 +60,10 @@ def toolbox(
             )
         injected = _injections(found, deps, settings)
         try:
-            result = await _run(partial(implementation(found, settings), **arguments, **injected))
+            run = partial(implementation(found, settings), **arguments, **injected)
+            # A plain function then gets one of the threads that the runtime keeps for handlers.
+            alone = Handlers().on(CallTool, lambda _: run(), inline=inspect.iscoroutinefunction(run))
+            result = await current_call().invoke(alone, request)
             return _reply(found, request, result, injected)
         except Exception as error:
             scrubbed = _scrubbed(error, deps, unsafe=not request.is_safe())
@@ -132,16 +136,6 @@ def _candidates(name: str, parameter: Parameter, deps: object) -> list[object]:
     if isinstance(deps, Mapping):
         return [deps[key] for key in (name, parameter.type) if key in deps] + itself
     return itself or ([getattr(deps, name)] if hasattr(deps, name) else [])
-
-
-async def _run(call: Callable[[], Any]) -> Any:
-    import anyio
-
-    if inspect.iscoroutinefunction(call):
-        return await call()
-    # The run limits its own concurrency; the loop's shared limiter would hold it to 40.
-    result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
-    return await result if inspect.isawaitable(result) else result
 
 
 def _reply(found: Tool, request: CallTool[Any], result: object, injected: Mapping[str, Any]) -> Any:

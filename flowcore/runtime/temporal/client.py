@@ -12,17 +12,17 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from flowcore.core import AnswerError, FlowError, Handlers, JournalError, Limits, Node, Patch, did_you_mean
-from flowcore.core.events import Pending
-from flowcore.core.flows import check_node
+from flowcore.core.flow import check_node
+from flowcore.core.machine import Pending
 from flowcore.core.values import canonical, in_format_1
 from flowcore.journal import Recording
-from flowcore.runtime.assembly import NO_HANDLERS, check_handlers
 from flowcore.runtime.entry import checked
+from flowcore.runtime.options import NO_HANDLERS, Setup
 from flowcore.runtime.result import Run
 from flowcore.runtime.tasks import on_a_loop
-from flowcore.runtime.temporal.effects import Served
+from flowcore.runtime.temporal.activity import Served
 from flowcore.runtime.temporal.executions import Executions
-from flowcore.runtime.temporal.messages import Order, Transcript, digest
+from flowcore.runtime.temporal.messages import Resumption, Transcript, digest
 from flowcore.runtime.temporal.results import first_entry, run_of
 from flowcore.runtime.temporal.service import patiently, query
 from flowcore.runtime.temporal.workers import working
@@ -84,12 +84,10 @@ class Temporal:
     ) -> AsyncIterator[None]:
         """Serve `flow` inside this block. Leaving it lets effects in flight finish. `options` are the SDK Worker's."""
         queue = self.queue_for(flow)
-        if not isinstance(handlers, Handlers):
-            raise FlowError(f"handlers must be Handlers, joined with `|`, not a {type(handlers).__name__}.")
-        check_handlers(flow.compiled, handlers)
+        Setup(handlers).check_handlers(flow.compiled)
         with self._server.explaining():
             client = await self._server.connected()
-            await self._server.has_worker(queue)  # so that a wrong namespace or key is told now
+            await self._server.has_worker(queue)  # A wrong namespace or key is then told now.
         async with working(client, queue, Served(flow, handlers, state_type, self._lease), options):
             yield
 
@@ -115,7 +113,7 @@ class Temporal:
         self, flow: Node[S, Any], run_id: str, *, raises: bool = True, **options: Unpack[ResumeOptions]
     ) -> Run[S]:
         _check(options, ResumeOptions)
-        order, cls = Order.of(options.get("answers") or {}, options.get("limits")), options.get("state_type")
+        order, cls = Resumption.of(options.get("answers") or {}, options.get("limits")), options.get("state_type")
         with self._server.explaining(run_id):
             async with self._server.telling_if_stuck(run_id):
                 if not await self._server.tell(run_id, order):
@@ -133,7 +131,7 @@ class Temporal:
         }
         with self._server.explaining(run_id):
             try:
-                await self._server.begin(run_id, queue, Order(), Transcript().plus([started]), memo)
+                await self._server.begin(run_id, queue, Resumption(), Transcript().plus([started]), memo)
             except WorkflowAlreadyStartedError:
                 if await (await self._server.latest(run_id)).memo_value("input", None) != memo["input"]:
                     raise JournalError(
@@ -155,7 +153,7 @@ class Temporal:
         """Answer by the ids of `pending`, and do not wait for what follows."""
         with self._server.explaining(run_id):
             async with self._server.telling_if_stuck(run_id):
-                if not await self._server.tell(run_id, Order.of(answers, None)):
+                if not await self._server.tell(run_id, Resumption.of(answers, None)):
                     raise AnswerError(f"Run {run_id!r} has ended, so it waits for no answer.")
 
     async def pending(self, run_id: str) -> tuple[Pending, ...]:

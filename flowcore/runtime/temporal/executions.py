@@ -32,11 +32,11 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowcore.core import AnswerError, Divergence, FlowError, JournalError, Node, RunBusy
-from flowcore.core.entries import Closed
+from flowcore.core.machine import Closed
 from flowcore.journal import Recording
 from flowcore.runtime.temporal import runs
-from flowcore.runtime.temporal.messages import Order, Transcript, digest, dumps
-from flowcore.runtime.temporal.parcels import INLINE, with_parcels
+from flowcore.runtime.temporal.chunks import INLINE, with_chunks
+from flowcore.runtime.temporal.messages import Resumption, Transcript, digest, dumps
 from flowcore.runtime.temporal.results import check_resume
 from flowcore.runtime.temporal.service import arguments_of, patiently, query, warn
 
@@ -46,7 +46,7 @@ _SLOW = 5.0  # seconds, after which a caller is told if its run is stuck
 
 class Executions:
     def __init__(self, server: str | Client, lease: float) -> None:
-        self._client = with_parcels(server) if isinstance(server, Client) else None
+        self._client = with_chunks(server) if isinstance(server, Client) else None
         self.address = server if isinstance(server, str) else server.service_client.config.target_host
         self._lease = lease
 
@@ -55,7 +55,7 @@ class Executions:
             try:
                 config = ClientConfig.load_client_connect_config(disable_file=True)
                 config["target_host"] = self.address
-                self._client = with_parcels(await asyncio.wait_for(Client.connect(**config), _TO_ANSWER.seconds))
+                self._client = with_chunks(await asyncio.wait_for(Client.connect(**config), _TO_ANSWER.seconds))
             except (RuntimeError, TimeoutError, ValueError) as error:
                 raise self._unreachable(error) from None
             except OSError as error:
@@ -76,11 +76,11 @@ class Executions:
         return latest
 
     async def begin(
-        self, run_id: str, queue: str, order: Order, transcript: bytes, memo: Any, entries: int | None = None
+        self, run_id: str, queue: str, order: Resumption, transcript: bytes, memo: Any, entries: int | None = None
     ) -> None:
         """Start a new run, or go on with one that has so many `entries`."""
         if len(transcript) > INLINE // 2:
-            await self.has_worker(queue)  # this fails if the server is down, where storing parcels would wait
+            await self.has_worker(queue)  # this fails if the server is down, where storing chunks would wait
         await (await self.connected()).start_workflow(
             runs.NAME,
             args=[dumps(order), transcript],
@@ -129,11 +129,11 @@ class Executions:
             return await self._result(execution) or await self.transcript(await self.latest(execution.id))
         return await asyncio.to_thread(Transcript, data)
 
-    async def tell(self, run_id: str, order: Order) -> bool:
+    async def tell(self, run_id: str, order: Resumption) -> bool:
         """Send `order` to the run exactly once, unless that has ended. Only one execution knows an update's id."""
         update = str(uuid.uuid4())
         while (latest := await self.latest(run_id)).status is WorkflowExecutionStatus.RUNNING:
-            if order == Order():
+            if order == Resumption():
                 return True
             handle = await self.handle(run_id, latest.run_id)
             try:
@@ -145,7 +145,7 @@ class Executions:
                 return True
         return False
 
-    async def reopen(self, flow: Node[Any, Any], queue: str, run_id: str, order: Order, cls: type | None) -> None:
+    async def reopen(self, flow: Node[Any, Any], queue: str, run_id: str, order: Resumption, cls: type | None) -> None:
         """Start a run that has ended again, from its recording."""
         async with self._alone(run_id):
             latest = await self.latest(run_id)

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 import attrs
 
 from flowcore.core import AnswerError, CodecError, FlowError, Limits, RunAgain
-from flowcore.core.entries import Entry
-from flowcore.core.job import Job
+from flowcore.core.machine import Entry, Job
 from flowcore.core.values import Json, Sent, alike, decode, encode, identity_of, plain
 from flowcore.journal import Recording
 from flowcore.journal.files import newer
@@ -42,7 +41,7 @@ def fingerprint(job: Job) -> str:
 
 
 @attrs.frozen
-class Order:
+class Resumption:
     """How a run is to go on: with `answers` by pending id, and performing those in `again` once more.
 
     `dues` and `deadline` are the timers of a run that goes on only because its history was full.
@@ -56,7 +55,7 @@ class Order:
     typed: Mapping[str, Sent] = attrs.field(factory=dict, metadata={"flowcore.added": True})  # These are no plain JSON.
 
     @classmethod
-    def of(cls, answers: Mapping[str, Any], limits: Limits | None) -> "Order":
+    def of(cls, answers: Mapping[str, Any], limits: Limits | None) -> "Resumption":
         if not isinstance(answers, Mapping):
             raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
         again = tuple(name for name, value in answers.items() if isinstance(value, RunAgain) or value is RunAgain)
@@ -73,7 +72,7 @@ class Order:
 
 
 @attrs.frozen
-class Errand:
+class ActivityInput:
     """One effect, for any worker. With no `request`, the worker must get it from the flow's code."""
 
     run_id: str

@@ -4,24 +4,22 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from flowcore.core import Divergence, Handlers, Limits, Node, Request
-from flowcore.core.entries import Started, entry_of
-from flowcore.core.events import Pending
+from flowcore.core import Divergence, Limits, Node
+from flowcore.core.machine import Pending, Started, entry_of
 from flowcore.journal import Recording
-from flowcore.runtime.assembly import NO_HANDLERS
-from flowcore.runtime.offline import replay
-from flowcore.runtime.opening import begin
+from flowcore.runtime.entry import replay
+from flowcore.runtime.options import Setup, any_but_built_ins
 from flowcore.runtime.result import Run
-from flowcore.runtime.revisiting import rehearsed, resuming
+from flowcore.runtime.starting import NewRun, rehearse, start
 from flowcore.runtime.states import read_state, recorded_schema
-
-_THE_WORKERS: Handlers[Any] = Handlers().on(Request, id)  # it stands for their handlers, and is never called
 
 
 def first_entry(
     flow: Node[Any, Any], state: Any, run_id: str | None, meta: Mapping[str, Any] | None, limits: Limits | None
 ) -> Started:
-    started = entry_of(begin(flow, state, _THE_WORKERS, run_id=run_id, meta=meta, limits=limits).machine.log[0])
+    [started] = map(
+        entry_of, start(NewRun(flow, state, run_id, meta), Setup(limits=limits, find=any_but_built_ins)).machine.log
+    )
     assert isinstance(started, Started)
     return started
 
@@ -30,7 +28,7 @@ def check_resume(
     flow: Node[Any, Any], recording: Recording, answers: Mapping[str, Any], limits: Limits | None, cls: type | None
 ) -> None:
     """Raise what would make a worker refuse to go on."""
-    rehearsed(resuming(flow, recording, _THE_WORKERS, answers, limits, (), cls).machine)
+    rehearse(flow, recording, answers, Setup(limits=limits, state_type=cls, find=any_but_built_ins))
 
 
 def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[Any]:
@@ -38,12 +36,12 @@ def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[
     state = read_state(schema, recording.last_state, recording.run_id)
     run: Run[Any] = Run(recording.run_id, status, state, recording.entries)  # type: ignore[arg-type]
     if ended is not None and status == "paused":
-        machine = resuming(flow, recording, NO_HANDLERS, {}, None, (), schema.cls, lambda: 0.0).machine
-        parked = {one.id: one.request for one in rehearsed(machine)}
+        setup = Setup(state_type=schema.cls, clock=lambda: 0.0, find=any_but_built_ins)
+        parked = {one.id: one.request for one in rehearse(flow, recording, {}, setup)}
         run.pending = tuple(Pending(one.id, one.kind, parked.get(one.id)) for one in ended.pending)
         run.wake_at = ended.wake_at
     elif ended is not None and ended.error is not None:
         run.error = ended.error.error()
-        with suppress(Divergence):  # a replay raises a node's own exception again, with its traceback
+        with suppress(Divergence):  # A replay raises a node's own exception again, with its traceback.
             run.error = replay(flow, recording, raises=False, state_type=schema.cls).error
     return run

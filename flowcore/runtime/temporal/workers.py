@@ -9,9 +9,9 @@ from typing import Any
 from temporalio.client import Client
 from temporalio.worker import Interceptor, UnsandboxedWorkflowRunner, Worker, WorkflowInterceptorClassInput
 
-from flowcore.runtime.assembly import DEFAULT_LIMITS
-from flowcore.runtime.temporal import parcels, runs
-from flowcore.runtime.temporal.effects import Performer, Served
+from flowcore.runtime.options import DEFAULT_LIMITS
+from flowcore.runtime.temporal import chunks, runs
+from flowcore.runtime.temporal.activity import Performer, Served
 
 
 @asynccontextmanager
@@ -22,7 +22,7 @@ async def working(client: Client, queue: str, served: Served, options: dict[str,
         "sticky_queue_schedule_to_start_timeout": timedelta(seconds=max(1.0, min(5.0, served.lease / 2))),
         "graceful_shutdown_timeout": timedelta(seconds=DEFAULT_LIMITS.grace),
         **options,
-        "interceptors": [_Lending(served), *options.get("interceptors", ())],
+        "interceptors": [_Provider(served), *options.get("interceptors", ())],
     }
     worker = Worker(
         client,
@@ -37,9 +37,9 @@ async def working(client: Client, queue: str, served: Served, options: dict[str,
     worker._workflow_worker._deadlock_timeout_seconds = 120  # type: ignore[union-attr]
     keeper = Worker(
         client,
-        task_queue=parcels.QUEUE,
-        workflows=[parcels.Parcel],
-        activities=[parcels.is_open],
+        task_queue=chunks.QUEUE,
+        workflows=[chunks.Chunk],
+        activities=[chunks.is_open],
         workflow_runner=UnsandboxedWorkflowRunner(),
         max_cached_workflows=0,
         build_id=os.urandom(8).hex(),  # a client may have only one worker of a queue and a build
@@ -48,7 +48,7 @@ async def working(client: Client, queue: str, served: Served, options: dict[str,
         yield
 
 
-class _Lending(Interceptor):
+class _Provider(Interceptor):
     """The SDK's way of giving a workflow something of its worker's."""
 
     def __init__(self, served: Served) -> None:

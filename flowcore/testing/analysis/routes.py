@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from flowcore.core import END, START
-from flowcore.core.entries import Decided
-from flowcore.core.visit import Visited
+from flowcore.core.machine import DecisionDraft, VisitDraft
 
 _COUNTED = re.compile(r"(?:^|(?<=/))(?:round|attempt|send):[^/]*/")
 
@@ -61,9 +60,9 @@ class Coverage:
 
     def add(self, log: Iterable[Any]) -> None:
         for item in log:
-            if type(item) is Decided and item.kind == "route":
+            if type(item) is DecisionDraft and item.kind == "route":
                 self._turns.update((item.address, target) for target in item.value)
-            elif type(item) is Visited and item.moves:
+            elif type(item) is VisitDraft and item.moves:
                 self._turns.update((item.address, target) for target in (*item.moves.goto, *item.moves.sends))
 
     def untaken(self, shape: dict[str, Any]) -> tuple[str, ...]:

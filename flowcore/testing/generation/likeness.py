@@ -5,8 +5,7 @@ from typing import Any
 import attrs
 
 from flowcore.core import CodecError, Request
-from flowcore.core.entries import Outcome
-from flowcore.core.job import Job
+from flowcore.core.machine import Job, Outcome
 from flowcore.core.values import MISSING, decode, fields_of, form_of
 from flowcore.effects import Chat, Embed, Neighbours, Rerank, Search
 from flowcore.testing.generation.dice import Dice

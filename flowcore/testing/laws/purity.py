@@ -8,9 +8,7 @@ from opcode import opname
 from types import FrameType
 from typing import Any
 
-from flowcore.core import events
-from flowcore.core.machine import Machine
-from flowcore.core.visit import Visited
+from flowcore.core.machine import Event, Machine, NodeFinished, StartedDraft, VisitDraft
 from flowcore.testing.analysis.files import LIBRARIES
 
 _CLOCK = ("reads the clock", "Use `yield from Now()`.")
@@ -129,17 +127,18 @@ class Mutations:
     found: str | None = None
 
     def __init__(self, machine: Machine) -> None:
-        self._machine, root = machine, machine.root
-        slots = [slot for slot in root.schema.slots.values() if slot.mutable]
-        self._kept = [(slot, value := getattr(root.state, slot.name), slot.snapshot(value)) for slot in slots]
+        self._machine, started = machine, machine.log[0]
+        assert isinstance(started, StartedDraft)
+        slots = [slot for slot in started.schema.slots.values() if slot.mutable]
+        self._kept = [(slot, value := getattr(started.state, slot.name), slot.snapshot(value)) for slot in slots]
         self._read = 0
-        machine.watch = self._watch
+        machine.log.watch = self._watch
 
-    def _watch(self, event: events.Event) -> None:
-        if self.found or not isinstance(event, events.NodeFinished):
+    def _watch(self, event: Event) -> None:
+        if self.found or not isinstance(event, NodeFinished):
             return
         log = self._machine.log
-        changes = (change for item in log[self._read :] if isinstance(item, Visited) for change in item.changes)
+        changes = (change for item in log[self._read :] if isinstance(item, VisitDraft) for change in item.changes)
         self._kept += [(slot, value, kept) for slot, value, _, kept in changes if slot.mutable]
         self._read = len(log)
         for slot, value, kept in self._kept:

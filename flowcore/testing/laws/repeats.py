@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from flowcore.core import AskHuman
-from flowcore.core.job import Job
+from flowcore.core.machine import Job
 from flowcore.effects import Chat, Extract
 from flowcore.testing.generation.tape import Tape
 from flowcore.testing.laws.reruns import Again

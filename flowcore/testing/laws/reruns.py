@@ -5,9 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from flowcore.core import AskHuman, Breath, FlowcoreError, RunAgain, RunInfo, Timeout
-from flowcore.core.entries import Decision, Opened, Outcome
-from flowcore.core.job import Job
+from flowcore.core import AskHuman, Checkpoint, FlowcoreError, RunAgain, RunInfo, Timeout
+from flowcore.core.machine import Decision, Job, Opened, Outcome
 from flowcore.core.values import canonical, differences
 from flowcore.journal import Recording
 from flowcore.journal.forms import from_data, to_data
@@ -104,7 +103,7 @@ def _ends_the_same(trial: Trial, simulator: Simulator, what: str) -> Run[Any]:
 
 def _answers(trial: Trial, simulator: Simulator, run: Run[Any]) -> dict[str, Any]:
     """For the first thing that is pending. No answer can stand for a failure, so such a call is made again."""
-    jobs = [simulator.session.machine.parked[pending.id] for pending in run.pending]
+    jobs = [simulator.session.machine.pending[pending.id] for pending in run.pending]
     job = min(jobs, key=_again(trial).place)
     outcome = trial.outside.outcome(job, simulator.now)
     if not isinstance(outcome, Exception):
@@ -160,6 +159,6 @@ def _moment(recording: Recording) -> str:
     for entry in reversed(recording.entries):
         if isinstance(entry, Opened):
             return f"during {entry.address!r}"
-        if hasattr(entry, "node") and getattr(entry, "kind", "") != Breath.request_tag:
+        if hasattr(entry, "node") and getattr(entry, "kind", "") != Checkpoint.request_tag:
             return f"after {entry.address!r}"  # type: ignore[union-attr]
     return "at the start"

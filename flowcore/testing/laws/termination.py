@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from flowcore.core import AskHuman, LimitExceeded, Limits, Sleep
-from flowcore.core.job import Job
+from flowcore.core.machine import Job
 from flowcore.core.values import fields_of, form_of
 from flowcore.effects import CallTool, Reply, Search
 from flowcore.testing.generation.tape import Tape

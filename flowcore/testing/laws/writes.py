@@ -7,7 +7,7 @@ from itertools import pairwise, permutations
 from random import Random
 from typing import Any
 
-from flowcore.core.entries import Decision, Visit
+from flowcore.core.machine import Decision, Visit
 from flowcore.core.values import Slot, canonical, form_of, state_type
 from flowcore.effects import Message
 from flowcore.journal import Recording

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 
 from flowcore.core import FlowError, Limits, Node, did_you_mean
-from flowcore.core.flows import check_node
+from flowcore.core.flow import check_node
 from flowcore.core.values import state_type
 from flowcore.journal import Recording
 from flowcore.runtime.states import read_state, recorded_schema

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from flowcore.core import EffectError, FlowError, Limits, Node, Patch
-from flowcore.core.flows import check_node
+from flowcore.core.flow import check_node
 from flowcore.runtime.result import Run
 from flowcore.testing.analysis.source import Source, source_of
 from flowcore.testing.generation.dice import Listed

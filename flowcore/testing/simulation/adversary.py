@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 from flowcore.core import EffectError, Now, Request, Usage
-from flowcore.core.job import Job
+from flowcore.core.machine import Job
 from flowcore.core.values import MISSING
 from flowcore.effects import Chat, Extract, Reply, Search
 from flowcore.testing.generation.dice import Dice

@@ -11,8 +11,7 @@ import attrs
 from hypothesis.strategies import SearchStrategy
 
 from flowcore.core import NEED_NO_HANDLER, AskHuman, CodecError, EffectError, FlowError, Now, Random, Request
-from flowcore.core.entries import Outcome
-from flowcore.core.job import Job
+from flowcore.core.machine import Job, Outcome
 from flowcore.core.values import MISSING, admit, form_of, name_of
 from flowcore.effects import CallTool, Chat, Extract, Reply, Search, Tool
 from flowcore.journal import Journal, Recording

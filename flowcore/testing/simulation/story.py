@@ -11,11 +11,9 @@ from zlib import crc32
 
 import attrs
 
-from flowcore.core import Breath, Emit, JournalError, Request, Timeout, Usage
-from flowcore.core.entries import Decided, Failure
-from flowcore.core.job import Job
+from flowcore.core import Checkpoint, Emit, JournalError, Request, Timeout, Usage
+from flowcore.core.machine import DecisionDraft, Failure, Job, VisitDraft
 from flowcore.core.values import MISSING, Field, fields_of, form_of, name_of
-from flowcore.core.visit import Visited
 from flowcore.effects import CallTool, Hit, Message, Reply, ToolCall, ToolSpec
 from flowcore.runtime.result import Run
 from flowcore.testing.analysis.files import is_users
@@ -55,13 +53,13 @@ class Story:
 
     def _rows(self) -> Iterator[_Row]:
         for item in self.simulator.session.machine.log:
-            if isinstance(item, Job) and item.kind.cls is not Breath and "/backoff:" not in item.address:
+            if isinstance(item, Job) and item.kind.cls is not Checkpoint and "/backoff:" not in item.address:
                 yield _Row(item.address, item.address.rpartition("/")[0], self._effect(item))
-            elif isinstance(item, Visited) and item.kind == "node":
+            elif isinstance(item, VisitDraft) and item.kind == "node":
                 yield _Row(item.address, item.address, _patch(item))
-            elif isinstance(item, Decided) and item.kind == "route":
+            elif isinstance(item, DecisionDraft) and item.kind == "route":
                 yield _Row(item.address, "route", f"takes {', '.join(map(repr, item.value)) or 'none'}")
-            elif isinstance(item, Decided) and item.kind == "winner":
+            elif isinstance(item, DecisionDraft) and item.kind == "winner":
                 yield _Row(item.address, item.address.rpartition("/")[0], f"arm {item.value} wins the race")
 
     def _effect(self, job: Job) -> str:
@@ -85,7 +83,7 @@ class Story:
         error = self.run.error
         if error is None:
             return _Row("", "end", self.run.status)
-        _, where = self.simulator.session.machine.blamed.get(id(error), (None, ""))
+        where = self.simulator.session.ending.failed_node
         reason = f": {error}" * (len(str(error)) <= _REASON)
         return _Row("", where or "end", f"raises {type(error).__name__}{reason}")
 
@@ -122,7 +120,7 @@ def _abridged(rows: list[_Row], marked: Collection[str], unusual: Sequence[str])
     return short
 
 
-def _patch(visited: Visited) -> str:
+def _patch(visited: VisitDraft) -> str:
     writes = [f"{slot.key}={shown(slot.read(slot.data(kept)))}" for slot, _, _, kept in visited.changes]
     moves = [*visited.moves.goto, *visited.moves.sends] if visited.moves else []
     return f"writes {', '.join(writes) or 'nothing'}" + (f", goes to {', '.join(moves)}" if moves else "")

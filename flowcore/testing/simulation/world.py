@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from hypothesis import strategies as st
 
 from flowcore.core import EffectError, Limits, Node, Patch, Request, Work
-from flowcore.core.flows import check_node
+from flowcore.core.flow import check_node
 from flowcore.runtime.entry import value_of
 from flowcore.runtime.result import Run
 from flowcore.testing.analysis.source import source_of

@@ -43,7 +43,7 @@ from flowcore import (
 from flowcore.effects import AskHuman, Now, RunInfo, Sleep
 from flowcore.journal import Resumed
 from flowcore.runtime.calls import idempotency_key
-from flowcore.runtime.temporal import Temporal, executions, leg, parcels
+from flowcore.runtime.temporal import Temporal, chunks, driver, executions
 from flowcore.viewer import as_text
 from tests.runtime.temporal import flows
 from tests.runtime.temporal.flows import FLOWS, Charge, Flaky, Noise, Verdict, Wait, Work, calls, handlers, logs
@@ -320,8 +320,8 @@ async def test_a_long_safe_effect_does_not_hold_a_full_history_up(temporal):
 
 @on_temporal
 async def test_timers_do_not_overfill_a_history_that_waits_for_an_unsafe_effect(temporal, monkeypatch):
-    monkeypatch.setattr(leg, "_EVENTS", 8)
-    monkeypatch.setattr(leg, "_LATENESS", 10)
+    monkeypatch.setattr(driver, "_EVENTS", 8)
+    monkeypatch.setattr(driver, "_LATENESS", 10)
 
     def polling():
         while True:
@@ -336,7 +336,7 @@ async def test_timers_do_not_overfill_a_history_that_waits_for_an_unsafe_effect(
 
 @on_temporal
 async def test_a_clean_up_in_an_earlier_history_still_forbids_a_retry(temporal, monkeypatch):
-    monkeypatch.setattr(leg, "_EVENTS", 12)
+    monkeypatch.setattr(driver, "_EVENTS", 12)
     tidied = logs("tidy", lambda s: flows.failure_of(timeout(0.1, flows.tidy(s))))
     flow = (tidied >> flows.count >> logs("flaky", lambda s: Flaky(2))).retry(attempts=3, delay=0.01)
     async with serving(temporal, flow):
@@ -347,7 +347,7 @@ async def test_a_clean_up_in_an_earlier_history_still_forbids_a_retry(temporal, 
 
 @on_temporal
 async def test_many_answers_fill_a_history(temporal, monkeypatch):
-    monkeypatch.setattr(leg, "_ANSWERS", 2)
+    monkeypatch.setattr(driver, "_ANSWERS", 2)
     flow = logs("ask", lambda s: race(gather(*(AskHuman("?", key=key) for key in "abc")), Sleep(60)))
     async with serving(temporal, flow):
         run_id = await temporal.start(flow, Work())
@@ -430,7 +430,7 @@ async def test_large_inputs_replies_requests_and_answers_stay_out_of_the_history
         done = await temporal.aresume(large, paused.id, answers={paused.pending[0].id: text[::-1]})
     reply = flows.noise(Noise(5_000_000))
     assert (await other.wait(large, done.id)).state == Work(0, text, (reply, reply[:2_500_000], text[::-1]))
-    assert max(event.ByteSize() for events in await histories(done.id) for event in events) < parcels.INLINE
+    assert max(event.ByteSize() for events in await histories(done.id) for event in events) < chunks.INLINE
 
 
 @on_temporal
@@ -459,7 +459,7 @@ async def test_a_parcel_is_closed_once_its_run_has_ended(temporal):
         paused = await temporal.arun(flows.ask, Work())
         kept, orphan = [
             await client.start_workflow(
-                parcels.Parcel.run, args=[owner, b""], id=uuid.uuid4().hex, task_queue=parcels.QUEUE
+                chunks.Chunk.run, args=[owner, b""], id=uuid.uuid4().hex, task_queue=chunks.QUEUE
             )
             for owner in (paused.id, "a run that is gone")
         ]

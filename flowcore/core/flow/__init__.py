@@ -1,0 +1,33 @@
+"""Flows: nodes, the ways of combining them, and control inside one. A flow compiles to work for fibers."""
+
+from flowcore.core.flow.combinators import branch, each, loop, parallel
+from flowcore.core.flow.control import as_effect, attempt, gather, race, retry, timeout
+from flowcore.core.flow.graph import Graph
+from flowcore.core.flow.nodes import Compiled, Node, check_node, node
+from flowcore.core.flow.subflows import subflow
+from flowcore.core.flow.traversal import END, START
+from flowcore.core.flow.visit import Site, commit, recorded_patch
+
+__all__ = [
+    "END",
+    "START",
+    "Compiled",
+    "Graph",
+    "Node",
+    "Site",
+    "as_effect",
+    "attempt",
+    "branch",
+    "check_node",
+    "commit",
+    "each",
+    "gather",
+    "loop",
+    "node",
+    "parallel",
+    "race",
+    "recorded_patch",
+    "retry",
+    "subflow",
+    "timeout",
+]

@@ -1,0 +1,307 @@
+"""Resume: finished nodes are taken as recorded, unfinished ones step through their outcomes, and the rest goes live.
+
+What ended the run is withheld: the cancellation, or the effect whose failure rose to the top. So the cancellations that
+followed from it find nobody being cancelled, and are withheld in turn. All that is withheld is listed as void.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from flowcore.core.addresses import enclosing
+from flowcore.core.builtins import Checkpoint, Emit, Timeout
+from flowcore.core.errors import CodecError, FlowError, PatchError, divergence, text_of
+from flowcore.core.history.recorded import RecordedPast, write_again
+from flowcore.core.machine import (
+    EXPIRED,
+    RECORDED,
+    WAIT,
+    Decision,
+    Entry,
+    Fiber,
+    Job,
+    Open,
+    Opened,
+    Outcome,
+    Recorded,
+    Resumed,
+    Steps,
+    Visit,
+    addresses_in,
+    give_answers,
+)
+from flowcore.core.values import Patch, StateType, explain, same_data
+
+_OF_NO_CONSEQUENCE = (Emit.request_tag, Checkpoint.request_tag, Timeout.request_tag)
+
+
+class Resume(RecordedPast):
+    """It is also the draft of the `Resumed` entry that begins its log.
+
+    `answers` are by the id of what is pending, and `now` says which timeouts of questions have run out. A waiting
+    question that has no answer goes to a handler, if `find` now gives one.
+    """
+
+    is_live = False
+
+    def __init__(
+        self, entries: Sequence[Entry], answers: Mapping[str, Any], now: float, find: Callable[[type], Any]
+    ) -> None:
+        super().__init__(entries)
+        self.earlier, self._answers, self._now, self._find = entries, answers, now, find
+        self._void: list[int] = []
+        self._met: set[int] = set()  # These are the positions of the entries that have been accounted for.
+        self._aftermath = len(entries)  # From here on, entries may have followed from what is withheld.
+        self._skipped: list[tuple[str, int]] = []  # Each flow that was passed over has its prefix and its end here.
+        self._in_doubt: set[str] = set()  # These effects' failures were withheld, but they may have run.
+        self._timers: list[Job] = []
+        self._inside: dict[str, list[int]] = {}  # For each finished visit, this has the positions of its entries.
+        self._failure = self.ended.error if self.ended else None
+
+    def begin(self, root: Fiber) -> None:
+        scheduler, failure = root.scheduler, self._failure
+        self._limits, self._waits_for_doubt = scheduler.limits, scheduler.rules.waits_for_doubt
+        scheduler.log.append(self)
+        scheduler.tokens = sum(entry.usage.total_tokens for entry in self.entries if isinstance(entry, Outcome))
+        for position, _ in self.stops:
+            self._drop(position)
+        for address in (failure.effect, *self.ended.also_failed) if self.ended and failure else ():
+            if address in self.outcomes and not self._was_dealt_with(address):
+                self._withhold(address)
+        for position, entry in self._all():
+            for address in enclosing(entry.address):
+                if address in self.visits:
+                    self._inside.setdefault(address, []).append(position)
+
+    def entry(self) -> Resumed:
+        return Resumed(self._now, tuple(sorted(self._void)), self._limits)
+
+    # Effects.
+
+    def look_up(self, job: Job) -> Recorded | Open | None:
+        if found := self.outcomes.get(job.address):
+            position, outcome = found
+            if position > self._aftermath and outcome.safe and not job.repeats(outcome):
+                self._drop(position)  # It was a clean-up's, and the node has another request for this address now.
+                return None
+            # A cancellation may turn out not to count, and then neither does its request.
+            if not _is_cancellation(outcome):
+                self.check(job, outcome)
+            return Recorded(position, outcome)
+        if not self.opened.get(job.address) or job.kind.cls is Timeout:
+            # The doubt may be an earlier attempt's, which has no start at this address.
+            return Open("started", started=self._now, times_started=1) if job.address in self._in_doubt else None
+        self._meet(job.address)
+        verdict = self.still_open(job)
+        is_answered = job.address in self._answers or getattr(job.request, "key", None) in self._answers
+        return None if verdict.why == "question" and self._find(job.kind.cls) and not is_answered else verdict
+
+    def take(self, job: Job, outcome: Outcome, cancelling: bool) -> Outcome | None:
+        if _is_cancellation(outcome):
+            if not cancelling or self._was_never_answered(outcome):
+                self._withhold(job.address)
+                return None
+            self.check(job, outcome)
+        self._meet(job.address)
+        return outcome
+
+    def wants_checkpoint(self, address: str, due: bool) -> bool:
+        return due or address in self.outcomes
+
+    def deadline(self, timer: Job) -> Opened | None:
+        if found := self.opened.get(timer.address):
+            self._met.update(position for position, _ in found)
+            self._timers.append(timer)
+        return super().deadline(timer)
+
+    def _meet(self, address: str) -> None:
+        found = [*self.opened.get(address, ()), *filter(None, [self.outcomes.get(address)])]
+        self._met.update(position for position, _ in found)
+
+    def _may_have_run(self, outcome: Outcome) -> bool:
+        error = outcome.error
+        if error is None or outcome.safe or error.may_have_run:
+            return error is not None and error.may_have_run
+        # Edition 1 did not mark a handler's exceptions, but it began their messages with the name of the class.
+        return self._waits_for_doubt and self.started.edition < 2 and error.message.partition(": ")[0] == error.kind
+
+    def _was_never_answered(self, outcome: Outcome) -> bool:
+        """Whether it was in doubt and waiting for a person when the whole run was stopped."""
+        position, _ = self.outcomes[outcome.address]
+        was_parked = outcome.source == "machine" and self._may_have_run(outcome)
+        return self._waits_for_doubt and was_parked and position > self._aftermath
+
+    def _was_dealt_with(self, address: str) -> bool:
+        """Whether its node caught this failure, did something unsafe, and then raised an error of its own."""
+        failure, (position, _) = self._failure, self.outcomes[address]
+        if failure is None or failure.type == "EffectError" or address != failure.effect:
+            return False
+        later = (outcome for at, outcome in self.outcomes.values() if at > position and not outcome.safe)
+        return any(outcome.address.startswith(f"{failure.node}/") for outcome in later)
+
+    def _withhold(self, address: str) -> None:
+        """Take back an outcome. If the effect may have run, its start stands, so that it is in doubt."""
+        position, outcome = self.outcomes[address]
+        self._drop(position)
+        if self._may_have_run(outcome):
+            self._in_doubt.add(address)
+        elif outcome.source != "machine" or not outcome.cancelled:  # It was seen to fail, or its time ran out.
+            for at, entry in self.opened.get(address, [])[::-1]:
+                if entry.why not in ("started", "deadline"):
+                    break
+                self._drop(at, has_aftermath=False)
+
+    def _drop(self, position: int, has_aftermath: bool = True) -> None:
+        self._void.append(position)
+        self._met.add(position)
+        entry = self.entries[position]
+        if isinstance(entry, Outcome | Visit | Decision):
+            self.table_of(entry).pop(entry.address, None)
+        elif isinstance(entry, Opened):
+            self.opened[entry.address].remove((position, entry))
+        if has_aftermath:
+            self._aftermath = min(self._aftermath, position)
+
+    # Visits and decisions.
+
+    def holds(self, address: str) -> bool:
+        return address in self.visits or address in self.outcomes
+
+    def decision(self, address: str) -> Any:
+        if address not in self.decisions:
+            return None
+        position, decision = self.decisions[address]
+        self._met.add(position)
+        return decision.value
+
+    def input(self, fiber: Fiber, address: str, schema: StateType, state: Any) -> Any:
+        if address not in self.visits:
+            return state
+        _, visit = self.visits[address]
+        try:
+            return schema.decode({write.field: write.value for write in visit.writes})
+        except CodecError as error:
+            raise fiber.scheduler.abort(
+                divergence(address, f"the subflow's recorded input cannot be read: {error}.")
+            ) from None
+
+    def enter(self, fiber: Fiber, address: str, name: str, write: Callable[[Patch[Any]], object]) -> Steps[None] | None:
+        self.reach(fiber, address, name)
+        return self._recall(fiber, write, *self.visits[address]) if address in self.visits else None
+
+    def _recall(self, fiber: Fiber, write: Callable[[Patch[Any]], object], position: int, entry: Visit) -> Steps[None]:
+        inside = [at for at in sorted(self._inside.get(entry.address, ())) if at not in self._met]
+        self._met.update(inside)
+        made = [self.entries[at] for at in inside]
+        if any(isinstance(inner, Visit) and inner.kind == "patch" for inner in made):
+            self.fork_patch = None
+        yield from _pass(fiber, position, made)
+        try:
+            write_again(fiber, entry, write)
+        except (PatchError, FlowError) as error:
+            raise fiber.scheduler.abort(
+                divergence(entry.address, f"its recorded patch no longer fits. {error}")
+            ) from None
+        yield from fiber.scheduler.checkpoint(fiber, entry.address, entry.node, due=False) or ()
+
+    def skip(self, fiber: Fiber, prefix: str, undo: str) -> Steps[None] | None:
+        if undo not in self.decisions:
+            return None
+        position, decision = self.decisions[undo]
+        self._skipped.append((prefix, position))
+        made = sorted(self.outcomes[address] for address in self.decision(undo)["effects"] if address in self.outcomes)
+        for _, outcome in made:
+            self._meet(outcome.address)
+        return _pass(fiber, position, [*(outcome for _, outcome in made), decision])
+
+    def is_new(self, draft: Any) -> bool:
+        found = self.visits.get(draft.address) or self.decisions.get(draft.address) or self.outcomes.get(draft.address)
+        if found is None:
+            return True
+        position, was = found
+        self._met.add(position)
+        if isinstance(was, Visit) and set(was.after) != set(now := addresses_in(draft.after)):
+            raise divergence(
+                was.address,
+                f"node {was.node!r} has finished, and it followed {_listed(was.after)}. It would now follow "
+                f"{_listed(now)}, whose writes it never saw. Put the flow back as it was, or fork the run.",
+            )
+        if isinstance(was, Decision) and was.kind in ("winner", "items"):
+            value = draft.entry().value
+            if was.kind == "winner" and position > self._aftermath and value != was.value:
+                self._drop(position)
+                return True
+            if not same_data(was.value, value, self.started.edition):
+                raise divergence(was.address, f"a decision ({was.kind}) differs.{explain(was.value, value)}")
+        return False
+
+    # Going live.
+
+    def catch_up(self, root: Fiber) -> None:
+        self.is_live, scheduler = True, root.scheduler
+        for position, entry in sorted(found for found in self._all() if found[0] not in self._met):
+            if not scheduler.halted:
+                self._left_over(root, position, entry)
+        if not scheduler.halted:
+            give_answers(scheduler, self._answers, settled=self.outcomes)
+            for timer in sorted(self._timers, key=lambda timer: timer.meter.due or 0):
+                if timer.meter.due is not None and timer.meter.due <= self._now:
+                    scheduler.plan(EXPIRED, 0, partial(scheduler.expire, timer))
+
+    def _all(self) -> list[tuple[int, Any]]:
+        opened = [found for several in self.opened.values() for found in several]
+        return [*self.outcomes.values(), *self.visits.values(), *self.decisions.values(), *opened]
+
+    def _left_over(self, root: Fiber, position: int, entry: Any) -> None:
+        """Deal with an entry that the code did not come to."""
+        is_effect = not isinstance(entry, Visit | Decision)
+        was_skipped = any(position < end and entry.address.startswith(prefix) for prefix, end in self._skipped)
+        if was_skipped and (not is_effect or entry.kind in _OF_NO_CONSEQUENCE):
+            return
+        failure, outcome = self._failure, self.outcome_at(entry.address)
+        in_failed_node = failure is not None and failure.node and entry.address.startswith(failure.node + "/")
+        aftermath = position > self._aftermath or in_failed_node
+        never_ran = outcome is not None and _is_cancellation(outcome) and not self._may_have_run(outcome)
+        unsafe = is_effect and (not entry.safe if isinstance(entry, Outcome) else entry.why == "started")
+        if isinstance(entry, Decision) or entry.kind in _OF_NO_CONSEQUENCE or never_ran or (aftermath and not unsafe):
+            self._drop(position, has_aftermath=False)
+        elif root.scheduler.stopped is not None:  # A limit is lower than what the run has done already.
+            root.scheduler.abort(root.scheduler.stopped)
+        elif aftermath:
+            raise divergence(
+                entry.address,
+                f"as the run ended, node {entry.node!r} went on to the unsafe effect {entry.kind}, which cannot be "
+                "taken back. Fork the run instead: a fork asks before it does anything unsafe.",
+            )
+        else:
+            what = f"a {entry.kind} request was made" if is_effect else f"node {entry.node!r} finished"
+            error = root.error
+            raised = f" It raised {type(error).__name__}: {text_of(error)}." if isinstance(error, Exception) else ""
+            raise divergence(
+                entry.address,
+                f"{what} here, but the code does not come to that, or puts new work before it.{raised} "
+                "Put the flow back as it was, or fork the run.",
+            )
+
+
+def _pass(fiber: Fiber, position: int, made: Sequence[Entry]) -> Steps[None]:
+    """Have `fiber` wait until the place in the recording where the work that `made` these entries was over."""
+    scheduler = fiber.scheduler
+    waited = [
+        one for one in made if isinstance(one, Outcome) and (one.kind, one.source) != (Emit.request_tag, "machine")
+    ]
+    if waited:
+        scheduler.plan(RECORDED, position, partial(scheduler.wake, fiber))
+        yield WAIT
+    undos = [one for one in made if isinstance(one, Decision) and one.kind == "undo"]
+    for cause in [*waited, *undos]:
+        assert isinstance(cause, Outcome | Decision)
+        scheduler.add_cause(fiber, cause)
+
+
+def _is_cancellation(outcome: Outcome) -> bool:
+    return outcome.cancelled and outcome.error is not None
+
+
+def _listed(addresses: Sequence[str]) -> str:
+    return ", ".join(map(repr, addresses[:5])) + (", ..." if len(addresses) > 5 else "") or "the start"

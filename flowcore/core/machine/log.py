@@ -1,0 +1,75 @@
+"""A run's log. It is also the one source of the run's events."""
+
+from collections.abc import Callable
+from typing import Any
+
+from flowcore.core.builtins import Emit
+from flowcore.core.machine.drafts import DecisionDraft, Draft, VisitDraft
+from flowcore.core.machine.entries import Entry
+from flowcore.core.machine.events import (
+    EffectFinished,
+    EffectStarted,
+    Emitted,
+    Event,
+    NodeFinished,
+    ReasoningToken,
+    Routed,
+    Token,
+    TokenReset,
+)
+from flowcore.core.machine.job import Job
+
+
+class Log(list[Entry | Draft]):
+    """Entries and their drafts, in the order in which things happened. `watch` is told of each."""
+
+    __slots__ = ("run_id", "watch")
+    run_id: str
+    watch: Callable[[Event], None] | None
+
+    def add(self, draft: VisitDraft | DecisionDraft) -> None:
+        self.append(draft)
+        if self.watch is None:
+            return
+        if isinstance(draft, DecisionDraft):
+            if draft.kind == "route":
+                self.tell(Routed, draft.address, draft.node, tuple(draft.value))
+        elif draft.kind == "node":
+            self.tell(NodeFinished, draft.address, draft.node, draft.patch)
+            if draft.moves and draft.moves.goto:
+                self.tell(Routed, draft.address, draft.moves.exits.name, draft.moves.goto)
+
+    def add_outcome(self, job: Job, reply: Any, error: BaseException | None, was_started: bool = False) -> None:
+        """Observers also get the job's start and its text, where they have not had those."""
+        self.append(job)
+        if self.watch is None:
+            return
+        where, request, meter = (job.address, job.node), job.request, job.meter
+        if isinstance(request, Emit):
+            self.tell(Emitted, *where, request.value)
+        if job.kind.quiet:
+            return
+        if not was_started:
+            self.tell(EffectStarted, *where, request)
+        if not job.cancelled:
+            text = "" if error else request.reply_text(reply)
+            if error or (text and not text.startswith(job.streamed)):
+                self.stream(job, None)
+            self.stream(job, text[len(job.streamed) :])
+        reused = job.source in ("retry", "fork", "what_if")
+        self.tell(EffectFinished, *where, request, reply, error, meter.usage, meter.model, meter.seconds, reused)
+
+    def stream(self, job: Job, text: str | None, reasoning: bool = False) -> None:
+        """Pass on the next piece of a reply or of its reasoning, or with None take back all so far."""
+        if text:
+            job.pieces = job.pieces or []
+            job.pieces.append("" if reasoning else text)
+            self.tell(ReasoningToken if reasoning else Token, job.address, job.node, text)
+        elif text is None and job.pieces:
+            job.pieces = None
+            self.tell(TokenReset, job.address, job.node)
+
+    def tell(self, event: Callable[..., Event], *fields: Any) -> None:
+        """Give observers an event. Starts, tokens, a node's failure and a retry's wait leave no entry, and come so."""
+        if self.watch is not None:
+            self.watch(event(self.run_id, *fields))

@@ -1,0 +1,102 @@
+"""The activity: one effect, performed by this worker's handlers. A handler's failure is a result like any other."""
+
+import asyncio
+import json
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import attrs
+from temporalio import activity
+
+from flowcore.core import Cancelled, EffectError, Handlers, Node, Request
+from flowcore.core.machine import Failure, Job, Outcome, missing_handler
+from flowcore.journal.forms import to_data
+from flowcore.runtime.calls import LiveCall
+from flowcore.runtime.options import Setup
+from flowcore.runtime.starting import start_effect, start_replay, start_resume
+from flowcore.runtime.temporal import portable
+from flowcore.runtime.temporal.messages import ActivityInput, Transcript, fingerprint, loads
+from flowcore.runtime.temporal.service import patiently, query
+
+_BEATS_A_LEASE = 8
+
+
+@attrs.frozen
+class Served:
+    """What a worker has. `jobs` are those of its own workflows, by run and fingerprint."""
+
+    flow: Node[Any, Any]
+    handlers: Handlers[Any]
+    state_type: type | None
+    lease: float
+    jobs: WeakValueDictionary[tuple[str, str], Job] = attrs.field(factory=WeakValueDictionary)
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.handlers, state_type=self.state_type)
+
+
+class Performer:
+    def __init__(self, served: Served) -> None:
+        self._served = served
+
+    @activity.defn(name="flowcore.effect")
+    async def perform(self, text: str) -> str:
+        given, beating = loads(ActivityInput, text), asyncio.create_task(_beat())
+        try:
+            outcome = await self._call(given, await self._request(given))
+        except EffectError as error:
+            outcome = Outcome(given.address, "", "", {}, error=Failure.of(error))
+        finally:
+            beating.cancel()
+        return json.dumps(to_data(attrs.evolve(outcome, request={})), separators=(",", ":"))
+
+    async def _call(self, given: ActivityInput, request: Request[Any]) -> Outcome:
+        """A session of this one effect checks the reply, and words a failure, as a local run does."""
+        session = start_effect(request, self._served.setup, given.run_id)
+        session.advance()
+        if not session.starting:
+            raise EffectError(str(missing_handler(type(request), given.address)), kind="missing_handler")
+        [job] = session.take()
+        session.deadline = given.deadline
+        try:
+            session.settle(job, await LiveCall(session, job, given.address).acall())
+        except (Exception, Cancelled) as error:
+            session.settle(job, None, error)
+        finally:
+            session.settle(job, None, Cancelled())  # A handler that is left on its thread can then tell.
+        return job.entry()
+
+    async def _request(self, given: ActivityInput) -> Request[Any]:
+        if job := self._served.jobs.get((given.run_id, given.fingerprint)):
+            return job.request
+        if request := portable.unpack(given.request):
+            return request
+        info = activity.info()
+        run = activity.client().get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
+        return await asyncio.to_thread(self._made_again, given, await patiently(partial(query, run, "transcript")))
+
+    def _made_again(self, given: ActivityInput, transcript: bytes) -> Request[Any]:
+        """Step the flow through what the run has done so far. Only a replay comes to a stopped run's clean-up."""
+        served, recording = self._served, Transcript(transcript).recording
+        flow, setup = served.flow, served.setup
+        for start in (partial(start_resume, flow, recording, {}, setup), partial(start_replay, flow, recording, setup)):
+            (session := start()).advance()
+            jobs = session.machine.open_jobs
+            session.machine.halt()
+            for job in jobs:
+                if job.address == given.address and fingerprint(job) == given.fingerprint:
+                    return job.request
+        raise EffectError(
+            f"This worker's flow does not make the request at {given.address!r}. Give all the workers of a queue "
+            "the same code, and keep clocks and chance out of nodes.",
+            kind="divergence",
+        )
+
+
+async def _beat() -> None:
+    lease = activity.info().heartbeat_timeout
+    while lease:
+        await asyncio.sleep(min(1.0, lease.total_seconds() / _BEATS_A_LEASE))
+        activity.heartbeat()
