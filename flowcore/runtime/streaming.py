@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 
 from flowcore.core import FlowError, Handlers, Limits, Node, NotDone, Patch
 from flowcore.core.machine import Event
-from flowcore.events import Token
+from flowcore.events import ReasoningToken, Token
 from flowcore.runtime.driver import Driver
 from flowcore.runtime.entry import checked
 from flowcore.runtime.options import NO_HANDLERS, JournalLike, Observer, Setup
