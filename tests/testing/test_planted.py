@@ -8,7 +8,7 @@ from tests.testing.searching import recordings_in, search, told
 def hunt(bug, fixed, seed):
     flow = bug.build(fixed)
     if bug.holds is None:
-        check_flow(flow, states(Job), seed=seed)
+        check_flow(flow, states(Job), seed=seed, examples=30 if fixed else None)
     else:
         search(lambda state, world: bug.holds(world.run(flow, state), world), states(Job), worlds(True), seed=seed)
 

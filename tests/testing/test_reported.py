@@ -8,7 +8,7 @@ from tests.testing.reported import BUGS, SOUND, Work
 def test_one_line_finds_the_bug(name):
     build, symptom = BUGS[name]
     with pytest.raises(AssertionError) as caught:
-        check_flow(build(False), Work)
+        check_flow(build(False), Work, examples=300)  # The search stops at its first find.
     assert symptom in str(caught.value).partition("\n\n")[0]
 
 

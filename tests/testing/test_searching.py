@@ -62,10 +62,10 @@ def test_the_report_remarks_on_what_may_be_meant():
     @node
     def shrug(s: Job):
         with suppress(EffectError):
-            yield from Chat("Answer {question}" + "".join(hit.text for hit in s.hits) * 5)
+            yield from Chat("Answer {question}" + "".join(hit.text for hit in s.hits) * 15)
         return Patch()
 
-    remarks = "\n".join(check_flow(retrieve >> shrug).remarks)
+    remarks = "\n".join(check_flow(retrieve >> shrug, examples=40).remarks)
     assert "A fault is swallowed: Chat fails in node 'shrug' (test_searching.py:" in remarks
     assert "'{question}' in it, never filled in" in remarks
     assert "When results are long" in remarks
