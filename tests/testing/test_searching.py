@@ -11,10 +11,10 @@ from hypothesis import assume, note
 from hypothesis import strategies as st
 
 from flowcore import EffectError, FlowError, Journal, LimitExceeded, Patch, loop, node, run
-from flowcore.effects import Chat, Search, Sleep
+from flowcore.effects import Chat, Reply, Search, Sleep, ToolCall
 from flowcore.testing import check_flow, fake, states
 from tests.testing.planted import PLANTED, Job, retrieve, stock
-from tests.testing.reported import BUGS, SOUND, Work
+from tests.testing.reported import BUGS, SOUND, mail
 
 JOB = Job(question="Why?")
 
@@ -69,7 +69,16 @@ def test_the_report_remarks_on_what_may_be_meant():
     assert "A fault is swallowed: Chat fails in node 'shrug' (test_searching.py:" in remarks
     assert "'{question}' in it, never filled in" in remarks
     assert "When results are long" in remarks
-    assert "A model can have" in str(check_flow(SOUND["leaves_a_repeat_to_the_model"](), Work))
+
+
+def test_a_repeat_that_is_left_to_the_model_gets_a_remark():
+    def model(chat):
+        if any(message.text == "sent" for message in chat.messages[1:]):
+            return "It is sent."
+        return Reply(tool_calls=(ToolCall(f"call_{len(chat.messages)}", "mail", {"to": "ada"}),))
+
+    report = check_flow(SOUND["leaves_a_repeat_to_the_model"](), replies={Chat: model, mail: "sent"}, examples=40)
+    assert "A model can have node 'agent'" in str(report)
 
 
 def test_a_fault_that_is_retried_or_told_is_not_swallowed():
