@@ -31,10 +31,10 @@ class Handler:
     is_async: bool
     inline: bool = False
     middleware: tuple[Middleware, ...] = ()
+    is_plain: bool = attrs.field(init=False)  # It can be called with no event loop.
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it can be called with no event loop."""
+    @is_plain.default
+    def _is_plain(self) -> bool:
         return not (self.is_async or self.middleware)
 
 

@@ -9,7 +9,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from flowcore.core import Cancelled, JournalError
@@ -31,6 +31,14 @@ _TURNS_A_YIELD = 64
 _WORTH_A_WRITE = 0.001  # An outcome that took this long is written before its node goes on.
 _LONGEST_NAP = 3600.0
 _JOURNAL_PATIENCE = 1.0  # A caller who has cancelled waits this long for a journal. The run then ends without them.
+
+
+@cache
+def _tasks() -> Any:
+    """Importing asyncio and anyio takes longer than most runs that need neither."""
+    from flowcore.runtime import tasks
+
+    return tasks
 
 
 class Driver:
@@ -69,9 +77,7 @@ class Driver:
         if self.ended:
             return self.result()
         try:
-            from flowcore.runtime.tasks import on_a_loop
-
-            return on_a_loop(self.drive)
+            return _tasks().on_a_loop(self.drive)  # type: ignore[no-any-return]
         except KeyboardInterrupt as interrupt:
             if self._has_loop:
                 raise
@@ -87,10 +93,8 @@ class Driver:
         return self.result()
 
     def start(self) -> None:
-        from flowcore.runtime.tasks import spawn
-
         self._has_loop = True
-        spawn(self._drive, self.cancel)
+        _tasks().spawn(self._drive, self.cancel)
 
     async def wait(self, until_open: bool = False) -> None:
         """Wait for the run's end, and pass on each cancellation of the caller's."""
@@ -206,9 +210,8 @@ class Driver:
                 continue
             if (session.starting or self._begun) and not await self._start_calls():
                 return False
-            for job in session.stopping:
-                self._stop(job)
-            session.stopping.clear()
+            while session.stopping:
+                self._stop(session.stopping.pop(0))
             if not outcomes:
                 await self._wait()
             elif self._has_loop and (turn := turn + 1) % _TURNS_A_YIELD == 0:
@@ -232,29 +235,30 @@ class Driver:
             await self._sleep(None if nap == _LONGEST_NAP and due == math.inf else nap)
 
     async def _sleep(self, seconds: float | None) -> None:
-        from flowcore.runtime.tasks import Alarm
-
-        self._alarm = Alarm()
-        await self._alarm.wait(seconds)
+        self._alarm = alarm = _tasks().Alarm()
+        await alarm.wait(seconds)
 
     # Calls.
 
     async def _start_calls(self) -> bool:
         """Make the calls that are due, and say whether that could be done."""
         session, jobs = self.session, self.session.starting
-        first = next(iter(jobs), None)
         alone = len(jobs) == 1 and not session.running and session.due is None
-        if all(job.handler.is_plain and (job.handler.inline or (alone and not self._has_loop)) for job in jobs):
+        may_block = alone and not self._has_loop
+        for job in jobs:
+            if not (job.handler.is_plain and (may_block or job.handler.inline)):
+                break
+        else:
             for job in session.take():
                 self._call(job)
         if not (jobs or self._begun):
             return True
         if not self._has_loop:
             return False
-        from flowcore.runtime import tasks
+        tasks = _tasks()
 
         # A task for each call costs more than all else that the driver does for it.
-        in_this_task = alone and first is not None and first.safe and not self._cancelled
+        in_this_task = alone and all(job.safe for job in jobs) and not self._cancelled
         for job in (*self._begun, *session.take()):
             call, begun = self._begun.pop(job, None) or (LiveCall(session, job), None)
             scope = tasks.call_scope(None if job.safe else lambda: self._cancelled)
@@ -291,9 +295,7 @@ class Driver:
             try:
                 self._outcomes.append((job, await call.acall(begun), None))
             except BaseException as error:
-                from flowcore.runtime.tasks import is_cancellation
-
-                self._outcomes.append((job, None, Cancelled() if is_cancellation(error) else error))
+                self._outcomes.append((job, None, Cancelled() if _tasks().is_cancellation(error) else error))
         del self._scopes[job]
         self.wake()
 
@@ -335,11 +337,9 @@ class Driver:
         elif (name := slow_journal(self._journal)) is None:
             work()
         else:
-            from flowcore.runtime.tasks import on_journals_thread
-
             self._in_journal_since = time.monotonic()
             try:
-                await on_journals_thread(name, work)
+                await _tasks().on_journals_thread(name, work)
             finally:
                 self._in_journal_since = math.inf
 

@@ -17,6 +17,8 @@ from heapq import heapify, heappop, heappush
 from itertools import islice
 from typing import Any, NamedTuple
 
+import attrs
+
 from flowcore.core import (
     Cancelled,
     Checkpoint,
@@ -46,27 +48,29 @@ class Timer(NamedTuple):
     job: Job
 
 
+@attrs.define(eq=False)
 class Session:
-    chance: Callable[[], float] = staticmethod(random.SystemRandom().random)
+    machine: Machine
+    clock: Callable[[], float]
+    chance: Callable[[], float] = random.SystemRandom().random
     recorder: Recorder | None = None
     journal: Journal | None = None
     recording: Recording | None = None  # It is set for a run that is only gone through again.
-    ending: Ending  # It is there once the run has been concluded.
+    ending: Ending = None  # type: ignore[assignment]  # It is there once the run has been concluded.
     deadline: float | None = None
-    over = is_cancelled = False
-    waits_for_stopped_calls = False  # A driver that sets this gives each call an outcome, even one that it stops.
+    over: bool = False
+    is_cancelled: bool = False
+    waits_for_stopped_calls: bool = False  # A driver that sets this gives each call an outcome, even one that it stops.
     reader_is_behind: Callable[[], bool] | None = None
+    starting: dict[Job, None] = attrs.field(factory=dict)
+    running: dict[Job, bool] = attrs.field(factory=dict)  # Each call says whether it has been cancelled.
+    stopping: list[Job] = attrs.field(factory=list)
+    sleeping: set[Job] = attrs.field(factory=set)  # Checkpoints count too.
+    _timers: list[Timer] = attrs.field(factory=list)
+    _timers_set: int = 0
+    _answered: int = 0
     _held_since: float | None = None
-    _was_cut_short = False
-    _timers_set = _answered = 0
-
-    def __init__(self, machine: Machine, clock: Callable[[], float]) -> None:
-        self.machine, self.clock = machine, clock
-        self.starting: dict[Job, None] = {}
-        self.running: dict[Job, bool] = {}  # Each call says whether it has been cancelled.
-        self.stopping: list[Job] = []
-        self.sleeping: set[Job] = set()  # Checkpoints count too.
-        self._timers: list[Timer] = []
+    _was_cut_short: bool = False
 
     def advance(self) -> None:
         machine, newest, self._answered = self.machine, self._timers_set, 0
@@ -95,7 +99,7 @@ class Session:
 
     def take(self, most: int | None = None) -> list[Job]:
         """The calls to make now, or the first so many of them. Write the journal first."""
-        jobs = list(islice(self.starting, most))
+        jobs = [*self.starting] if most is None else [*islice(self.starting, most)]
         for job in jobs:
             del self.starting[job]
             self.running[job] = False

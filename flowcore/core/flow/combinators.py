@@ -49,7 +49,7 @@ def parallel(*branches: Node[S, Any]) -> Node[S, Any]:
 
     def build(scope: Scope) -> FlowPlan:
         plans = [part.build(scope) for part in parts]
-        runners, first = [plan.run for plan in plans], plans[0].first
+        runners, first = [plan.run_last or plan.run for plan in plans], plans[0].first
         own = f"join:{first}{scope.namesake(f'join:{first}')}"
 
         def run(fiber: Fiber, prefix: str) -> Steps[None]:
@@ -135,8 +135,10 @@ def loop(body: Node[S, N], until: Callable[[S], object]) -> Node[S, N]:
             try:
                 for number in count():
                     here = f"{prefix}round:{number}/"
-                    yield from start_round(fiber, here + first, number) or ()
-                    yield from run_body(fiber, here) or ()
+                    if rest := start_round(fiber, here, first, number):
+                        yield from rest
+                    if rest := run_body(fiber, here):
+                        yield from rest
                     if decide(fiber, f"{here}until:{first}", "until", is_over):
                         return
             finally:
@@ -147,17 +149,17 @@ def loop(body: Node[S, N], until: Callable[[S], object]) -> Node[S, N]:
     return Node("loop", build, [body])
 
 
-def start_round(fiber: Fiber, address: str, number: int) -> Steps[None] | None:
-    """End the run if the round `number`, whose first node is at `address`, is one too many."""
+def start_round(fiber: Fiber, prefix: str, first: str, number: int) -> Steps[None] | None:
+    """End the run if the round `number`, which begins with the node `first`, is one too many."""
     scheduler, fiber.round = fiber.scheduler, number
     over = number >= scheduler.limits.rounds
+    if not over and scheduler.past is None:
+        return None
     if over:
         error = exceeded("rounds", scheduler.limits.rounds, f"A loop has not ended after {number} rounds")
-        scheduler.blame.note(error, address)
+        scheduler.blame.note(error, prefix + first)
         scheduler.stop(error)
-    elif scheduler.past is None:
-        return None
-    return scheduler.checkpoint(fiber, f"{address}#round", address.rpartition("/")[2], over)
+    return scheduler.checkpoint(fiber, f"{prefix}{first}#round", first, over)
 
 
 @overload

@@ -67,8 +67,7 @@ def join(fiber: Fiber, children: Sequence[Fiber], address: str | None, node: str
 
 
 def log_join(fiber: Fiber, address: str, node: str, changes: Iterable[Change]) -> None:
-    visited = VisitDraft(address, node, fiber.after, ())
-    visited.kind = "join"
+    visited = VisitDraft(address, node, fiber.after, (), "join")
     if fiber.schema.custom:
         visited.note_values(fiber.state, changes)
     fiber.scheduler.record(visited)

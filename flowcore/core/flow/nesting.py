@@ -19,9 +19,7 @@ def nested(
         state = scheduler.past.input(fiber, address, schema, state)
     values = {slot: getattr(state, slot.name) for slot in schema.slots.values()}
     writes = [Change(slot, value, True, slot.snapshot(value)) for slot, value in values.items()]
-    first = VisitDraft(address, name, fiber.after, writes)
-    first.kind, first.reducers = "input", schema.reducers
-    scheduler.record(first)
+    scheduler.record(VisitDraft(address, name, fiber.after, writes, "input", reducers=schema.reducers))
     was_called = prefix != fiber.frame.prefix
     outer = fiber.schema, fiber.state, fiber.after, fiber.visits, fiber.frame
     fiber.schema, fiber.state, fiber.after, fiber.visits = schema, state, address, []

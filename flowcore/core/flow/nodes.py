@@ -196,7 +196,12 @@ def node(fn: Any = None, *, name: str | None = None) -> Any:
 
     def build(scope: Scope) -> FlowPlan:
         site = scope.site(label, fn)
-        return FlowPlan(site.visit, {"type": "node", "name": label, "id": site.own}, site.own)
+        return FlowPlan(
+            site.visit,
+            {"type": "node", "name": label, "id": site.own},
+            site.own,
+            attrs.evolve(site, only_merged=True).visit,
+        )
 
     made: Node[Any, Any] = Node(label, build, rename=lambda other: node(fn, name=other))
     made._fn, made.__doc__ = fn, fn.__doc__

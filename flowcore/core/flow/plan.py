@@ -25,6 +25,7 @@ class FlowPlan(NamedTuple):
     run: Runner
     shape: dict[str, Any]
     first: str
+    run_last: Runner | None = None  # A bare node has this for a fiber that ends with it.
 
 
 @attrs.frozen

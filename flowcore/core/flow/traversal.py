@@ -52,7 +52,7 @@ class Vertex:
     def chosen(self, fiber: Fiber, prefix: str, before: int) -> Choices:
         """What comes after a visit, which made all of the fiber's visits but the first `before`."""
         if not self.exits.targets:
-            return self.ways.choose(fiber, prefix)
+            return self.ways.choose(fiber, prefix) if self.ways.routers else self.ways.edges
         moves = [v.moves for v in fiber.visits[before:] if v.moves and v.moves.exits is self.exits]
         chosen: Choices = dict.fromkeys(target for move in moves for target in move.goto)
         chosen = chosen or self.ways.choose(fiber, prefix)
@@ -100,7 +100,7 @@ class Traversal:
         picks: list[Choices] = [{} for _ in entered]
 
         def start(child: Fiber, index: int) -> Steps[None] | None:
-            return self.enter(child, prefix, entered[index], chosen, picks[index])
+            return self.enter(child, prefix, entered[index], chosen, picks[index], is_last=True)
 
         yield from fan_out(fiber, join_at, "join", len(entered), start)
         left: Choices = {}
@@ -109,13 +109,16 @@ class Traversal:
                 _choose(left, name, copies)
         return left
 
-    def enter(self, fiber: Fiber, prefix: str, block: Block, chosen: Choices, picked: Choices) -> Steps[None] | None:
-        """Run a block that `chosen` leads into, and put what it chooses in `picked`."""
+    def enter(
+        self, fiber: Fiber, prefix: str, block: Block, chosen: Choices, picked: Choices, is_last: bool = False
+    ) -> Steps[None] | None:
+        """Run a block that `chosen` leads into, and put what it chooses in `picked`. The fiber ends if it `is_last`."""
         if block.inside is not None:
             return self._loop(fiber, prefix, block.inside, {n: chosen[n] for n in block.nodes if n in chosen}, picked)
         [name] = block.nodes
         vertex, copies, before = self.vertices[name], chosen[name], len(fiber.visits)
-        rest = vertex.plan.run(fiber, prefix) if copies is None else _send(fiber, prefix, vertex, copies)
+        run = (is_last and not vertex.ways.routers and vertex.plan.run_last) or vertex.plan.run
+        rest = run(fiber, prefix) if copies is None else _send(fiber, prefix, vertex, copies)
         if rest is not None:
             return _then(rest, lambda: picked.update(vertex.chosen(fiber, prefix, before)))
         return picked.update(vertex.chosen(fiber, prefix, before))
@@ -128,7 +131,7 @@ class Traversal:
         try:
             for number in count():
                 here = f"{prefix}round:{number}/"
-                yield from start_round(fiber, here + first, number) or ()
+                yield from start_round(fiber, here, first, number) or ()
                 picked = yield from self._region(fiber, here, region, entered)
                 entered = {region.head: picked.pop(region.head)} if region.head in picked else {}
                 for name in picked:

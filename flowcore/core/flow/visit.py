@@ -26,11 +26,11 @@ def recorded_patch(schema: StateType, entry: Visit) -> Patch[Any]:
     return patch_of(*ops(entry.writes), *(Op("goto", target) for target in entry.goto), *sends)
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class Site:
     """A node's function at one place in a flow, under the address segment `own`.
 
-    `allowed` has the requests that it declares. The visits of an `each` are `only_merged`: no node follows one.
+    `allowed` has the requests that it declares. A visit is `only_merged` if its fiber ends with it.
     """
 
     name: str
@@ -56,7 +56,7 @@ class Site:
             result = self.fn(fiber.state) if extra is MISSING else self.fn(fiber.state, extra)
             if type(result) is GeneratorType:
                 return self._step(fiber, address, result)
-            return commit(fiber, self, address, result, may_pause=not self.only_merged)
+            return commit(fiber, self, address, result, not self.only_merged)
         except BaseException as error:
             _note_failure(fiber, self, address, error)
             raise
@@ -64,13 +64,14 @@ class Site:
     def _step(self, fiber: Fiber, address: str, effect: Steps[Any]) -> Steps[None]:
         fiber.frame = Frame(address + "/", self.name, self.allowed)
         try:
-            rest = commit(fiber, self, address, (yield from effect), may_pause=not self.only_merged)
+            rest = commit(fiber, self, address, (yield from effect), not self.only_merged)
         except GeneratorExit:
             raise
         except BaseException as error:
             _note_failure(fiber, self, address, error)
             raise
-        yield from rest or ()
+        if rest is not None:
+            yield from rest
 
 
 def commit(fiber: Fiber, site: Site, address: str, patch: Any, may_pause: bool = False) -> Steps[None] | None:
@@ -81,12 +82,12 @@ def commit(fiber: Fiber, site: Site, address: str, patch: Any, may_pause: bool =
     if not isinstance(patch, Patch):
         raise no_patch(site.who, patch, schema)
     changes, moves = schema.check(patch, site.who)
-    draft = VisitDraft(address, site.name, fiber.after, changes)
-    # Appending to a long list for each of many items, only to drop the result, would take quadratic time.
+    draft = VisitDraft(address, site.name, fiber.after, changes, site.kind)
+    # Appending to a long list for each of many items, only to drop each result, would take quadratic time.
     if schema.custom or not site.only_merged:
         state = schema.apply(state, changes)
-    if moves or scheduler.log.watch or site.kind != "node":
-        draft.kind, draft.patch, draft.moves = site.kind, patch, _moves(site, schema, moves) if moves else None
+    if moves or scheduler.log.watch:
+        draft.patch, draft.moves = patch, _moves(site, schema, moves) if moves else None
     if schema.custom:
         draft.note_values(state, changes)
     scheduler.record(draft)

@@ -91,17 +91,18 @@ class Moves:
     sends: dict[str, list[list[Change]]]
 
 
+@attrs.define(eq=False)
 class VisitDraft:
+    address: str
+    node: str
+    after: After
+    changes: Sequence[Change]
     kind: Literal["node", "join", "input", "patch"] = "node"
     patch: Patch[Any] | None = None  # It is kept only for observers.
     moves: Moves | None = None
     values: dict[str, Any] | None = None
     reducers: Any = None
     reduced: Sequence[Slot] = ()  # These are the fields that it has `values` of.
-
-    def __init__(self, address: str, node: str, after: After, changes: Sequence[Change]) -> None:
-        self.address, self.node = address, node
-        self.after, self.changes = after, changes
 
     def entry(self) -> Visit:
         moves = self.moves

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Generic, TypeAlias
 
+import attrs
 from typing_extensions import TypeVar
 
 from flowcore.core.machine.drafts import After, VisitDraft
@@ -56,28 +57,32 @@ class Frame:
         return Frame(f"{self.prefix}{segment}/", self.node, self.allowed, self.whole or self)
 
 
+@attrs.define(eq=False)
 class Fiber(Generic[S]):
     """`S` is its scheduler's class. A fiber is `cancelling` until `Cancelled` is thrown in, and then `cancelled`."""
 
-    # Few fibers change these, so they cost nothing until one does.
-    work: Steps[Any]
+    scheduler: S
+    schema: StateType
+    state: Any
+    after: After
+    causes: Cause | None
+    visits: list[VisitDraft]
+    timer: Job | None = None  # This is the nearest timeout around it.
+    round: int = 0
+    upstream: int = Upstream.SAME
+    work: Any = None
     frame: Frame = None  # type: ignore[assignment]  # It is set wherever a request can be made.
     job: Job | None = None  # This is what the fiber waits for.
-    timer: Job | None = None  # This is the nearest timeout around it.
     parent: "Fiber[S] | None" = None  # This is the fiber that waits for it, while it runs.
     race: object = None  # This is the race that it is an arm of.
     on_end: "Callable[[Fiber[S]], None] | None" = None
     wake: Callable[[], None] | None = None  # It is set while the fiber sleeps until its children end.
-    round = 0
-    upstream = Upstream.SAME
-    cancelling = cancelled = timed_out = ended = False
+    cancelling: bool = False
+    cancelled: bool = False
+    timed_out: bool = False
+    ended: bool = False
     value: Any = None
     error: BaseException | None = None
-
-    def __init__(self, scheduler: S, schema: StateType, state: Any, after: After, causes: Cause | None) -> None:
-        self.scheduler, self.schema, self.state = scheduler, schema, state
-        self.after, self.causes = after, causes
-        self.visits: list[VisitDraft] = []
 
     def lineage(self) -> "Iterator[Fiber[S]]":
         """This fiber, and each one that it works for."""

@@ -25,10 +25,8 @@ class Group:
 
     def child(self) -> Fiber[Scheduler]:
         """A fiber that sees what the parent does. It runs when it is given to `start`."""
-        parent = self.parent
-        child = Fiber(parent.scheduler, parent.schema, parent.state, parent.after, parent.causes)
-        if parent.timer or parent.round or parent.upstream:
-            child.timer, child.round, child.upstream = parent.timer, parent.round, parent.upstream
+        up = self.parent
+        child = Fiber(up.scheduler, up.schema, up.state, up.after, up.causes, [], up.timer, up.round, up.upstream)
         self.children.append(child)
         return child
 

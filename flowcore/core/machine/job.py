@@ -80,50 +80,45 @@ def type_of(request: Any, node: str) -> RequestType:
     return kind
 
 
+@attrs.define
 class Meter:
     """What is measured of a job. This is the only part of one that a driver writes to."""
 
     started: float | None = None
-    seconds = 0.0
+    seconds: float = 0.0
     due: float | None = None  # This is when a timeout runs out.
-    usage = NO_USAGE
+    usage: Usage = NO_USAGE
     model: str | None = None
 
 
+@attrs.define(eq=False)
 class Job:
     """Once it has ended, it is the draft of its `Outcome`. The machine hands its `handler` back, and never calls it."""
 
-    # Few jobs change these, so they cost nothing until one does.
-    phase = "new"
+    kind: RequestType
+    request: Request[Any]
+    address: str
+    node: str
+    safe: bool
+    timer: "Job | None"  # This is the nearest timeout around it.
+    round: int
+    meter: Meter
+    _request_data: Any  # It is there from the start if the request could be changed.
+    phase: str = "new"
     handler: Any = None
     waits_as: Waiting = None  # type: ignore[assignment]  # It is set when the job is parked.
-    allowed = False  # A person has said that it is to start.
-    times_started = 0
-    has_deadline_entry = False  # It is a timeout around a question, and so runs on between resumes.
-    no_slot = False  # It was cancelled in the queue.
-    clean_up = False  # It is unsafe, and was made after a cancellation.
+    allowed: bool = False  # A person has said that it is to start.
+    times_started: int = 0
+    has_deadline_entry: bool = False  # It is a timeout around a question, and so runs on between resumes.
+    no_slot: bool = False  # It was cancelled in the queue.
+    clean_up: bool = False  # It is unsafe, and was made after a cancellation.
     pieces: list[str] | None = None  # This is the text that observers have had of the reply.
     source: Any = "handler"
     failure: Failure | None = None
     edition: int | None = None  # `Outcome` describes this.
-    cancelled = False  # Its node was no longer waiting when it ended.
-    _request_data: Any = None
+    cancelled: bool = False  # Its node was no longer waiting when it ended.
     _reply: Any = None
     _reply_data: Any = None
-
-    def __init__(
-        self, kind: RequestType, request: Any, address: str, node: str, timer: "Job | None", round: int
-    ) -> None:
-        try:
-            self.request: Request[Any] = kind.admit(request, 0)
-        except Mismatch as error:
-            raise CodecError(f"node {node!r} made a {kind.tag} that cannot be recorded: {error}.") from None
-        self.kind, self.address, self.node = kind, address, node
-        self.timer, self.round = timer, round
-        self.safe: bool = request.is_safe()
-        self.meter = Meter()
-        if kind.mutable:
-            self._request_data = kind.write(self.request)
 
     @property
     def time(self) -> float | None:

@@ -70,7 +70,7 @@ class Jobs:
         if phase is ENDED:
             del self.fibers[job]
         elif phase is QUEUED:
-            self._enqueue(job)
+            self._queue_of(job).append(job)
         elif phase is STARTED:
             self.free_slots -= job.kind.takes_a_slot
             job.times_started += 1
@@ -104,8 +104,8 @@ class Jobs:
     def let_past(self, doubt: Job) -> None:
         self.doubts.remove(doubt)
         for job in self._behind_doubts:
-            self._enqueue(job)
+            self._queue_of(job).append(job)
         self._behind_doubts.clear()
 
-    def _enqueue(self, job: Job) -> None:
-        (self._for_a_slot if job.kind.takes_a_slot else self._unlimited).append(job)
+    def _queue_of(self, job: Job) -> deque[Job]:
+        return self._for_a_slot if job.kind.takes_a_slot else self._unlimited

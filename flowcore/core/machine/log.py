@@ -27,10 +27,8 @@ class Log(list[Entry | Draft]):
     run_id: str
     watch: Callable[[Event], None] | None
 
-    def add(self, draft: VisitDraft | DecisionDraft) -> None:
-        self.append(draft)
-        if self.watch is None:
-            return
+    def tell_of(self, draft: VisitDraft | DecisionDraft) -> None:
+        """Give observers the events of a draft that has just been appended."""
         if isinstance(draft, DecisionDraft):
             if draft.kind == "route":
                 self.tell(Routed, draft.address, draft.node, tuple(draft.value))

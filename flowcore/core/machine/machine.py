@@ -66,7 +66,7 @@ class Machine:
         self.log = log = Log()
         log.run_id, log.watch = run_id, watch
         self._scheduler = scheduler = Scheduler(limits, rules, find, log, past)
-        scheduler.root = root = Fiber(scheduler, schema, state, (), None)
+        scheduler.root = root = Fiber(scheduler, schema, state, (), None, [])
         root.work = work(root, "")
         scheduler.wake(root)
         if past is not None:

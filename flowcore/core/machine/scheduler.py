@@ -37,12 +37,12 @@ from flowcore.core.errors import (
 from flowcore.core.limits import Limits, exceeded
 from flowcore.core.machine.blame import Blame
 from flowcore.core.machine.drafts import DecisionDraft, OpenedDraft, Rules, VisitDraft
-from flowcore.core.machine.entries import Decision, Failure, Outcome, Stopped, Waiting
+from flowcore.core.machine.entries import NO_USAGE, Decision, Failure, Outcome, Stopped, Waiting
 from flowcore.core.machine.events import (
     EffectStarted,
 )
 from flowcore.core.machine.fiber import HERE, WAIT, Cause, Fiber, Frame, Steps, Upstream
-from flowcore.core.machine.job import Job, missing_handler, type_of
+from flowcore.core.machine.job import Job, Meter, RequestType, missing_handler, type_of
 from flowcore.core.machine.jobs import ENDED, EXPECTED, NEW, PARKED, QUEUED, STARTED, Jobs
 from flowcore.core.machine.log import Log
 from flowcore.core.machine.past import Open, Past, Recorded, Unanswered, WhatIf
@@ -61,16 +61,13 @@ class Scheduler:
     """A run that is `stopped` is being cancelled, and cleans up. One that is `halted` goes no further at all."""
 
     root: Fiber
-    stopped: BaseException | None = None
-    halted = False
-    fatal: BaseException | None = None  # This is why it was halted, if that is an error.
-    tokens = 0
-    has_undone = False  # Some fiber's causes hold an undo.
-    visits_until_checkpoint = 0
-    _order = _emits = 0
-    _has_caught_up = False
 
     def __init__(self, limits: Limits, rules: Rules, find: Callable[[type], Any], log: Log, past: Past | None) -> None:
+        self.stopped: BaseException | None = None
+        self.fatal: BaseException | None = None  # This is why it was halted, if that is an error.
+        self.halted = self._has_caught_up = False
+        self.has_undone = False  # This says whether some fiber's causes hold an undo.
+        self.tokens = self.visits_until_checkpoint = self._order = self._emits = 0
         self.limits, self.rules, self.log, self.past, self._find = limits, rules, log, past, find
         self.jobs, self.kept, self.blame = Jobs(limits.concurrency), Kept(), Blame()
         self.to_cancel: list[Job] = []  # The driver has yet to hear that these are no longer wanted.
@@ -87,7 +84,8 @@ class Scheduler:
         try:
             while not self.halted:
                 if ready:
-                    self.step(*ready.popleft())
+                    fiber, value, error = ready.popleft()
+                    self.step(fiber, value, error)
                 elif self._agenda:
                     *_, action = heappop(self._agenda)
                     action()
@@ -191,7 +189,7 @@ class Scheduler:
 
     def start_timer(self, fiber: Fiber, seconds: float, address: str, node: str) -> Job:
         """Cancel `fiber` after `seconds`. The fiber does not wait for this job."""
-        job = self._new_job(fiber, Timeout(seconds), address, node)
+        job = self._new_job(fiber, type_of(request := Timeout(seconds), node), request, address, node)
         self._dispatch(job, fiber)
         return job
 
@@ -205,14 +203,18 @@ class Scheduler:
         due = self.visits_until_checkpoint <= 0 if due is None else due
         if not (due if self.past is None else self.past.wants_checkpoint(f"{address}#breath", due)):
             return None
-        job = fiber.job = self._new_job(fiber, Checkpoint(), f"{address}#breath", node)
+        job = fiber.job = self._new_job(
+            fiber, type_of(request := Checkpoint(), node), request, f"{address}#breath", node
+        )
         self._log_sizes[job] = len(self.log)
         self._dispatch(job, fiber)
         return _wait()
 
     def record(self, draft: VisitDraft | DecisionDraft) -> None:
         if self.past is None or self._ask(self.past.is_new, draft):
-            self.log.add(draft)
+            self.log.append(draft)
+            if self.log.watch is not None:
+                self.log.tell_of(draft)
 
     def add_cause(self, fiber: Fiber, what: Job | Outcome | Decision | DecisionDraft) -> None:
         """Count an outcome, or an undo, among what led to where `fiber` is."""
@@ -229,7 +231,7 @@ class Scheduler:
         kind, visit = type_of(request, frame.node), frame.whole or frame
         if frame.allowed is not None and not kind.builtin and not isinstance(request, frame.allowed):
             raise _undeclared(kind.cls, frame)
-        job = self._new_job(fiber, request, f"{frame.prefix}{kind.tag}#{frame.count(kind.tag)}", frame.node)
+        job = self._new_job(fiber, kind, request, f"{frame.prefix}{kind.tag}#{frame.count(kind.tag)}", frame.node)
         visit.requests += 1
         if kind.cls is Emit and visit.requests <= limit and not self._is_handled(job):
             return self._emit(job, fiber)
@@ -241,8 +243,13 @@ class Scheduler:
         fiber.job = job
         return True
 
-    def _new_job(self, fiber: Fiber, request: Any, address: str, node: str) -> Job:
-        job = Job(type_of(request, node), request, address, node, fiber.timer, fiber.round)
+    def _new_job(self, fiber: Fiber, kind: RequestType, request: Any, address: str, node: str) -> Job:
+        try:
+            request = kind.admit(request, 0)
+        except Mismatch as error:
+            raise CodecError(f"node {node!r} made a {kind.tag} that cannot be recorded: {error}.") from None
+        data = kind.write(request) if kind.mutable else None
+        job = Job(kind, request, address, node, request.is_safe(), fiber.timer, fiber.round, Meter(), data)
         if not job.safe:
             job.clean_up = fiber.in_clean_up()
         self.jobs.fibers[job] = fiber
@@ -381,9 +388,10 @@ class Scheduler:
             reply, error = None, job.fail(error)
         if self.past is not None and not (fiber.cancelling or job.kind.quiet):
             fiber.upstream = max(fiber.upstream, Upstream.CHANGED)
-        if self.rules.edition < EDITION and self.rules.waits_for_doubt:
+        if self.past is not None and self.rules.edition < EDITION and self.rules.waits_for_doubt:
             job.edition = EDITION
-        self.tokens += job.meter.usage.total_tokens
+        if job.meter.usage is not NO_USAGE:
+            self.tokens += job.meter.usage.total_tokens
         self._deliver(job, reply, error)
 
     def answer(self, job: Job, value: Any) -> None:

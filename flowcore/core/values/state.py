@@ -1,7 +1,7 @@
 """What a state class allows: its fields and their reducers, and how a patch becomes the next state."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
 from itertools import chain
@@ -100,9 +100,6 @@ class Change:
     value: Any
     overwrites: bool
     snapshot: Any
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.slot, self.value, self.overwrites, self.snapshot))
 
 
 class StateType:

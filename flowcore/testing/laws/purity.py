@@ -139,7 +139,7 @@ class Mutations:
             return
         log = self._machine.log
         changes = (change for item in log[self._read :] if isinstance(item, VisitDraft) for change in item.changes)
-        self._kept += [(slot, value, kept) for slot, value, _, kept in changes if slot.mutable]
+        self._kept += [(one.slot, one.value, one.snapshot) for one in changes if one.slot.mutable]
         self._read = len(log)
         for slot, value, kept in self._kept:
             if _differs(slot, value, kept):

@@ -121,7 +121,7 @@ def _abridged(rows: list[_Row], marked: Collection[str], unusual: Sequence[str])
 
 
 def _patch(visited: VisitDraft) -> str:
-    writes = [f"{slot.key}={shown(slot.read(slot.data(kept)))}" for slot, _, _, kept in visited.changes]
+    writes = [f"{one.slot.key}={shown(one.slot.read(one.slot.data(one.snapshot)))}" for one in visited.changes]
     moves = [*visited.moves.goto, *visited.moves.sends] if visited.moves else []
     return f"writes {', '.join(writes) or 'nothing'}" + (f", goes to {', '.join(moves)}" if moves else "")
 
