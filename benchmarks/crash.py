@@ -44,7 +44,7 @@ from flowcore import (
 )
 from flowcore.effects import AskHuman, Sleep
 from flowcore.journal import Opened
-from flowcore.journal.journal import Writer
+from flowcore.journal.writer import Writer
 
 
 @attrs.frozen

@@ -92,7 +92,7 @@ def delete(db: Connection, numbers: Sequence[int]) -> None:
     while texts:
         try:
             names = list(map(str, names_in(_parse(texts.pop()[0]))))
-        except CodecError:  # a damaged run can still be deleted
+        except CodecError:  # A damaged run can still be deleted.
             continue
         for name in names:
             db.execute("UPDATE blobs SET uses = uses - 1 WHERE name = ?", (name,))

@@ -46,7 +46,7 @@ class Bulk:
 class Database(Protocol):
     """Any thread may use it. Its own errors come out as `JournalError`."""
 
-    name: str  # for messages, so with no password
+    name: str  # It is for messages, so it has no password.
     remote: bool
     in_memory: bool
 

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import attrs
 
 from flowcore.core import CodecError, JournalError, MissingExtra, RunBusy, ThreadBusy, did_you_mean
-from flowcore.core.machine import Closed, Doubts, Ended, Entry, Forgotten, Started, forgotten_after
+from flowcore.core.machine import Closed, Ended, Entry, Forgotten, Started, forgotten_after
 from flowcore.core.values import encode
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.forms import check_order, to_data
 from flowcore.journal.recording import Recording
-from flowcore.journal.sharing import Blob, Packer, TooLarge
+from flowcore.journal.sharing import Packer
+from flowcore.journal.writer import Writer
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -71,7 +72,7 @@ class Journal:
 
     def __init__(self, location: "str | PathLike[str] | None" = None) -> None:
         self.database = _database(location)
-        with self.database.reading():  # so that what is no journal is refused now
+        with self.database.reading():  # What is no journal is then refused now.
             pass
 
     def runs(
@@ -217,7 +218,7 @@ class Journal:
             with self.database.writing() as db:
                 self.database.exclude(db, f"run:{run_id}")
                 writer = self._own(db, run_id, *self._find(db, run_id), Packer())
-                writer.status = self._find(db, run_id)[1]  # the last owner could write until it let go
+                writer.status = self._find(db, run_id)[1]  # The last owner could write until it let go.
                 writer.size = batches.count(db, writer.number)
         except BaseException:
             if writer:
@@ -279,7 +280,7 @@ class Journal:
             ownerless = {row[0] for row in rows if row[2] == "running" and not self.database.is_owned(db, row[0])}
         found = []
         for number, run_id, status, thread, flow, meta, started, ended, in_doubt in rows:
-            if number in ownerless:  # or else it has ended since it was read
+            if number in ownerless:  # It was interrupted, or else it has ended since it was read.
                 with self.database.reading() as db:
                     again = db.execute(
                         f"SELECT status, ended, {doubts} FROM runs WHERE number = ?", (number,)
@@ -315,62 +316,6 @@ class Journal:
         except CodecError as error:
             raise self._damaged(run_id, error) from None
         return entries
-
-
-@attrs.define(eq=False)
-class Writer:
-    """The owner of a run, who alone may add to it."""
-
-    database: Database
-    number: int
-    lease: object
-    status: str
-    closed: bool
-    packer: Packer
-    size: int = 0
-    doubts: Doubts = attrs.field(factory=Doubts)
-
-    def write(self, entries: list[Entry], *, sync: bool = False) -> None:
-        """Add `entries`, all or none. If one is too large, those before it are kept: they may tell of a charge."""
-        last, before = entries[-1], self.doubts.addresses
-        status = last.status if isinstance(last, Ended) else "cancelled" if isinstance(last, Closed) else "running"
-        try:
-            text, uses = self.packer.pack([to_data(entry) for entry in entries])
-        except TooLarge as error:
-            if error.index:
-                self.write(entries[: error.index])
-            raise
-        self.doubts.update(entries)
-        changed = status != self.status or status != "running" or self.doubts.addresses != before
-        persist(partial(self._add, text, uses, status if changed else None, last, sync), when_lost=True)
-        self.size, self.status = self.size + 1, status
-
-    def _add(self, text: str, uses: list[Blob], status: str | None, last: Entry, sync: bool) -> None:
-        with self.database.writing(sync=sync) as db:
-            self.database.fence(db, self.number, self.lease)
-            batches.write(db, self.number, self.size, text, uses)
-            if status is not None:
-                db.execute(
-                    "UPDATE runs SET status = ?, ended = ?, closed = ?, in_doubt = ? WHERE number = ?",
-                    (
-                        status,
-                        last.time if isinstance(last, Ended | Closed) else None,
-                        int(self.closed or isinstance(last, Closed)),
-                        json.dumps(self.doubts.addresses) if self.doubts.addresses else None,
-                        self.number,
-                    ),
-                )
-
-    def release(self) -> None:
-        if self.lease is not None:
-            lease, self.lease = self.lease, None
-            self.database.disown(self.number, lease)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
 
 
 def _database(location: "str | PathLike[str] | None") -> Database:

@@ -20,8 +20,8 @@ class Recording(Displayable):
 
     def __init__(self, entries: Iterable[Entry], state_class: type | None = None) -> None:
         self.entries = tuple(entries)
-        self.state_class = state_class  # known only in the process that made the run
-        self.is_live = False  # whether the run had an owner when this was read from a journal
+        self.state_class = state_class  # It is known only in the process that made the run.
+        self.is_live = False  # This says whether the run had an owner when it was read from a journal.
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Recording":

@@ -17,7 +17,7 @@ from flowcore.journal.locks import keep_log
 from flowcore.journal.owners import Owners, owners_of
 
 _APPLICATION = int.from_bytes(b"flow")
-_PATIENCE = 60.0  # seconds to wait for another process's transaction
+_PATIENCE = 60.0  # Another process's transaction is waited for this many seconds.
 
 _TABLES = (
     """CREATE TABLE runs (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, thread TEXT,
@@ -93,7 +93,7 @@ class Sqlite:
     @contextmanager
     def _transaction(self, writes: bool, sync: bool) -> Iterator[Connection]:
         """While another process is writing, this waits outside its turn, so that readers here are not held up."""
-        if self._path and self._pid != os.getpid():  # a connection must not be used, or even closed, across a fork
+        if self._path and self._pid != os.getpid():  # A connection must not be used, or even closed, across a fork.
             _inherited.append(self._db)
             self._db, self._pid, self._turn = None, os.getpid(), threading.RLock()
         try:

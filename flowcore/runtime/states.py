@@ -42,7 +42,7 @@ def recorded_schema(flow: Compiled, recording: Recording, given: type | None) ->
         lambda cls: f"{cls.__module__}:{cls.__qualname__}" == name,
         # A script is `__main__` in one process only.
         lambda cls: cls.__qualname__ == name.partition(":")[2] and (flow.states or fields <= _fields(cls)),
-        lambda cls: cls in flow.states,  # it has been renamed
+        lambda cls: cls in flow.states,  # It has been renamed.
     ):
         for cls in filter(same, fitting):
             return flow.schema(cls)

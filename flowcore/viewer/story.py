@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import attrs
 
-from flowcore.core import enclosing
+from flowcore.core import Checkpoint, enclosing
 from flowcore.core.machine import Decision, Entry, Failure, Opened, Outcome, Resumed, Started, Visit, standing
 from flowcore.journal import Recording
 
@@ -125,7 +125,7 @@ class _Reader:
 
     def call(self, entry: Outcome | Opened, void: bool = False) -> None:
         address = entry.address
-        if entry.kind == "Breath" or (entry.kind == "Random" and "/backoff:" in address):
+        if entry.kind == Checkpoint.request_tag or (entry.kind == "Random" and "/backoff:" in address):
             return
         time = self._time_of(entry)
         start = self.now if time is None else max(0.0, time - self.zero)

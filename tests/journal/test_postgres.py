@@ -16,7 +16,7 @@ import psycopg
 import pytest
 
 from flowcore import Handlers, Journal, JournalError, Patch, RunBusy, arun, loop, node, resume, run, stream
-from flowcore.journal.postgres_server import Transaction
+from flowcore.journal.postgres.server import Transaction
 from flowcore.runtime.recorder import turns
 from tests.journal.test_contract import LONG, Echo, Talk, handlers, ids, rows, say, talk
 from tests.postgres import postgres_url, running_server, shared_server  # noqa: F401
@@ -165,7 +165,7 @@ def test_an_owner_keeps_its_run_through_an_effect_of_many_leases(url):
 OWNER = """
 import os, signal, sys
 from flowcore import Handlers, run
-from flowcore.journal.postgres_server import Transaction
+from flowcore.journal.postgres.server import Transaction
 from tests.journal.test_contract import LONG, Echo, Talk, talk
 
 def pause():

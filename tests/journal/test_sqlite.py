@@ -59,6 +59,7 @@ def test_a_folder_is_refused(tmp_path):
     "damage",
     [
         "DELETE FROM blobs",
+        "DELETE FROM batches WHERE key = (SELECT max(key) FROM batches)",
         "UPDATE blobs SET text = replace(text, 'long', 'lung')",
         "UPDATE batches SET text = replace(text, '\"Echo\"', '\"Ecko\"')",
         "UPDATE batches SET text = '{'",

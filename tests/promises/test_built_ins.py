@@ -53,3 +53,15 @@ def test_a_cache_still_answers(folder):
 def test_a_new_turn_of_an_old_thread_has_todays_wording(journal):
     [pending] = run(SHOP, says("refund"), handlers(), journal=journal, thread="gated").pending
     assert pending.request.question == 'Run refund with {"cents": 500, "order": 7}?'
+
+
+def test_an_old_run_keeps_its_requests_but_acts_on_no_new_reply_that_was_cut_off(journal):
+    failed = resume(SHOP, journal, "cut off, failed", handlers(), state_type=Talk, raises=False)
+    assert (failed.error.kind, [effect.kind for effect in failed.recording.effects]) == ("truncated", ["Chat"])
+    assert replay(SHOP, failed.recording, raises=False).error.kind == "truncated"
+
+
+def test_a_gate_in_an_old_run_sees_the_defaults_of_a_new_call(journal):
+    paused = resume(SHOP, journal, "gated, failed", handlers(), state_type=Talk)
+    assert [one.request.question for one in paused.pending] == ["Run purge with {}?"]
+    assert replay(SHOP, paused.recording).pending == paused.pending

@@ -17,7 +17,7 @@ import pytest
 
 from flowcore import EffectError, Handlers, Journal, Limits, RunAgain, aresume, arun, current_call, replay
 from flowcore.core import without_attempts
-from flowcore.journal.journal import Writer
+from flowcore.journal.writer import Writer
 from tests.runtime.drawn import drawn_flow
 from tests.stories import Charge, Echo, Story
 

@@ -28,11 +28,13 @@ from flowcore import (
     stream,
     timeout,
 )
-from flowcore.effects import AskHuman, Chat, Emit, Now, Reply
+from flowcore.effects import AskHuman, Chat, Emit, Now, Reply, tool
+from flowcore.handlers import toolbox
 from flowcore.runtime import driver
+from flowcore.runtime import tasks as tasks_module
 from flowcore.runtime.streaming import BUFFERED
 from tests.postgres import postgres_url  # noqa: F401
-from tests.stories import Charge, Desk, Echo, Story, asks, says
+from tests.stories import Charge, Desk, Echo, Stage, Story, asks, says
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.services)])
@@ -147,10 +149,74 @@ def test_a_handlers_own_timeouts_work_and_cancel_no_run():
                 await asyncio.sleep(60)
         with anyio.move_on_after(0):
             await asyncio.sleep(60)
+        with suppress(ExceptionGroup):
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(asyncio.wait_for(asyncio.sleep(60), 0.001))
         return request.text
 
     flow = asks("a") >> parallel(asks("b"), asks("c", Charge))
     assert run(flow, Story(), Handlers().on(Echo, answer).on(Charge, answer)).state.log == ("a", "b", "c")
+
+
+@pytest.mark.parametrize(("kind", "reply"), [(Charge, "a"), (Echo, None)])
+def test_a_program_that_cancels_all_its_tasks_cancels_the_run_and_spares_an_unsafe_call(kind, reply):
+    async def main():
+        async def answer(request):
+            started.set()
+            await asyncio.sleep(0.01 if kind is Charge else 60)
+            return request.text
+
+        started = asyncio.Event()
+        task = asyncio.create_task(arun(asks("a", kind), Story(), Handlers().on(kind, answer), journal=journal))
+        await started.wait()
+        for other in asyncio.all_tasks() - {asyncio.current_task()}:
+            other.cancel()
+        await asyncio.wait([task])
+
+    journal = Journal()
+    asyncio.run(main())
+    recording = journal.recording(journal.runs()[0].id)
+    assert (recording.status, recording.effects[0].reply) == ("cancelled", reply)
+
+
+def test_a_handler_that_raises_generator_exit_does_not_hang_the_run():
+    async def answer(request):
+        raise GeneratorExit
+
+    with pytest.raises(GeneratorExit):
+        run(parallel(asks("a"), asks("b")), Story(), Handlers().on(Echo, answer))
+
+
+def test_a_clean_up_that_took_the_next_requests_address_does_not_strand_the_run():
+    @node
+    def work(s):
+        try:
+            return Patch(log=((yield from Charge("pay")), (yield from Echo("next"))))
+        finally:
+            yield from Echo("tidy")
+
+    stage = Stage(work, Story(), journal=Journal())
+    stage.session.cancel()
+    stopped = stage.step().finish("pay").finish("tidy").end()
+    done = resume(work, stopped.journal, stopped.id, (desk := Desk()).handlers)
+    assert (desk.calls, replay(work, done.recording).state.log) == (["next", "tidy"], ("pay", "next"))
+
+
+def test_the_plain_handlers_of_many_runs_share_a_bounded_number_of_threads(monkeypatch):
+    monkeypatch.setattr(tasks_module, "_THREADS_FOR_HANDLERS", 4)
+    threads = set()
+
+    @tool
+    def pay() -> str:
+        threads.add(threading.get_ident())
+        return str(threading.Event().wait(0.005))
+
+    async def main():
+        flow = node(lambda s: Patch(text=(yield from pay())))
+        await asyncio.gather(*(arun(flow, Story(), toolbox(pay), limits=Limits(concurrency=2)) for _ in range(50)))
+
+    asyncio.run(main())
+    assert 1 < len(threads) <= 4
 
 
 def test_a_second_cancellation_gives_a_clean_up_that_hangs_only_the_grace():

@@ -117,6 +117,11 @@ def test_an_installed_package_is_the_application_if_it_uses_flowcore(monkeypatch
     assert run(pay, Story(), Desk(pay=[error]).handlers, raises=False).error.in_doubt == in_doubt
 
 
+def test_a_library_is_known_wherever_it_was_installed(monkeypatch):
+    monkeypatch.setattr(httpx, "__file__", "/var/task/httpx/__init__.py")
+    assert run(pay, Story(), Desk(pay=[httpx.HTTPError("504")]).handlers, raises=False).error.in_doubt
+
+
 @pytest.mark.parametrize(("cls", "in_doubt"), [(RuntimeError, True), (ValueError, False)])
 def test_hiding_a_secret_in_a_tools_error_hides_no_doubt(cls, in_doubt):
     @tool

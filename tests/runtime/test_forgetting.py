@@ -8,6 +8,7 @@ import pytest
 from flowcore import (
     EffectError,
     Journal,
+    Limits,
     Patch,
     RunAgain,
     append,
@@ -22,12 +23,12 @@ from flowcore import (
     run,
     subflow,
 )
-from flowcore.effects import Chat, Message, Reply, ToolCall, tool
+from flowcore.effects import AskHuman, Chat, Message, Reply, ToolCall, tool
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent
 from flowcore.runtime import recorder
 from flowcore.testing import fake
-from tests.stories import Charge, Desk, Story, asks, fails
+from tests.stories import Charge, Desk, Story, asks, fails, flaky
 
 
 @attrs.frozen
@@ -110,6 +111,38 @@ def test_once_a_turn_has_gone_well_only_the_same_call_is_asked_about():
     assert [hotel.turn(flow, room).status for room in ("14", "14", "12")] == ["done", "done", "paused"]
 
 
+def test_a_turn_that_is_stopped_between_attempts_is_remembered():
+    desk, thread = Desk(b=[flaky()]), {"journal": Journal(), "thread": "t", "raises": False}
+    flow = (asks("pay", Charge) >> asks("b")).retry(delay=60)
+    assert run(flow, Patch(Story), desk.handlers, limits=Limits(seconds=0.2), **thread).last_state.log == ()
+    assert run(flow, Patch(Story), desk.handlers, **thread).status == "paused"
+
+
+def test_an_approval_that_gave_no_warning_does_not_stand_for_one():
+    @tool(approve=True)
+    def book(room: str, nights: int = 1) -> str:
+        return "booked"
+
+    flow, thread = node(lambda s: (yield from book("12")) and 1 / 0), {"journal": Journal(), "thread": "t"}
+    handlers = toolbox(book) | fake(AskHuman, lambda _: True)
+    run(flow, Patch(Story), handlers, raises=False, **thread)
+    assert [one.kind for one in run(flow, Patch(Story), handlers, **thread).pending] == ["unsafe"]
+
+
+def test_a_call_is_the_same_with_its_default_spelt_out():
+    @tool
+    def book(room: str, nights: int = 1) -> str:
+        return "booked"
+
+    def turn(*script):
+        patch, handlers = Patch(Talk, messages=(Message("user", "Go on."),)), fake(Chat, *script) | toolbox(book)
+        return run(agent([book]).recover(sorry), patch, handlers, journal=journal, thread="t").status
+
+    journal, calls = Journal(), [ToolCall("", "book", {"room": "12", **more}) for more in ({}, {"nights": 1})]
+    statuses = turn(Reply(tool_calls=calls[:1]), EffectError("down")), turn("Hello."), turn(Reply(tool_calls=calls[1:]))
+    assert statuses == ("done", "done", "paused")
+
+
 def test_a_loop_within_one_run_asks_too_and_resumes():
     hotel = Hotel()
     flow = loop(subflow(hotel.agent.recover(sorry)), until=lambda s: len(s.messages) > 1)
@@ -125,6 +158,7 @@ def test_a_loop_within_one_run_asks_too_and_resumes():
         (asks("pay", Charge) >> fails("b", ValueError())).recover(sorry),
         node(lambda s: (yield from Charge("pay")) and 1 / 0),
         parallel(subflow(asks("pay", Charge) >> fails("b", ValueError())), asks("c")),
+        parallel(node(lambda s: Patch(text=(yield from Charge("pay")))), node(lambda s: Patch(text="conflict"))),
     ],
 )
 def test_any_node_is_held_before_the_same_unsafe_request_and_only_until_it_is_answered(failing):

@@ -49,7 +49,7 @@ class Graph(Generic[S]):
         self._state = state_type(state).cls
         self._nodes: dict[str, Node[S, Any]] = {}
         self._goes_to: dict[str, tuple[str, ...]] = {}
-        self._edges: list[tuple[str, str, str]] = []  # source, target, and "edge", "route" or "goto"
+        self._edges: list[tuple[str, str, str]] = []  # Each is a source, a target, and "edge", "route" or "goto".
         self._routers: list[_Router] = []
 
     def add_node(self, name: str, fn: Node[S, Any] | Callable[[S], Any], goes_to: Iterable[str] = ()) -> Self:

@@ -96,7 +96,7 @@ def check_function(fn: Any, what: str, *parameters: str) -> None:
         inspect.signature(fn).bind(*parameters)
     except TypeError as error:
         raise FlowError(f"{what} takes {wanted}, and {function_name(fn, 'this')} is not one: {error}.") from None
-    except ValueError:  # a builtin that has no signature
+    except ValueError:  # It is a builtin, which has no signature.
         pass
 
 

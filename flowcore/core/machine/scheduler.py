@@ -201,11 +201,10 @@ class Scheduler:
     def checkpoint(self, fiber: Fiber, address: str, node: str, due: bool | None = None) -> Steps[None] | None:
         """Let the driver in, if the recording did here or if that is `due`, by default every so many visits."""
         due = self.visits_until_checkpoint <= 0 if due is None else due
-        if not (due if self.past is None else self.past.wants_checkpoint(f"{address}#breath", due)):
+        address += "#breath"  # Recordings know a checkpoint by that name.
+        if not (due if self.past is None else self.past.wants_checkpoint(address, due)):
             return None
-        job = fiber.job = self._new_job(
-            fiber, type_of(request := Checkpoint(), node), request, f"{address}#breath", node
-        )
+        job = fiber.job = self._new_job(fiber, type_of(request := Checkpoint(), node), request, address, node)
         self._log_sizes[job] = len(self.log)
         self._dispatch(job, fiber)
         return _wait()

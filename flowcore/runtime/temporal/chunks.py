@@ -2,6 +2,8 @@
 
 A payload is cut into chunks, and each is the input of a workflow of its own, named by its hash. That stays open for as
 long as the run does, since Temporal deletes what has been closed for longer than the namespace's retention.
+
+The names that Temporal knows them by say "parcel", and are kept for the runs that it has already.
 """
 
 import asyncio

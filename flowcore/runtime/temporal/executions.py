@@ -41,7 +41,7 @@ from flowcore.runtime.temporal.results import check_resume
 from flowcore.runtime.temporal.service import arguments_of, patiently, query, warn
 
 _TO_ANSWER = timedelta(seconds=15)
-_SLOW = 5.0  # seconds, after which a caller is told if its run is stuck
+_SLOW = 5.0  # After this many seconds, a caller is told if its run is stuck.
 
 
 class Executions:
@@ -80,7 +80,7 @@ class Executions:
     ) -> None:
         """Start a new run, or go on with one that has so many `entries`."""
         if len(transcript) > INLINE // 2:
-            await self.has_worker(queue)  # this fails if the server is down, where storing chunks would wait
+            await self.has_worker(queue)  # This fails if the server is down, where storing chunks would wait.
         await (await self.connected()).start_workflow(
             runs.NAME,
             args=[dumps(order), transcript],
@@ -116,7 +116,7 @@ class Executions:
             return None
         except WorkflowFailureError as error:
             own = isinstance(error.cause, ApplicationError) and error.cause.details
-            data = own[0] if own else await query(handle, "transcript")  # an operator terminated it
+            data = own[0] if own else await query(handle, "transcript")  # Else an operator terminated it.
         return await asyncio.to_thread(Transcript, data)
 
     async def transcript(self, execution: WorkflowExecutionDescription) -> Transcript:
@@ -224,7 +224,7 @@ class Executions:
                 f"{where} failed: {error.message.rstrip('.')}. Check the server, the namespace and the workers.{again}"
             ) from None
         except RuntimeError as error:
-            if not str(error).startswith("Failed client connect"):  # as a lazy client has it
+            if not str(error).startswith("Failed client connect"):  # A lazy client says this.
                 raise
             raise self._unreachable(error) from None
 

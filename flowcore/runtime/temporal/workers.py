@@ -16,7 +16,7 @@ from flowcore.runtime.temporal.activity import Performer, Served
 
 @asynccontextmanager
 async def working(client: Client, queue: str, served: Served, options: dict[str, Any]) -> AsyncIterator[None]:
-    beat = timedelta(seconds=min(2.0, served.lease / 4))  # a cancellation reaches an activity with its heartbeat
+    beat = timedelta(seconds=min(2.0, served.lease / 4))  # A heartbeat is what brings a cancellation.
     settings: dict[str, Any] = {
         "max_heartbeat_throttle_interval": beat,
         "sticky_queue_schedule_to_start_timeout": timedelta(seconds=max(1.0, min(5.0, served.lease / 2))),
@@ -42,7 +42,7 @@ async def working(client: Client, queue: str, served: Served, options: dict[str,
         activities=[chunks.is_open],
         workflow_runner=UnsandboxedWorkflowRunner(),
         max_cached_workflows=0,
-        build_id=os.urandom(8).hex(),  # a client may have only one worker of a queue and a build
+        build_id=os.urandom(8).hex(),  # A client may have only one worker of a queue and a build.
     )
     async with keeper, worker:
         yield

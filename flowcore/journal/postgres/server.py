@@ -22,7 +22,7 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from flowcore.core import JournalError, RunBusy, spills_password
 from flowcore.journal.database import Setback
-from flowcore.journal.postgres_tables import DISPLACED, FORGOTTEN, WRITTEN
+from flowcore.journal.postgres.tables import DISPLACED, FORGOTTEN, WRITTEN
 
 T = TypeVar("T")
 
@@ -35,8 +35,8 @@ _DEFAULTS = {
     "tcp_user_timeout": 30_000,
 }
 _FIXED = {"autocommit": True, "client_encoding": "utf8", "cursor_factory": psycopg.ClientCursor}
-_BEFORE_THE_QUERY = re.compile(r"^(\w+://(?:[^@/]*@)?[^?]*)\??")  # as libpq has it: a password may hold a "?"
-_CLASHES = ("40001", "40P01")  # serialization failure and deadlock
+_BEFORE_THE_QUERY = re.compile(r"^(\w+://(?:[^@/]*@)?[^?]*)\??")  # As in libpq, a password may hold a "?".
+_CLASHES = ("40001", "40P01")  # These are a serialization failure and a deadlock.
 _REFUSALS = re.compile(
     "authentication failed|no password supplied|does not exist|pg_hba|permission denied"
     "|invalid .*(value|port)|bad value"
@@ -95,7 +95,7 @@ def _options(url: str) -> dict[str, Any]:
         options: dict[str, Any] = conninfo_to_dict(url)
         for host in options.get("host", "").split(","):
             if not host.startswith("/"):
-                host.encode("idna")  # as the resolver will
+                host.encode("idna")  # The resolver will do this too.
         if "\0" not in url and not spills_password(options):
             return options
     except (psycopg.Error, ValueError):
@@ -129,7 +129,7 @@ class Server:
         # An answer may have to wait for a frozen process to lose its locks, which takes a lease.
         self._links: type[Link] = type("Link", (Link,), {"limit": min(settings.lease + settings.patience, 86_400)})
         self._pool: ConnectionPool[Link] | None = None
-        self._setback = Setback("")  # the last
+        self._setback = Setback("")  # This is the latest one.
         self._turn = threading.Lock()
 
     def connect(self) -> Link:
@@ -186,7 +186,7 @@ class Server:
         earlier = self._setback
         with self._turn:
             if self._pool is None:
-                if self._setback is not earlier:  # the thread ahead has just waited for the server in vain
+                if self._setback is not earlier:  # The thread ahead has just waited for the server in vain.
                     raise copy.copy(self._setback)
                 try:
                     with self.connect() as link, Transaction(self, "BEGIN ISOLATION LEVEL READ COMMITTED", link) as db:
@@ -253,7 +253,7 @@ class Transaction:
             self._rows, self._unsent = cursor.fetchall() if cursor.description is not None else [], []
             return
         except psycopg.Error as error:
-            if error.sqlstate == WRITTEN:  # by an earlier try, whose acknowledgement was lost
+            if error.sqlstate == WRITTEN:  # An earlier try wrote it, and its acknowledgement was lost.
                 return
             lost = self._link.closed
             failure = self._server.explain(error, lost)

@@ -18,9 +18,9 @@ import attrs
 from flowcore.core import JournalError
 from flowcore.journal.database import Connection
 from flowcore.journal.forms import FORMAT
-from flowcore.journal.postgres_content import Tables
-from flowcore.journal.postgres_server import Link, Server, Settings
-from flowcore.journal.postgres_tables import format_of, migrate, prepare
+from flowcore.journal.postgres.content import Tables
+from flowcore.journal.postgres.server import Link, Server, Settings
+from flowcore.journal.postgres.tables import format_of, migrate, prepare
 
 _RENEW = """
 UPDATE leases SET renewed = clock_timestamp() WHERE number IN (
@@ -45,7 +45,7 @@ class PostgresDatabase:
     def __init__(self, url: str) -> None:
         self._settings = Settings.of(url)
         self.name = self._settings.name
-        self._processes: dict[int, _Process] = {}  # a child of a fork must neither use nor close its parent's
+        self._processes: dict[int, _Process] = {}  # A child of a fork must neither use nor close its parent's.
 
     def reading(self) -> AbstractContextManager[Any]:
         self._here.server.reach()
@@ -119,7 +119,7 @@ class _Process:
         # A process that is paused inside a transaction loses its locks about when it loses its leases.
         idle = f"SET LOCAL idle_in_transaction_session_timeout = {round(max(1, settings.lease) * 1000)}"
         self._write = f"BEGIN ISOLATION LEVEL READ COMMITTED; {path}; SET LOCAL jit = off; {idle}"
-        self._held: weakref.WeakSet[Lease] = weakref.WeakSet()  # one that its owner has dropped runs out
+        self._held: weakref.WeakSet[Lease] = weakref.WeakSet()  # One that its owner has dropped runs out.
         self._turn = threading.Lock()
         self._beating = False
 
@@ -143,10 +143,10 @@ class _Process:
 
     def release(self, lease: Lease) -> None:
         with self._turn:
-            if lease not in self._held:  # it is the parent's, in the child of a fork
+            if lease not in self._held:  # This is the child of a fork, and it is the parent's.
                 return
             self._held.remove(lease)
-        for _ in range(2):  # the first may meet a stale connection; after the second, the lease is left to run out
+        for _ in range(2):  # The first try may meet a stale connection. After the second, the lease is left to run out.
             with suppress(JournalError):
                 with self.writing() as db:
                     db.execute(_DISOWN, (lease.number, lease.token))

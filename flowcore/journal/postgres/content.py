@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from flowcore.journal.database import Bulk
-from flowcore.journal.postgres_server import Transaction
+from flowcore.journal.postgres.server import Transaction
 from flowcore.journal.sharing import Blob
 
 # In a string the quotes would be escaped, and a user's own {"$": ...} is packed in another form.
@@ -33,8 +33,8 @@ class Tables(Transaction, Bulk):
     """A transaction on the journal's tables."""
 
     writes = False
-    asked = False  # whether a run has a live owner
-    owned: set[int] | None = None  # all that have, once a second has been asked about
+    asked = False  # It has been asked whether some run has a live owner.
+    owned: set[int] | None = None  # These are all that have one, once a second has been asked about.
 
     def append(self, key: int, text: str, uses: Sequence[Blob]) -> None:
         stored = self._stored(uses)
