@@ -294,11 +294,10 @@ class Journal:
 
     def _agrees(self, db: Connection, number: int, status: str, recording: Recording) -> bool:
         """Whether a run's entries go as far as its row says. Without its last ones, a charge would look undone."""
-        column = "in_doubt" if self.database.format(db) > 1 else "NULL"
-        [(in_doubt,)] = db.execute(f"SELECT {column} FROM runs WHERE number = ?", (number,)).fetchall()
-        return status in ("running", recording.status) and (
-            not in_doubt or {*json.loads(in_doubt)} <= {*recording.in_doubt}
-        )
+        if status != "running" or self.database.format(db) < 2:
+            return status in ("running", recording.status)
+        [(in_doubt,)] = db.execute("SELECT in_doubt FROM runs WHERE number = ?", (number,)).fetchall()
+        return not in_doubt or {*json.loads(in_doubt)} <= {*recording.in_doubt}
 
     def _damaged(self, run_id: str, how: object) -> JournalError:
         return JournalError(

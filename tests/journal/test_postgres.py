@@ -347,6 +347,7 @@ def test_a_run_that_ends_while_it_is_being_claimed_is_not_cancelled(url, monkeyp
 def test_a_server_that_has_lost_a_commit_is_not_written_past_the_gap(url):
     def failing_over(request):
         sql(url, "DELETE FROM flowcore_journal.batches WHERE key = (SELECT max(key) FROM flowcore_journal.batches)")
+        sql(url, "UPDATE flowcore_journal.runs SET in_doubt = NULL")
         return "done"
 
     with pytest.raises(JournalError, match="has lost entries"):
