@@ -64,7 +64,8 @@ def test_a_damaged_run_is_reported_and_the_rest_are_still_checked(flowcore):
 
 
 @pytest.mark.parametrize(
-    ("options", "said"), [(["--journal", "rnus.db"], "nothing was checked"), (["--set", "order=A7"], "simulates none")]
+    ("options", "said"),
+    [(["--journal", "rnus.db"], "nothing was checked"), (["--set", "order=A7"], "simulates no run")],
 )
 def test_it_does_not_pass_for_having_checked_something_else(flowcore, options, said):
     start_refund(flowcore)

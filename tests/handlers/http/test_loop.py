@@ -26,7 +26,7 @@ async def own_port(scope, receive, send):
 
 def test_stores_and_tools_keep_their_connection_and_no_cookie():
     with serving(lambda _: own_port) as url:
-        tools = toolbox([std.fetch_page], allow={std.fetch_page.capability, "net:127.0.0.1"})
+        tools = toolbox([std.fetch_page], allow={"net:127.0.0.1"})
         assert len({int(fetch("The service", "GET", url).body) for _ in range(3)}) == 1
         assert len({int(perform(std.fetch_page(url), tools)["text"]) for _ in range(3)}) == 1
 
