@@ -70,14 +70,14 @@ def invoking_tool(prepare: Callable[[str, Settings], Invocable]) -> Tool[..., In
 
 
 def _invocation(run: Run[Any], digest: str) -> Invocation:
-    state = untagged(run.recording.last_state)
+    state = untagged(run.recording.stored.last_state)
     ended = Invocation(status=run.status, final_state=state, run_id=run.id, graph_hash=digest)
     if run.error is not None:
         ended["error"] = str(run.error)
     elif run.status == "paused":
         ended["error"] = "The flow needs a person's answer, and an invoked flow cannot wait for one. Run it by itself."
     # To invoke an unfinished flow again would repeat the unsafe effects that it had got through.
-    unsafe = [effect for effect in run.recording.effects if not effect.safe]
+    unsafe = [effect for effect in run.recording.stored.effects if not effect.safe]
     if any(effect.error.in_doubt if effect.error else run.status != "done" for effect in unsafe):
         ended["in_doubt"] = True
     return ended

@@ -63,7 +63,7 @@ def main(args: Namespace) -> int:
 
 
 def _what_ifs(recording: Recording, words: list[str]) -> dict[str, Any]:
-    recorded = {without_attempts(effect.address): effect for effect in recording.effects}
+    recorded = {without_attempts(effect.address): effect for effect in recording.stored.effects}
     return {
         address: _like(recorded.get(without_attempts(address)), text)
         for address, text in values.pairs(words, "--reply", "ADDRESS=VALUE").items()

@@ -57,7 +57,7 @@ def print_result(run: Run[Any], as_json: bool, *, streamed: bool = False) -> Non
     elif run.status == "done" and isinstance(run.state, Question):
         _print_answer(run.state, streamed)
     elif run.status == "done":
-        for name, value in untagged(run.recording.last_state).items():
+        for name, value in untagged(run.recording.stored.last_state).items():
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             terminal.say(f"{name}: {text}".replace("\n", "\n  "))
     else:
@@ -124,7 +124,7 @@ def _as_data(run: Run[Any]) -> dict[str, Any]:
     return {
         "id": run.id,
         "status": run.status,
-        "state": untagged(run.recording.last_state),
+        "state": untagged(run.recording.stored.last_state),
         "pending": json.loads(RunPaused(run.id, run.pending, run.wake_at).to_json())["pending"],
         "in_doubt": run.in_doubt,
         "wake_at": run.wake_at,

@@ -24,6 +24,6 @@ def main(args: Namespace) -> int:
     if run.status == "failed" and run.error is not None:
         exits.complain(run.error)
     if not isinstance(run.error, Divergence):
-        effects = terminal.count(len(recording.effects), "effect")
+        effects = terminal.count(len(recording.stored.effects), "effect")
         terminal.note(f"Replayed {effects} of run {run.id} offline. Its status is {run.status}, as recorded.")
     return {"done": exits.DONE, "paused": exits.PAUSED}.get(run.status, exits.FAILED)

@@ -89,7 +89,7 @@ def _interview(run: Run[Any], go_on: Callable[[dict[str, Any]], Run[Any]]) -> Ru
 
 def _note_late_answers(run: Run[Any], answers: dict[str, Any]) -> None:
     """A timeout that has run out fires before any answer is taken."""
-    for effect in run.recording.effects if answers else ():
+    for effect in run.recording.stored.effects if answers else ():
         if (
             effect.kind == "AskHuman"
             and effect.error

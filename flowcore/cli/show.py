@@ -42,7 +42,7 @@ def _as_data(recording: Recording) -> dict[str, Any]:
     return {
         "id": recording.run_id,
         "status": recording.status,
-        "state": untagged(recording.last_state),
+        "state": untagged(recording.stored.last_state),
         "pending": [attrs.asdict(waiting) for waiting in recording.ended.pending] if recording.ended else [],
         "in_doubt": recording.in_doubt,
         "version": FORMAT,

@@ -71,13 +71,15 @@ def diff(a: RecordingLike, b: RecordingLike) -> Diff:
                 shown = [show(untagged(side[what])) if side else "(not reached)" for side in (was, now)]
                 found.append(Difference(what, address, "", *shown))
     found += _changes("status", "", a.status, b.status)
-    found += _changes("state", "", a.last_state, b.last_state)
-    live = tuple(made.address for made in b.effects if made.source == "handler" and made.time is not None)
-    return Diff(tuple(found), (a.usage, b.usage), live, tuple(e.address for e in b.effects if e.source == "fork"))
+    found += _changes("state", "", a.stored.last_state, b.stored.last_state)
+    live = tuple(made.address for made in b.stored.effects if made.source == "handler" and made.time is not None)
+    return Diff(
+        tuple(found), (a.usage, b.usage), live, tuple(e.address for e in b.stored.effects if e.source == "fork")
+    )
 
 
 def _by_address(recording: Recording) -> dict[tuple[str, bool], Mapping[Any, Any]]:
-    shown = {id(entry) for entry in (*recording.effects, *recording.visits, *recording.standing(Opened))}
+    shown = {id(entry) for entry in (*recording.stored.effects, *recording.stored.visits, *recording.standing(Opened))}
     found: dict[tuple[str, bool], Mapping[Any, Any]] = {}
     for entry in recording.entries:
         if isinstance(entry, Opened | Outcome | Visit) and id(entry) in shown and "/backoff:" not in entry.address:

@@ -164,7 +164,7 @@ class Journal:
         forgotten = turns[-1].started.forgotten or ()
         for turn in reversed(turns):
             forgotten = forgotten_after(turn.entries, forgotten)
-        return turns[0].last_state, forgotten
+        return turns[0].stored.last_state, forgotten
 
     def create(self, started: Started, after: Head | None = None, packer: Packer | None = None) -> "Writer":
         """Add a run and own it. In a thread, `after` must still be its head, and can then no longer resume."""

@@ -1,13 +1,29 @@
 """A recording: all that one run did, readable without the code that did it."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
+
+import attrs
 
 from flowcore.core import Checkpoint, FlowError, JournalError, Limits, did_you_mean, enclosing
-from flowcore.core.machine import Closed, Decision, Doubts, Ended, Entry, Outcome, Resumed, Started, Visit, standing
+from flowcore.core.machine import (
+    Closed,
+    Decision,
+    Doubts,
+    Ended,
+    Entry,
+    Outcome,
+    Resumed,
+    Send,
+    Started,
+    Visit,
+    Write,
+    standing,
+)
+from flowcore.core.values import untagged
 from flowcore.display import Displayable
 from flowcore.journal import files
 from flowcore.journal.spending import RunUsage
@@ -16,7 +32,7 @@ E = TypeVar("E")
 
 
 class Recording(Displayable):
-    """`entries` has everything in order. The other views leave out what a resume made void. Values are JSON data."""
+    """`entries` has all that was stored, in order. The other views leave out what is void, and hold plain JSON."""
 
     def __init__(self, entries: Iterable[Entry], state_class: type | None = None) -> None:
         self.entries = tuple(entries)
@@ -59,14 +75,20 @@ class Recording(Displayable):
         return next(entry for entry in reversed(self.entries) if isinstance(entry, Started | Resumed)).limits
 
     @cached_property
+    def stored(self) -> "Recording":
+        """This recording, whose views keep the tags by which values are read back as their own types."""
+        return _Stored(self.entries, self.state_class)
+
+    @cached_property
     def effects(self) -> tuple[Outcome, ...]:
         """The effects that ended, in that order."""
-        return tuple(outcome for outcome in self.standing(Outcome) if outcome.kind != Checkpoint.request_tag)
+        ended = (outcome for outcome in self.standing(Outcome) if outcome.kind != Checkpoint.request_tag)
+        return tuple(map(self._shown, ended))
 
     @cached_property
     def visits(self) -> tuple[Visit, ...]:
         """The visits of nodes that finished, in that order."""
-        return tuple(visit for visit in self._visits.values() if visit.kind == "node")
+        return tuple(self._shown(visit) for visit in self._visits.values() if visit.kind == "node")
 
     @cached_property
     def in_doubt(self) -> tuple[str, ...]:
@@ -81,7 +103,7 @@ class Recording(Displayable):
     def last_state(self) -> dict[str, Any]:
         """The state as the run ended. For an interrupted one, the input with the writes of all that finished."""
         if self.ended:
-            return dict(self.ended.state)
+            return self._shown(dict(self.ended.state))
         undone = {at for made in self.standing(Decision) if made.kind == "undo" for at in made.value["visits"]}
         subflows = {at.rpartition("/")[0] for at, visit in self._visits.items() if visit.kind == "input"}
         return self._fold([at for at in self._visits if at not in undone and subflows.isdisjoint(enclosing(at))])
@@ -102,9 +124,8 @@ class Recording(Displayable):
     __hash__ = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
-        return (
-            f"<Recording of run {self.run_id}: {self.status}, {len(self.visits)} visits, {len(self.effects)} effects>"
-        )
+        counts = f"{len(self.stored.visits)} visits, {len(self.stored.effects)} effects"
+        return f"<Recording of run {self.run_id}: {self.status}, {counts}>"
 
     @cached_property
     def _visits(self) -> dict[str, Visit]:
@@ -138,7 +159,31 @@ class Recording(Displayable):
                     state[field] = _merged(old, write.value) if kind == "merge" else write.value
                     own.discard(field)
             state.update(visit.values or {})
-        return state
+        return self._shown(state)
+
+    def _shown(self, part: E) -> E:
+        """An entry or a state, without its tags."""
+        return cast(E, _without_tags(part))
+
+
+class _Stored(Recording):
+    def _shown(self, part: E) -> E:
+        return part
+
+
+def _without_tags(part: Any) -> Any:
+    plain = partial(untagged, attributes=False)
+    match part:
+        case Outcome():
+            return attrs.evolve(part, request=plain(part.request), reply=plain(part.reply))
+        case Write():
+            return attrs.evolve(part, value=plain(part.value))
+        case Visit():
+            sends = tuple(Send(send.to, _without_tags(send.copies)) for send in part.sends)
+            return attrs.evolve(part, writes=_without_tags(part.writes), values=plain(part.values), sends=sends)
+        case tuple():
+            return tuple(map(_without_tags, part))
+    return plain(part)
 
 
 RecordingLike: TypeAlias = Recording | str | PathLike[str]

@@ -100,7 +100,9 @@ def start_ended(flow: Node[Any, Any], recording: Recording, answers: object, set
         yield from ()
 
     schema = recorded_schema(flow.compiled, recording, setup.state_type)
-    session = _session(recording.run_id, end, schema, read_state(schema, recording.last_state, recording.run_id), setup)
+    session = _session(
+        recording.run_id, end, schema, read_state(schema, recording.stored.last_state, recording.run_id), setup
+    )
     session.recording = recording
     return session
 

@@ -57,7 +57,7 @@ def open_resume(
             why = "a later turn of its thread has begun" if recording.started.thread else why
             raise JournalError(f"Run {run_id!r} can no longer resume: {why}. Fork it instead.")
         else:
-            setup.check_handlers(flow.compiled, {visit.node for visit in recording.visits})
+            setup.check_handlers(flow.compiled, {visit.node for visit in recording.stored.visits})
             session = start_resume(flow, recording, answers or {}, setup)
             writer.doubts.update(recording.entries)
             session.recorder = Recorder(writer, session.machine.log, 0, held.pop_all())

@@ -59,7 +59,7 @@ def at_most_once(what: Tool | type[Request[Any]]) -> Rule:
     def rule(run: Run[Any]) -> None:
         made = [
             effect.address
-            for effect in run.recording.effects
+            for effect in run.recording.stored.effects
             if name in (effect.kind, name_of_effect(effect))
             and effect.source != "retry"
             and (effect.error is None or effect.error.in_doubt)
@@ -74,7 +74,7 @@ def hits_reach_prompt() -> Rule:
     """In a run that is done, some text of what each `Search` found is in a later prompt. It may be cut."""
 
     def rule(run: Run[Any]) -> None:
-        effects = run.recording.effects
+        effects = run.recording.stored.effects
         found: dict[int, list[str]] = {}
         for place, hit in _hits(run):
             if opening := _letters(hit["text"])[:_OPENING]:
@@ -93,7 +93,7 @@ def prompts_within(characters: int) -> Rule:
         raise FlowError(f"prompts_within takes a number of characters, 1 or more, not {characters!r}.")
 
     def rule(run: Run[Any]) -> None:
-        for effect in run.recording.effects:
+        for effect in run.recording.stored.effects:
             if effect.kind in _PROMPTS and (size := len(_prompt(effect))) > characters:
                 raise AssertionError(f"the prompt at {effect.address!r} has {size:,} characters, over {characters:,}.")
 
@@ -113,13 +113,13 @@ def no_swallowed_faults() -> Rule:
 def swallowed_faults(run: Run[Any]) -> Iterator[Outcome]:
     if run.status != "done":
         return
-    effects = run.recording.effects
+    effects = run.recording.stored.effects
     for place, fault in enumerate(effects):
         if fault.error is None or fault.cancelled or fault.error.kind == "cancelled":
             continue
         later = effects[place + 1 :]
         if not any(_makes_up_for(fault, made) for made in later):
-            told = canonical([list(run.recording.last_state.values()), [made.request for made in later]])
+            told = canonical([list(run.recording.stored.last_state.values()), [made.request for made in later]])
             if json.dumps(fault.error.message)[1:-1] not in told and f'"{fault.error.kind}' not in told:
                 yield fault
 
@@ -150,7 +150,7 @@ def _field(run: Run[Any], key: str) -> Any:
 
 def _hits(run: Run[Any]) -> Iterator[tuple[int, Mapping[str, Any]]]:
     """Each hit that a node was given, with the place of its search among the effects."""
-    for place, effect in enumerate(run.recording.effects):
+    for place, effect in enumerate(run.recording.stored.effects):
         if effect.kind == Search.request_tag and not effect.cancelled and effect.source != "retry":
             yield from ((place, hit) for hit in effect.reply or ())
 

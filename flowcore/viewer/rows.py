@@ -36,7 +36,7 @@ def rows_of(recording: Recording, story: Sequence[Step], pool: Pool) -> list[Row
                 rows[parent + 1]["at"] = rows[parent]["at"]
     end = max((step.end for step in story), default=0.0)
     result: Row = {"type": "result", "title": "result", "address": ":result", "status": recording.status}
-    result |= {"summary": recording.status, "state": pool.add(recording.last_state), "start": end, "end": end}
+    result |= {"summary": recording.status, "state": pool.add(recording.stored.last_state), "start": end, "end": end}
     result |= {"error": _error(ended.error if ended else None, pool), "models": list(_models(recording))}
     return [{key: value for key, value in row.items() if value not in (None, "", [])} for row in (*rows, result)]
 

@@ -33,7 +33,7 @@ def check_resume(
 
 def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[Any]:
     schema, ended, status = recorded_schema(flow.compiled, recording, cls), recording.ended, recording.status
-    state = read_state(schema, recording.last_state, recording.run_id)
+    state = read_state(schema, recording.stored.last_state, recording.run_id)
     run: Run[Any] = Run(recording.run_id, status, state, recording.entries)  # type: ignore[arg-type]
     if ended is not None and status == "paused":
         setup = Setup(state_type=schema.cls, clock=lambda: 0.0, find=any_but_built_ins)

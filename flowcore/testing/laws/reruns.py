@@ -80,8 +80,8 @@ def _replays(trial: Trial, run: Run[Any], law: str, what: str) -> None:
 def _made(whole: Recording, left: Recording) -> set[str]:
     """The effects that a resume may not make: those that ended, and unsafe ones that began and went well."""
     begun = {entry.address for entry in left.standing(Opened) if entry.why == "started"}
-    went_well = {outcome.address for outcome in whole.effects if outcome.error is None}
-    return {outcome.address for outcome in left.effects if not outcome.cancelled} | (begun & went_well)
+    went_well = {outcome.address for outcome in whole.stored.effects if outcome.error is None}
+    return {outcome.address for outcome in left.stored.effects if not outcome.cancelled} | (begun & went_well)
 
 
 def _ends_the_same(trial: Trial, simulator: Simulator, what: str) -> Run[Any]:
@@ -117,10 +117,10 @@ class Again:
 
     def __init__(self, outside: Improviser, earlier: Recording, order: Order, in_time: bool = False) -> None:
         self.outcome, self._outside, self._order = outside.outcome, outside, order
-        self._places = {outcome.address: place for place, outcome in enumerate(earlier.effects)}
+        self._places = {outcome.address: place for place, outcome in enumerate(earlier.stored.effects)}
         self._missed = {
             outcome.address
-            for outcome in (() if in_time else earlier.effects)
+            for outcome in (() if in_time else earlier.stored.effects)
             if outcome.kind == Timeout.request_tag or (outcome.error and outcome.error.kind == "cancelled")
         }
 
@@ -142,7 +142,9 @@ def _difference(a: Run[Any], b: Run[Any]) -> str:
     """How two runs' results differ, unless timing had a say in them that it is meant to have."""
     if _timing(a.recording) != _timing(b.recording):
         return ""
-    old, new = ({"status": run.status, **(run.recording.last_state if run.error is None else {})} for run in (a, b))
+    old, new = (
+        {"status": run.status, **(run.recording.stored.last_state if run.error is None else {})} for run in (a, b)
+    )
     return "".join(f"\n  {path}: {was} or {now}" for path, was, now in list(differences(old, new))[:5])
 
 

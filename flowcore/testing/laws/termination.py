@@ -43,7 +43,7 @@ def ends(trial: Trial) -> None:
 
 def waits(story: Story, before: Job | None = None) -> bool:
     """Whether the run asked a person or slept, in the later half of what it did up to a request."""
-    effects = story.run.recording.effects
+    effects = story.run.recording.stored.effects
     end = next((place for place, made in enumerate(effects) if before and made.address == before.address), len(effects))
     return any(made.kind in _WAITS for made in effects[end // 2 : end])
 

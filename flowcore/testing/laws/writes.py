@@ -62,7 +62,9 @@ def _writes(recording: Recording, slot: Slot) -> Iterator[tuple[Visit, Any]]:
     undone = {at for made in recording.standing(Decision) if made.kind == "undo" for at in made.value["visits"]}
     inner = tuple(f"{made.address.rpartition('/')[0]}/" for made in recording.standing(Visit) if made.kind == "input")
     visits = [
-        visit for visit in recording.visits if visit.address not in undone and not visit.address.startswith(inner)
+        visit
+        for visit in recording.stored.visits
+        if visit.address not in undone and not visit.address.startswith(inner)
     ]
     found = [
         (visit, write.value)
@@ -76,7 +78,7 @@ def _writes(recording: Recording, slot: Slot) -> Iterator[tuple[Visit, Any]]:
 def _written_back(recording: Recording, slot: Slot, mark: str = "") -> Visit | None:
     """A visit whose write began with all that the field held, and was added to it. With a `mark`, it held more too."""
     for visit, new in _writes(recording, slot):
-        after = recording.state_after(visit.address)[slot.key]
+        after = recording.stored.state_after(visit.address)[slot.key]
         old = after[: len(after) - len(new)]
         if len(old) > bool(mark) and after == old + new and new[: len(old)] == old and mark in canonical(old[0]):
             return visit

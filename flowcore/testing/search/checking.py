@@ -157,7 +157,7 @@ def _states_of(cls: type, subject: Subject, seed: int | None) -> st.SearchStrate
 
     def note_counters(run: Any) -> None:
         counters.update(
-            write.field for visit in run.recording.visits if "round:" in visit.address for write in visit.writes
+            write.field for visit in run.recording.stored.visits if "round:" in visit.address for write in visit.writes
         )
 
     _search(attrs.evolve(subject, inputs=_drawing(cls()), invariants=(note_counters,)), seed, (), _SCOUTS)

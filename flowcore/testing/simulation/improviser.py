@@ -57,7 +57,7 @@ class Setting:
             bad_calls,
             {_checked_key(kind, source): source for kind, source in (replies or {}).items()},
             tuple(
-                {outcome.address: (place, outcome) for place, outcome in enumerate(recording.effects)}
+                {outcome.address: (place, outcome) for place, outcome in enumerate(recording.stored.effects)}
                 for recording in recordings_in(like)
             ),
         )

@@ -22,7 +22,20 @@ from hypothesis import given, settings
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypeAliasType, TypedDict
 
-from flowcore import CodecError, FlowError, Journal, Patch, PatchError, append, node, parallel, replay, resume, run
+from flowcore import (
+    CodecError,
+    FlowError,
+    Handlers,
+    Journal,
+    Patch,
+    PatchError,
+    append,
+    node,
+    parallel,
+    replay,
+    resume,
+    run,
+)
 from flowcore.core.values import decode, encode, input_schema, parse, plain, untagged
 from flowcore.effects import AskHuman
 from flowcore.testing import states, worlds
@@ -311,3 +324,22 @@ def test_the_testing_kit_invents_and_runs_a_model_state():
         assert world.run(rename, basket).state.shopper_name.startswith("Dear ")
 
     renames()
+
+
+def test_a_recording_shows_plain_json_and_keeps_the_stored_form_apart():
+    class Shop(p.BaseModel, frozen=True):
+        pet: Cat | Dog = Cat()
+        notes: Annotated[dict[str, Any], lambda old, new: old | new] = {}
+
+    @node
+    def adopt(shop: Shop):
+        pet = yield from AskHuman("Which?", Cat)
+        return Patch(Shop, pet=pet, notes={"pair": (1, 2), "change": {"$set": 1}})
+
+    recording = run(adopt, Shop(), Handlers().on(AskHuman, lambda _: Cat(lives=3))).recording
+    wanted = {"pet": {"kind": "cat", "lives": 3}, "notes": {"pair": [1, 2], "change": {"$set": 1}}}
+    (visit,), (effect,) = recording.visits, recording.effects
+    assert recording.last_state == recording.state_after(visit.address) == wanted
+    assert {write.field: write.value for write in visit.writes} == wanted
+    assert (visit.values, effect.reply) == ({"notes": wanted["notes"]}, wanted["pet"])
+    assert decode(Cat | Dog, recording.stored.last_state["pet"]).model_fields_set == {"lives"}
