@@ -7,7 +7,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from flowcore.core import FlowError, Request, Usage, edition
-from flowcore.core.values import storable_anywhere
+from flowcore.core.values import known_to_pydantic, storable_anywhere
 
 T = TypeVar("T", default=Any)
 
@@ -17,8 +17,11 @@ Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh",
 _ADDED = {"flowcore.added": True}
 _ERASED = {"flowcore.erased": True}
 
+known_to_pydantic(Usage)
+
 
 @storable_anywhere
+@known_to_pydantic
 @attrs.frozen
 class Image:
     """A picture in a message: its bytes, or the URL that the provider should fetch."""
@@ -29,6 +32,7 @@ class Image:
 
 
 @storable_anywhere
+@known_to_pydantic
 @attrs.frozen
 class File:
     """A document in a message."""
@@ -38,6 +42,7 @@ class File:
     name: str = ""
 
 
+@known_to_pydantic
 @attrs.frozen
 class ToolSpec:
     """A tool as a model is told of it. `parameters` is a JSON Schema."""
@@ -51,6 +56,7 @@ class ToolSpec:
     )
 
 
+@known_to_pydantic
 @attrs.frozen
 class ToolCall:
     """A model's wish to call a tool. `arguments` is the raw text where the model wrote no JSON object."""
@@ -60,6 +66,7 @@ class ToolCall:
     arguments: Mapping[str, Any] | str = attrs.field(factory=dict)
 
 
+@known_to_pydantic
 @attrs.frozen
 class Reasoning:
     """What a model thought before it replied. `text` is as much as its provider shows, which may be nothing.
@@ -77,6 +84,7 @@ def _parts(content: str | Iterable[str | Image | File]) -> str | tuple[str | Ima
     return content if isinstance(content, str) else tuple(content)
 
 
+@known_to_pydantic
 @attrs.frozen
 class Message:
     """One turn of a conversation. A `"tool"` message answers the call named by `tool_call_id`."""
@@ -94,6 +102,7 @@ class Message:
         return content if isinstance(content, str) else "\n".join(part for part in content if isinstance(part, str))
 
 
+@known_to_pydantic
 @attrs.frozen
 class Reply:
     """A model's answer. `finish_reason` is `"stop"`, `"length"`, `"tool_calls"` or `"content_filter"`."""

@@ -6,8 +6,10 @@ from typing import Any
 import attrs
 
 from flowcore.core import Request
+from flowcore.core.values import known_to_pydantic
 
 
+@known_to_pydantic
 @attrs.frozen
 class Hit:
     """A passage that a search found. A higher `score` is better."""

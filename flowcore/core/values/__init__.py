@@ -6,7 +6,7 @@ from flowcore.core.values.codec import describe, encode, identity, identity_of, 
 from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, Json, fields_of, form_of, name_of
 from flowcore.core.values.difference import differences, explain, show
 from flowcore.core.values.patch import Op, Patch, ops_of, patch_of, required
-from flowcore.core.values.plain_json import plain
+from flowcore.core.values.plain_json import known_to_pydantic, plain
 from flowcore.core.values.reading import Sent, accepted, decode, parse
 from flowcore.core.values.records import alike
 from flowcore.core.values.scalars import Mismatch, brief, never_run
@@ -50,6 +50,7 @@ __all__ = [
     "in_format_1",
     "input_schema",
     "json_schema",
+    "known_to_pydantic",
     "member_for",
     "merge",
     "name_of",

@@ -5,7 +5,8 @@ written, and what did not come back is stored beside the dump.
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeAlias, get_args, get_origin
@@ -14,7 +15,7 @@ from flowcore.core.values.caching import per_type
 from flowcore.core.values.declared import MISSING, fields_of, form_of, name_of
 from flowcore.core.values.readonly import class_of, freeze
 from flowcore.core.values.records import FIELDS_SET, Check, Kept, alike, attributes, copies, keep, public_attributes
-from flowcore.core.values.scalars import Mismatch
+from flowcore.core.values.scalars import Mismatch, same
 
 Path: TypeAlias = tuple[str | int, ...]
 """The way to an attribute of a nested model. A number is a position in a list, a tuple or a dict."""
@@ -135,7 +136,52 @@ def take_apart(tp: Any, value: Any, check: Check) -> Parts:
         except Mismatch:
             if not _merely_normalised(part, instead):
                 raise
+    for path, kept in ({(name,): kept for name, kept in (fields or {}).items()} | repairs).items():
+        is_field = not any(step == FIELDS_SET or str(step).startswith("_") for step in path)
+        if is_field and is_masked(tp, value, path[0], kept.value):
+            raise Mismatch(
+                f"{type(owner_at(value, path[:-1])).__name__}.{path[-1]} would not come back from JSON as it is: "
+                "a serializer hides it, so it may be a secret. Give a secret to a handler, or let the field be dumped"
+            )
     return Parts(data, fields, repairs, freeze(repair(twin, [(path, kept.value) for path, kept in repairs.items()])))
+
+
+def is_masked(tp: Any, value: Any, field: str | int, part: Any) -> bool:
+    """Whether `part`, which is in that `field` of `value`, has text, bytes or an integer that the dumps hide."""
+    secrets = {leaf for leaf in leaves(part) if type(leaf) in (str, bytes, int) and leaf}
+    only = {field} if is_model(value) and not value.__pydantic_root_model__ else None
+    for mode in ("python", "json") if secrets else ():
+        try:
+            unknown = same if mode == "python" else lambda thing: [str(leaf) for leaf in leaves(thing)]
+            data = _adapter(tp).dump_python(value, mode=mode, include=only, warnings=False, fallback=unknown)
+        except Exception:  # This mode shows nothing of it, and so hides nothing either.
+            continue
+        shown = set(map(str, leaves(data)))
+        missing = {str(leaf) for leaf in secrets if mode == "python" or not isinstance(leaf, bytes)} - shown
+        if missing and not all(map("\n".join(shown).__contains__, missing)):
+            return True
+    return False
+
+
+def leaves(value: Any, whole: Container[type] = ()) -> Iterator[Any]:
+    """The single values in `value`, and those of a class in `whole`. Of a record or a model, only its fields count."""
+    todo, seen = [value], {}
+    while todo:
+        if id(value := todo.pop()) in seen:
+            continue
+        seen[id(value)], form = value, form_of(type(value))
+        if type(value) in whole:
+            yield value
+        elif form.kind == "model":
+            todo += dumped_fields(value).values()
+        elif form.kind == "record":
+            todo += [getattr(value, field.name, None) for field in fields_of(form) if field.recorded]
+        elif isinstance(value, dict):
+            todo += [*value, *value.values()]
+        elif isinstance(value, list | tuple | set | frozenset | deque):
+            todo += value
+        else:
+            yield value
 
 
 def _lost(value: Any, twin: Any, path: Path, within: tuple[int, ...] = ()) -> list[tuple[Path, Any, Any, Any]] | None:

@@ -280,6 +280,7 @@ class _ModelType(StateType):
     def __init__(self, cls: type) -> None:
         super().__init__(cls)
         self._only_stores = False
+        self.custom = True  # Each write is then applied, and so validated, before it is recorded.
         self._aliases = {field.alias: self.slots[field.name] for field in fields_of(form_of(cls))}
 
     def _fields(self) -> list[Field]:
@@ -297,7 +298,17 @@ class _ModelType(StateType):
                     f"The {self.name} does not fit its declared types: {error.under(f'.{key}')}."
                 ) from None
         self._check_stable(state)
+        for key, value in fields.items():
+            self._check_shown(state, key, value)
         return self._restored(fields)
+
+    def _check_shown(self, state: Any, key: str, value: Any) -> None:
+        """A state's fields are stored one by one, so one that its dump hides is refused here."""
+        if models.is_masked(self.cls, state, key, value):
+            try:
+                self._admit(state, 0)
+            except Mismatch as error:
+                raise CodecError(f"{error}.") from None
 
     def _new(self, fields: Mapping[str, Any]) -> Any:
         try:
@@ -315,6 +326,9 @@ class _ModelType(StateType):
         return freeze(state)
 
     def _next(self, state: Any, fields: Mapping[str, Any], changes: Sequence[Change]) -> Any:
+        for change in changes:
+            alone = self.cls.model_construct(**{**fields, change.slot.key: change.value})
+            self._check_shown(alone, change.slot.key, change.value)
         draft = self.cls.model_construct(**fields)
         for key in sorted({change.slot.key for change in changes}, key=lambda key: self.slots[key].index):
             try:

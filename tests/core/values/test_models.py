@@ -37,7 +37,7 @@ from flowcore import (
     run,
 )
 from flowcore.core.values import decode, encode, input_schema, parse, plain, untagged
-from flowcore.effects import AskHuman
+from flowcore.effects import AskHuman, File, Hit, Image, Message, Reply, ToolCall, tool
 from flowcore.testing import states, worlds
 
 T = TypeVar("T")
@@ -343,3 +343,76 @@ def test_a_recording_shows_plain_json_and_keeps_the_stored_form_apart():
     assert {write.field: write.value for write in visit.writes} == wanted
     assert (visit.values, effect.reply) == ({"notes": wanted["notes"]}, wanted["pet"])
     assert decode(Cat | Dog, recording.stored.last_state["pet"]).model_fields_set == {"lives"}
+
+
+MASKED = Annotated[str, p.PlainSerializer(lambda key: "***" + key[-2:])]
+
+
+class Login(p.BaseModel, frozen=True):
+    my_x: str = ""
+
+    @p.model_serializer
+    def nothing(self):
+        return {}
+
+
+@pytest.mark.parametrize(
+    ("cls", "secret"),
+    [
+        (one(MASKED, "", frozen=True), "hunter2"),
+        (one(list[MASKED], [], frozen=True), ["hunter2"]),
+        (one(Annotated[str, p.PlainSerializer(lambda _: "*", when_used="json")], "", frozen=True), "hunter2"),
+        (one(Annotated[bytes, p.PlainSerializer(len)], b"", frozen=True), b"hunter2"),
+        (one(Annotated[int, p.PlainSerializer(lambda _: 0)], 0, frozen=True), 4711),
+        (one(Annotated[dict[str, str], p.PlainSerializer(list)], {}, frozen=True), {"key": "hunter2"}),
+        (one(str, p.Field("", exclude=True), frozen=True), "hunter2"),
+        (one(str, p.Field("", exclude_if=bool), frozen=True), "hunter2"),
+        (Login, "hunter2"),
+    ],
+)
+def test_what_a_serializer_hides_reaches_no_journal(cls, secret):
+    with pytest.raises(CodecError, match="may be a secret"):
+        encode(list[cls], [cls(my_x=secret)])
+    with pytest.raises(CodecError, match="may be a secret"):
+        run(node(lambda s: Patch()), cls(my_x=secret))
+    journal = Journal()
+    failed = run(node(lambda s: Patch(my_x=secret)), cls(), journal=journal, raises=False)
+    assert "may be a secret" in str(failed.error)
+    assert not re.search("hunter2|aHVudGVyMg|value=4711", repr(journal.recording(failed.id).entries))
+
+
+def test_a_serializer_that_hides_nothing_is_no_reason_to_refuse_a_state():
+    cls = one(p.Base64Bytes, b"", frozen=True)
+    assert run(node(lambda s: Patch()), cls(my_x="/w==")).state.my_x == b"\xff"
+
+
+def test_a_model_holds_flowcores_own_records_with_no_configuration():
+    class Talk(p.BaseModel, frozen=True):
+        messages: Annotated[list[Message], append] = []
+        found: list[Hit | Reply | str] = []
+
+    said = [Message("user", ["See:", Image(b"\xff"), File(b"%PDF")]), Message("assistant", "", (ToolCall("1", "f"),))]
+    talk, journal = Talk(messages=said, found=[Reply("Hi."), "a", Hit("1", "text")]), Journal()
+    assert Talk.model_validate_json(talk.model_dump_json(warnings="error")) == talk == stored(Talk, talk)
+    jsonschema.validate(plain(talk), Talk.model_json_schema())
+    with pytest.raises(p.ValidationError, match="expected one of 'system'"):
+        Talk(messages=[{"role": "nobody", "content": ""}])
+
+    @node
+    def listen(talk: Talk):
+        return Patch(Talk, messages=[Message("user", (yield from AskHuman("Yes?", key="say")))])
+
+    done = resume(listen, journal, run(listen, talk, journal=journal).id, answers={"say": "Bye."})
+    assert done.state.messages == [*said, Message("user", "Bye.")] == replay(listen, done.recording).state.messages
+
+
+def test_an_image_in_a_model_reaches_a_model_as_one_and_unmasks_nothing():
+    class Shot(p.BaseModel):
+        photo: Image
+        key: MASKED
+
+    @tool
+    def shoot() -> Shot: ...
+
+    told = shoot.request().content(Shot(photo=Image(b"\xff"), key="hunter2"))
+    assert told == ('{"photo": "[image 1: image/png]", "key": "***r2"}', Image(b"\xff"))
