@@ -53,6 +53,10 @@ class Request(Generic[T]):
         """What observers get as one token when `reply` arrives without having been streamed."""
         return ""
 
+    def _in_edition_1(self) -> Self:
+        """This request as a run of edition 1 would have built it. It may have been built outside the run."""
+        return self
+
 
 class Asks(Protocol[K_co, T]):
     """A request of kind `K_co`. `T` is invariant here, which ties a handler's reply to it."""

@@ -1,7 +1,7 @@
 """Model calls."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, cast
+from typing import Any, Literal, Protocol, Self, TypeAlias, cast
 
 import attrs
 from typing_extensions import TypeVar
@@ -188,6 +188,9 @@ class Chat(Request[Reply]):
 
     def reply_text(self, reply: Reply, /) -> str:
         return reply.text
+
+    def _in_edition_1(self) -> Self:
+        return attrs.evolve(self) if any(spec.former for spec in self.tools) else self
 
 
 @attrs.frozen

@@ -40,7 +40,7 @@ class SchemaSignature:
 
     def from_json(self, arguments: Arguments, stored: Arguments | None = None) -> dict[str, Any]:
         data: dict[str, Any] = untagged(untagged(arguments)) if stored else plain(arguments)
-        self._check(data)
+        self._check(data if edition() > 1 else describe(arguments))
         return dict(self.in_full(data)) if self.fills_in else data
 
     def in_full(self, arguments: Arguments, stored: Arguments | None = None) -> Arguments:

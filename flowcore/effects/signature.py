@@ -20,6 +20,7 @@ from flowcore.core.values import (
     fields_of,
     form_of,
     in_format_1,
+    init_only_fields,
     input_schema,
     json_schema,
     name_of,
@@ -28,6 +29,7 @@ from flowcore.core.values import (
     untagged,
 )
 from flowcore.effects.docstrings import Docstring, read_docstring
+from flowcore.effects.former import former_argument
 
 T = TypeVar("T")
 
@@ -132,8 +134,12 @@ class TypedSignature:
 
     @cached_property
     def former(self) -> tuple[str, Mapping[str, Any]]:
-        bare = {name: Parameter(self._hint(name), self._declared[name].default, False) for name in self._public}
-        return self._docs.opening, self._schema(bare, json_schema)
+        return self._docs.opening, self._schema(self._bare, json_schema)
+
+    @cached_property
+    def _bare(self) -> dict[str, Parameter]:
+        """The public parameters as edition 1 knew them, which read nothing out of a pydantic `Field`."""
+        return {name: Parameter(self._hint(name), self._declared[name].default, False) for name in self._public}
 
     def _schema(self, parameters: Mapping[str, Parameter], schema_of: Callable[[Any], Any]) -> Mapping[str, Any]:
         properties = {}
@@ -165,6 +171,8 @@ class TypedSignature:
 
     def from_json(self, arguments: Arguments, stored: Arguments | None = None) -> dict[str, Any]:
         def read(name: str, tp: Any) -> Any:
+            if edition() < 2:
+                return former_argument(tp, arguments[name])
             # Middleware may have changed the argument since it was stored.
             if stored and name in stored and arguments[name] in (stored[name], _shown(stored[name])):
                 return decode(tp, stored[name], bounds=True)
@@ -181,7 +189,7 @@ class TypedSignature:
         return _in_full(defaults | given, arguments)  # type: ignore[no-any-return]
 
     def _convert(self, given: Mapping[str, Any], convert: Callable[[str, Any], Any]) -> dict[str, Any]:
-        public, converted, faults = self._public, {}, []
+        public, converted, faults = self._public if edition() > 1 else self._bare, {}, []
         for name in given:
             if name not in public:
                 faults.append(f"There is no argument {name!r:.80}. {did_you_mean(str(name)[:80], public)}")
@@ -312,6 +320,7 @@ def _in_full(value: Any, given: Any) -> Any:
             for key, f in named
             if key in given_parts or f.name in said or f.required or f.default is not MISSING
         } | (getattr(value, "model_extra", None) or {})
+        value |= {f.name: given_parts[f.name] for f in init_only_fields(form) if f.name in given_parts}
     if isinstance(value, Mapping) and all(type(key) is str for key in value):
         parts = {key: _in_full(part, given_parts.get(key, MISSING)) for key, part in value.items()}
         return {key: part for key, part in parts.items() if part is not MISSING}

@@ -67,6 +67,13 @@ class CallTool(Request[T]):
     def is_safe(self) -> bool:
         return self.safe
 
+    def _in_edition_1(self) -> Self:
+        if self.stored is None:
+            return self
+        return attrs.evolve(
+            self, arguments=in_format_1({**self.arguments, **self.stored}), stored=None, all_stored=True
+        )
+
     def approval(self, warning: str = "") -> Effect[Self, AskHuman[bool]]:
         """This call, ready to make: a person is asked if it needs that. A no is the `EffectError` `"refused"`."""
         if self.approved or not self.approve:
@@ -89,9 +96,10 @@ class CallTool(Request[T]):
             attached.append(part)
             return f"[{type(part).__name__.lower()} {len(attached)}: {getattr(part, 'name', '') or part.media_type}]"
 
-        if edition() > 1:
+        # In edition 1, a result of no declared type could hold no image.
+        if edition() > 1 or self.returns is Any:
             data = plain(result, by_class={Image: attach, File: attach})
-        else:
+        if edition() < 2 and not attached:
             data = in_format_1(describe(result) if self.returns is Any else encode(self.returns, result))
         text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
         return (text, *attached) if attached else text
@@ -320,7 +328,9 @@ def bind_call(call: ToolCall, tools: Iterable[Tool]) -> CallTool[Any]:
 
 def arguments_to_judge(request: CallTool[Any]) -> Arguments:
     """What a gate or a person is shown of a call. Edition 1 left out the defaults."""
-    return request.arguments if request.in_full is None or edition() < 2 else request.in_full
+    if edition() < 2:
+        return request._in_edition_1().arguments
+    return request.arguments if request.in_full is None else request.in_full
 
 
 def is_same_tool(one: Tool, other: Tool) -> bool:

@@ -358,3 +358,24 @@ def test_what_langchain_would_inject_is_hidden_from_the_model_and_comes_from_dep
 def test_a_bare_langchain_tool_is_told_how_to_be_wrapped(use):
     with pytest.raises(FlowError, match=r"'shout' is not a flowcore tool yet.*tool\(x\)"):
         use(langchain.Tool("shout", str.upper, "Say it loudly."))
+
+
+def test_a_dataclass_takes_its_init_only_arguments_from_a_model():
+    @dataclasses.dataclass
+    class Price:
+        euros: dataclasses.InitVar[float]
+        cents: int = dataclasses.field(init=False)
+
+        def __post_init__(self, euros):
+            self.cents = round(euros * 100)
+
+    @tool(approve=True)
+    def charge(price: Price) -> int:
+        return price.cents
+
+    assert charge.spec.parameters["properties"]["price"]["required"] == ["euros"]
+    assert charge.bind({"price": {"euros": 5}}).in_full is None
+    for request in (charge.bind({"price": {"euros": 5}}), charge.request(Price(5))):
+        assert perform(attrs.evolve(request, approved=True), toolbox(charge)) == 500
+    with pytest.raises(EffectError, match="Price needs the field 'euros'"):
+        charge.bind({"price": {}})

@@ -6,6 +6,7 @@ from flowcore import Journal, fork, perform, replay, resume, run
 from flowcore.effects import Chat, Extract
 from flowcore.handlers import cache
 from flowcore.testing import fake
+from tests.promises import bad_calls
 from tests.promises.own_types import FLOW, ORDER, START, Desk, Order, Parcel, book, handlers, photo
 
 
@@ -34,3 +35,12 @@ def test_a_cache_still_answers(folder):
     assert book.spec.description.endswith("Only on weekdays.")
     assert perform(Chat("What can you do?", tools=[book, photo]), cached).text == "Booked."
     assert perform(Extract(Order, "Some tea, please."), cached) == ORDER
+
+
+def test_bad_arguments_are_judged_as_they_were_and_requests_built_at_import_still_match(folder):
+    flow, handlers = bad_calls.serve, bad_calls.handlers()
+    with Journal(folder / "bad-calls.db") as journal:
+        (approval,) = replay(flow, journal.recording("bad")).pending
+        resume(flow, journal, "bad", handlers, answers={approval.id: True})
+        assert resume(flow, journal, "bad", handlers, answers={"all": True}).state.said == "Done."
+        assert replay(flow, journal.recording("bad")).status == "done"

@@ -244,7 +244,7 @@ class Scheduler:
 
     def _new_job(self, fiber: Fiber, kind: RequestType, request: Any, address: str, node: str) -> Job:
         try:
-            request = kind.admit(request, 0)
+            request = kind.admit(request if self.rules.edition > 1 else request._in_edition_1(), 0)
         except Mismatch as error:
             raise CodecError(f"node {node!r} made a {kind.tag} that cannot be recorded: {error}.") from None
         data = kind.write(request) if kind.mutable else None

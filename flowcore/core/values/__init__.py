@@ -3,7 +3,17 @@
 from flowcore.core.values.admission import Admit, admit, admitter, can_change, member_for, with_parts_changed
 from flowcore.core.values.caching import per_type
 from flowcore.core.values.codec import describe, encode, identity, identity_of, writer
-from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, Json, fields_of, form_of, name_of
+from flowcore.core.values.declared import (
+    MISSING,
+    PRIMITIVES,
+    Field,
+    Form,
+    Json,
+    fields_of,
+    form_of,
+    init_only_fields,
+    name_of,
+)
 from flowcore.core.values.difference import differences, explain, show
 from flowcore.core.values.patch import Op, Patch, ops_of, patch_of, required
 from flowcore.core.values.plain_json import known_to_pydantic, plain
@@ -48,6 +58,7 @@ __all__ = [
     "identity",
     "identity_of",
     "in_format_1",
+    "init_only_fields",
     "input_schema",
     "json_schema",
     "known_to_pydantic",

@@ -202,6 +202,17 @@ def fields_of(form: Form, *, init: bool = True) -> tuple[Field, ...]:
     return tuple(attrs.evolve(f, type=_substitute(f.type, filled)) for f in fields) if filled else fields
 
 
+def init_only_fields(form: Form) -> list[Field]:
+    """A dataclass's `InitVar`s, which its constructor takes and an instance does not keep."""
+    declared = getattr(form.cls, "__dataclass_fields__", {})
+    hints = _hints(form.cls) if declared and len(declared) > len(dataclasses.fields(form.cls)) else {}
+    return [
+        _dataclass_field(declared[name], getattr(hint, "type", Any))
+        for name, hint in hints.items()
+        if name in declared and (hint is dataclasses.InitVar or isinstance(hint, dataclasses.InitVar))
+    ]
+
+
 @per_type
 def _class_fields(cls: Any, init: bool) -> tuple[Field, ...]:
     if _class_kind(cls) == "model":

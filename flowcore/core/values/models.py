@@ -56,18 +56,18 @@ def _adapter(tp: Any) -> Any:
     return adapter
 
 
-def validate(tp: Any, data: Any, **options: Any) -> Any:
+def validate(tp: Any, data: Any, problems: int = 5, **options: Any) -> Any:
     """The `tp` that pydantic makes of JSON `data`."""
     try:
         return _adapter(tp).validate_json(json.dumps(data), **options)
     except Exception as error:
-        raise mismatch_of(error) from None
+        raise mismatch_of(error, problems) from None
 
 
-def mismatch_of(error: Exception) -> Mismatch:
+def mismatch_of(error: Exception, most: int = 5) -> Mismatch:
     """pydantic's complaints, without the values that it would quote."""
     problems: list[Any] = error.errors() if type(error).__name__ == "ValidationError" else []  # type: ignore[attr-defined]
-    found = [Mismatch(p["msg"], "".join(f".{step}" for step in p["loc"])) for p in problems[:5]]
+    found = [Mismatch(p["msg"], "".join(f".{step}" for step in p["loc"])) for p in problems[:most]]
     return found[0] if len(found) == 1 else Mismatch("; ".join(map(str, found)) or str(error))
 
 

@@ -28,6 +28,7 @@ from flowcore.core.values.declared import (
     Json,
     fields_of,
     form_of,
+    init_only_fields,
     inside,
     member_names,
     name_of,
@@ -37,7 +38,8 @@ from flowcore.core.values.scalars import Hook, Mismatch, brief, expected, hooks_
 from flowcore.core.values.schema import choice_data
 from flowcore.core.values.tags import ATTRIBUTES, CLASS, MEMBER, MODEL, TAGGED, TAGS, dump_in
 
-Source: TypeAlias = Literal["stored", "stored, to check", "outside"]
+Source: TypeAlias = Literal["stored", "stored, to check", "outside", "edition 1"]
+"""Edition 1 read a tool's arguments with tags, with no bounds, and in pydantic's strict mode."""
 
 
 def decode(tp: Any, data: Any, *, bounds: bool = False) -> Any:
@@ -45,9 +47,9 @@ def decode(tp: Any, data: Any, *, bounds: bool = False) -> Any:
     return _read(_reader(tp, "stored, to check" if bounds else "stored"), data)
 
 
-def parse(tp: Any, data: Any) -> Any:
+def parse(tp: Any, data: Any, *, source: Source = "outside") -> Any:
     """The `tp` that a model, a server or a person means by the plain JSON `data`."""
-    return _read(_reader(tp, "outside"), admit(Any, data))
+    return _read(_reader(tp, source), admit(Any, data))
 
 
 @attrs.frozen
@@ -94,7 +96,7 @@ def _reader(tp: Any, source: Source) -> Hook:
     if source == "outside" and models.adapter_for(tp):
         return partial(models.validate, tp)
     read = _unbounded_reader(tp, source)
-    bounds = [] if source == "stored" else _bounds_on(tp)
+    bounds = [] if source in ("stored", "edition 1") else _bounds_on(tp)
     return (lambda data: _within(bounds, read(data))) if bounds else read
 
 
@@ -113,6 +115,8 @@ def _unbounded_reader(tp: Any, source: Source) -> Hook:
             return _union_reader(form, source)
         case "record" | "typeddict":
             return _record_reader(form, source)
+        case "model" if source == "edition 1":
+            return partial(models.validate, form.cls, problems=1, strict=True, by_name=True)
         case "model" | "adapted":
             return partial(models.validate if outside else _read_model, form.cls)
         case "tuple" | "sequence" | "set":
@@ -175,7 +179,8 @@ def _union_reader(form: Form, source: Source) -> Hook:
             partly.append(value)
         if partly:
             return min(partly, key=partial(_ignored, data))
-        specific = (error for error in errors if error.path or not error.problem.startswith("expected"))
+        worded = source != "edition 1"
+        specific = (error for error in errors if error.path or (worded and not error.problem.startswith("expected")))
         raise next(specific, None) or expected(" | ".join(map(name_of, form.args)), data)
 
     return read
@@ -220,7 +225,10 @@ def _mapping_reader(form: Form, name: str, source: Source) -> Hook:
             return read_key(text)
         except Mismatch:
             with suppress(ValueError, TypeError):
-                return read_key(json.loads(text))
+                if source != "edition 1":
+                    return read_key(json.loads(text))
+                if form_of(form.args[0]).cls is int and text.removeprefix("-").isdecimal() and len(text) < 100:
+                    return int(text)
             raise
 
     def read(data: Any) -> Any:
@@ -260,6 +268,7 @@ def _read_any(data: Any) -> Any:
 
 def _record_reader(form: Form, source: Source) -> Hook:
     name, fields = form.cls.__name__, [f for f in fields_of(form) if f.recorded]
+    fields += init_only_fields(form) if source == "outside" else ()
     readers = late(lambda: [(field, _reader(field.type, source)) for field in fields])
     others = {field.name: field.type for field in fields_of(form, init=False)}
 
@@ -277,7 +286,7 @@ def _record_reader(form: Form, source: Source) -> Hook:
                     raise error.under(f".{field.name}") from None
             elif field.required:
                 raise Mismatch(f"{name} needs the field {field.name!r}")
-        stored = source != "outside" and form.kind == "record"
+        stored = source.startswith("stored") and form.kind == "record"
         if len(values) < len(data) and (unknown := data.keys() - values.keys() - ({ATTRIBUTES} if stored else set())):
             raise Mismatch(f"{name} has no field {min(unknown, key=str)!r}")
         if form.kind == "typeddict":

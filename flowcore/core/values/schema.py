@@ -11,7 +11,17 @@ from uuid import UUID
 
 import attrs
 
-from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, inside, is_alias
+from flowcore.core.values.declared import (
+    MISSING,
+    PRIMITIVES,
+    Field,
+    Form,
+    fields_of,
+    form_of,
+    init_only_fields,
+    inside,
+    is_alias,
+)
 from flowcore.core.values.models import adapter_for, schema_by
 
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
@@ -148,6 +158,7 @@ def _object(form: Form, walk: _Walk) -> dict[str, Any]:
         definitions.setdefault(name, None)
         return {"$ref": f"#/$defs/{name}"}
     fields = [field for field in fields_of(form) if not field.added]
+    fields += init_only_fields(form) if walk.by_pydantic else ()
     schema: dict[str, Any] = {"type": "object", "title": name}
     doc = form.cls.__dict__.get("__doc__")
     if doc and not doc.startswith(f"{name}("):  # A dataclass makes one up from its signature.

@@ -2,12 +2,15 @@
 
 import os
 import shlex
+from base64 import b64decode
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from flowcore.core import EffectError, FlowError, MissingExtra, did_you_mean
+from flowcore.effects.chat import File, Image
 from flowcore.effects.foreign import SchemaSignature
 from flowcore.effects.tools import Tool
 from flowcore.handlers.tools.secrets import scrub
@@ -137,11 +140,27 @@ async def _call_tool(connection: "Connection", name: str, safe: bool, /, **argum
     text = "\n".join(map(_text, result.content))
     if result.is_error:
         raise EffectError(scrub(text, connection.hidden_in_errors) or f"{name} failed.", kind="tool_error")
-    return scrub(text if result.structured_content is None else result.structured_content, connection.hidden_in_results)
+    if result.structured_content is None:
+        parts = [_attachment(block) or _text(block) for block in result.content]
+    else:
+        parts = [result.structured_content, *filter(None, map(_attachment, result.content))]
+    if not any(isinstance(part, Image | File) for part in parts):
+        return scrub(text if result.structured_content is None else parts[0], connection.hidden_in_results)
+    return scrub(parts, connection.hidden_in_results)
+
+
+def _attachment(block: Any) -> Image | File | None:
+    """A block that is a picture or a PDF, which are what models take."""
+    content = getattr(block, "resource", block)
+    data, media = getattr(content, "data", None) or getattr(content, "blob", None), getattr(content, "mime_type", "")
+    with suppress(ValueError):  # It is no base64.
+        if data and media in ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"):
+            return (Image if media.startswith("image/") else File)(b64decode(data), media)
+    return None
 
 
 def _text(block: Any) -> str:
-    """Pictures, sound and other binary content are named, not carried."""
+    """Binary content is named."""
     content = getattr(block, "resource", block)
     if hasattr(content, "text"):
         return str(content.text)

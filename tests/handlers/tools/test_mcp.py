@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from flowcore import aperform, gather, perform, timeout
 from flowcore.core import EffectError, FlowError
-from flowcore.effects import AskHuman, ToolCall, bind_call
+from flowcore.effects import AskHuman, Image, ToolCall, bind_call
 from flowcore.handlers import mcp_tools, toolbox
 from tests.handlers.asgi_server import intercepted, serving
 from tests.handlers.tools.calling import failure_of, result_of
@@ -79,8 +79,10 @@ def test_a_key_that_looks_like_a_tag_reaches_the_server_as_it_is(tools):
         assert result_of(request, tools) == repr(change)
 
 
-def test_a_picture_is_named_in_the_text(tools):
-    assert result_of(tools["draw"](), tools) == "A dot:\n[image: image/png]"
+def test_a_picture_reaches_a_model_as_one(tools):
+    request = tools["draw"].request()
+    assert (result := result_of(request, tools)) == ["A dot:", Image(b"dot")]
+    assert request.content(result) == ('["A dot:", "[image 1: image/png]"]', Image(b"dot"))
 
 
 def test_a_cancelled_call_leaves_the_session_usable(tools):
