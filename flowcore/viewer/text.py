@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from flowcore.core import Usage, enclosing
+from flowcore.core.values import untagged
 from flowcore.journal import Outcome, Recording
 from flowcore.viewer import wording
 from flowcore.viewer.story import Call, Step, story_of
@@ -34,9 +35,9 @@ def _lines(recording: Recording) -> Iterator[tuple[str, bool]]:
         f"fork of {started.forked_from}" if started.forked_from else "",
     ]
     yield f"run {recording.run_id}: {', '.join(filter(None, facts))}", True
-    for name, value in started.input.items():
+    for name, value in untagged(started.input).items():
         if value not in ("", None, [], {}):
-            yield f"  {name} = {wording.brief(value)}", False
+            yield f"  {name} = {wording.brief(value, is_plain=True)}", False
     yield "", False
     yield from _steps(story)
     if ended and ended.error:

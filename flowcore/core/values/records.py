@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property
@@ -110,6 +110,28 @@ def _settings(thing: Any) -> tuple[Any, ...]:
 
 def first_unlike(ours: Mapping[str, Any], theirs: Mapping[str, Any], seen: frozenset[int] = frozenset()) -> str | None:
     return next((n for n in {**ours, **theirs} if not alike(ours.get(n, MISSING), theirs.get(n, MISSING), seen)), None)
+
+
+def unlike(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> set[str]:
+    return {name for name in {**ours, **theirs} if not alike(ours.get(name, MISSING), theirs.get(name, MISSING))}
+
+
+def constructed(cls: Any, arguments: Mapping[str, Any], converted: Collection[str]) -> Any:
+    """`cls(**arguments)`, but those that are `converted` already go past their attrs converters."""
+    fields = attrs.fields(cls) if converted and attrs.has(cls) and not hasattr(cls, "__attrs_init__") else ()
+    if not (skipped := tuple(field.name for field in fields if field.converter and field.alias in converted)):
+        return cls(**arguments)
+    _init_without(cls, skipped)(made := object.__new__(cls), **arguments)
+    return made
+
+
+@per_type
+def _init_without(cls: Any, converters: tuple[str, ...]) -> Any:
+    """The `__init__` that attrs would write for `cls` if these fields had no converters."""
+    fields = [field.evolve(converter=None) if field.name in converters else field for field in attrs.fields(cls)]
+    hooks = {name: getattr(cls, name) for name in ("__attrs_pre_init__", "__attrs_post_init__") if hasattr(cls, name)}
+    twin = attrs.make_class("Twin", {}, class_body=hooks, frozen=True, slots=True, field_transformer=lambda *_: fields)
+    return twin.__init__  # type: ignore[misc]
 
 
 @per_type

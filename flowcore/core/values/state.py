@@ -1,9 +1,10 @@
 """What a state class allows: its fields and their reducers, and how a patch becomes the next state."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from operator import attrgetter, is_
 from typing import Annotated, Any, Literal, TypeVar, get_origin
@@ -25,13 +26,17 @@ from flowcore.core.values.records import (
     FIELDS_SET,
     alike,
     attributes,
+    constructed,
     copies,
     first_unlike,
     has_post_init,
     holds_more_than_fields,
+    restore,
     runs_code,
+    unlike,
 )
 from flowcore.core.values.scalars import Mismatch, brief
+from flowcore.core.values.tags import ATTRIBUTES
 
 T = TypeVar("T")
 
@@ -133,44 +138,70 @@ class StateType:
             admitted = self._admit(state, 0)
         except Mismatch as error:
             raise CodecError(f"The {self.name} does not fit its declared types: {error}.") from None
-        if not self._only_stores or self._holds_more(state):
-            self._check_stable(state)
+        if self._only_stores and self._holds_more(state):
+            self._only_stores = False
         return admitted
 
-    def _new(self, fields: Mapping[str, Any]) -> Any:
-        """The state that the class makes of these fields."""
-        state = self.cls(**{key: value for key, value in fields.items() if key not in self._outside})
+    def _values(self, state: Any) -> dict[str, Any]:
+        return {key: getattr(state, slot.name) for key, slot in self.slots.items()}
+
+    def _new(self, fields: Mapping[str, Any], converted: Collection[str] = ()) -> Any:
+        """The state that the class makes of these fields. Those that are `converted` skip their converters."""
+        state = constructed(self.cls, {k: v for k, v in fields.items() if k not in self._outside}, converted)
         for key in fields.keys() & self._outside.keys():
             object.__setattr__(state, self.slots[key].name, fields[key])
         return state
 
+    def _held(self, state: Any) -> dict[str, Any]:
+        ignored = {FIELDS_SET, *(field.name for field in self._outside.values() if not field.compared)}
+        return {name: part for name, part in attributes(state).items() if name not in ignored}
+
+    def _is_stable(self, state: Any) -> bool:
+        """Whether the class makes the same state again of its fields."""
+        try:
+            return first_unlike(self._held(state), self._held(self._new(self._values(state)))) is None
+        except Exception:
+            return False
+
     def _restored(self, fields: Mapping[str, Any]) -> Any:
-        """The state that had these fields."""
-        return self._new(fields)
+        """The state that had these fields. They may be writes as they were given, which are yet to be converted."""
+        with suppress(Exception):
+            if self._is_stable(made := self._new(fields)):
+                return made
+        try:
+            return restore(form_of(self.cls), {self.slots[key].name: value for key, value in fields.items()})
+        except Mismatch as error:
+            raise CodecError(str(error)) from None
 
     def _next(self, state: Any, fields: Mapping[str, Any], changes: Sequence[Change]) -> Any:
-        self._check_stable(made := self._new(fields))
-        return made
-
-    def _check_stable(self, state: Any) -> None:
-        """Refuse a state that would change by being made again from its fields, as it is at each write and resume."""
-        ours = attributes(state)
+        """The class's own code runs on a write, but what it did to the rest of the state is not done twice."""
+        if self._is_stable(state):
+            return self._new(fields)
+        names = {slot.name: key for key, slot in self.slots.items()}
+        written = {change.slot.name for change in changes}
+        untouched = [key for name, key in names.items() if name not in written]
+        old, unwritten = self._held(state), partial(self._new, self._values(state), self.slots)
         try:
-            theirs = attributes(self._restored({key: getattr(state, slot.name) for key, slot in self.slots.items()}))
-            for slot in self.slots.values():  # A converter may give another container than the declared one.
-                if not alike(ours[slot.name], theirs[slot.name]):
-                    ours[slot.name], theirs[slot.name] = (
-                        slot.admit(ours[slot.name], 0),
-                        slot.admit(theirs[slot.name], 0),
-                    )
+            idle = self._held(unwritten())
         except Exception as error:
-            problem = f"fails: {error}"
-        else:
-            ignored = dict.fromkeys([FIELDS_SET, *(f.name for f in self._outside.values() if not f.compared)])
-            if (name := first_unlike(ours | ignored, theirs | ignored)) is None:
-                return
-            problem = f"changes {name!r}"
-        raise CodecError(
+            raise self._not_made_again(f"fails: {error}") from None
+        made = self._new(fields, untouched)
+        new, idle_again = self._held(made), self._held(unwritten())
+        drifting = unlike(old, idle)
+        by_chance, by_write = unlike(idle, idle_again), unlike(idle, new)
+        kept = {name for name in drifting & old.keys() - written if name in by_chance or name not in by_write}
+        if derived := drifting - by_chance - names.keys():
+            twice = {names[name]: new[name] for name in kept & names.keys()}
+            spoilt = derived & unlike(new, self._held(self._new({**fields, **twice}, untouched)))
+            if spoilt & by_write:
+                raise self._not_made_again(f"spoils {min(spoilt & by_write)!r}")
+            kept -= (derived - spoilt) & new.keys() if drifting & written else set()
+        for name in kept:
+            object.__setattr__(made, name, old[name])
+        return self.admit(made)
+
+    def _not_made_again(self, problem: str) -> CodecError:
+        return CodecError(
             f"A state is made again from its fields at each write and resume, and for this {self.name} that {problem}. "
             "Keep all that it holds in plain fields, and convert a value before you write it, or in a class of its own."
         )
@@ -265,12 +296,17 @@ class StateType:
                     data[key] = like[1][key] + slot.write(value[len(old) :])
                     continue
             data[key] = slot.write(value)
+        if not (self._only_stores or self._is_stable(state)):
+            data[ATTRIBUTES] = writer(self.cls)(state).get(ATTRIBUTES, [])
         return data
 
     def decode(self, data: Mapping[str, Any]) -> Any:
-        values = {key: self.slot(key).read(part) for key, part in data.items()}
+        values = {key: self.slot(key).read(part) for key, part in data.items() if key != ATTRIBUTES}
         if missing := [key for key, slot in self.slots.items() if slot.required and key not in values]:
             raise CodecError(f"{self.name} now needs the field {missing[0]!r}; give it a default")
+        if ATTRIBUTES in data:  # It is not stable, so it is read as a record inside a state is.
+            named = {self.slots[key].name: data[key] for key in values if key not in self._outside}
+            return self.admit(decode(self.cls, named | {ATTRIBUTES: data[ATTRIBUTES]}))
         return self.admit(self._restored(values))
 
 
@@ -297,10 +333,15 @@ class _ModelType(StateType):
                 raise CodecError(
                     f"The {self.name} does not fit its declared types: {error.under(f'.{key}')}."
                 ) from None
-        self._check_stable(state)
+        if name := first_unlike(self._held(state), self._held(self._restored(self._values(state)))):
+            raise self._not_made_again(f"changes {name!r}")
         for key, value in fields.items():
             self._check_shown(state, key, value)
         return self._restored(fields)
+
+    def _is_stable(self, state: Any) -> bool:
+        """Any other was refused."""
+        return True
 
     def _check_shown(self, state: Any, key: str, value: Any) -> None:
         """A state's fields are stored one by one, so one that its dump hides is refused here."""
@@ -310,7 +351,7 @@ class _ModelType(StateType):
             except Mismatch as error:
                 raise CodecError(f"{error}.") from None
 
-    def _new(self, fields: Mapping[str, Any]) -> Any:
+    def _new(self, fields: Mapping[str, Any], converted: Collection[str] = ()) -> Any:
         try:
             return self.cls.model_validate(dict(fields), by_alias=False, by_name=True)
         except ValueError as error:

@@ -2,13 +2,27 @@ import copy
 import dataclasses
 import operator
 from typing import Annotated
+from uuid import uuid4
 
 import attrs
 import pydantic
 import pytest
 
-from flowcore import CodecError, FlowError, Patch, PatchError, append, merge, node, parallel, required, run
-from flowcore.effects import Chat
+from flowcore import (
+    CodecError,
+    FlowError,
+    Patch,
+    PatchError,
+    append,
+    merge,
+    node,
+    parallel,
+    replay,
+    required,
+    resume,
+    run,
+)
+from flowcore.effects import AskHuman, Chat
 from tests.stories import Story
 
 
@@ -152,3 +166,64 @@ def test_changing_a_value_later_changes_neither_the_record_nor_the_callers_input
     assert done.recording.started.input["draft"] == {"lines": ["first"]}
     assert done.recording.last_state["draft"] == {"lines": ["first", "meddled"]}
     assert done.state.books == done.recording.visits[0].writes[0].value == ["a"]
+
+
+@attrs.frozen
+class Converted:
+    cents: int = attrs.field(converter=lambda euros: euros * 100)
+    tags: list[str] = attrs.field(default="a,b", converter=lambda text: text.split(","))
+    count: int = 1
+    total: int = attrs.field(init=False)
+    id: str = attrs.field(init=False)
+
+    def __attrs_post_init__(self):
+        object.__setattr__(self, "total", self.cents * self.count)
+        object.__setattr__(self, "id", uuid4().hex)
+
+
+@dataclasses.dataclass(frozen=True)
+class Adjusted:
+    cents: int
+    count: int = 1
+    total: int = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        object.__setattr__(self, "cents", self.cents * 100)
+        object.__setattr__(self, "total", self.cents)
+        object.__setattr__(self, "id", uuid4().hex)
+
+
+@pytest.mark.parametrize(
+    ("cls", "write", "wanted"),
+    [
+        (Converted, {"count": 2}, (500, 1000)),
+        (Converted, {"cents": 7}, (700, 700)),
+        (Adjusted, {"count": 2}, (500, 500)),
+        (Adjusted, {"cents": 7}, (700, 700)),
+        (Adjusted, {"cents": 500}, (50_000, 50_000)),
+    ],
+)
+def test_a_state_converts_what_is_written_and_nothing_twice(cls, write, wanted, tmp_path):
+    @node
+    def ask(state):
+        yield from AskHuman("Go?", bool, key="go")
+        return Patch(count=state.count)
+
+    flow, first, path = node(lambda s: Patch(**write)) >> ask, cls(5), tmp_path / "runs.db"
+    paused = run(flow, first, journal=path, thread="t")
+    done = resume(flow, path, paused.id, answers={"go": True})
+    next_turn = run(node(lambda s: Patch()), Patch(cls), journal=path, thread="t")
+    for state in (paused.last_state, done.state, replay(flow, done.recording).state, next_turn.state):
+        assert (state.cents, state.total, state.id) == (*wanted, first.id)
+    assert "$" not in str(done.recording.last_state) + str(done.recording)
+
+
+def test_a_write_that_would_derive_from_a_value_converted_twice_is_refused():
+    @dataclasses.dataclass(frozen=True)
+    class Order(Adjusted):
+        def __post_init__(self):
+            super().__post_init__()
+            object.__setattr__(self, "total", self.cents * self.count)
+
+    with pytest.raises(CodecError, match="for this Order that spoils 'total'"):
+        run(node(lambda s: Patch(count=2)), Order(5))
