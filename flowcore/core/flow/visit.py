@@ -84,10 +84,13 @@ def commit(fiber: Fiber, site: Site, address: str, patch: Any, may_pause: bool =
     changes, moves = schema.check(patch, site.who)
     draft = VisitDraft(address, site.name, fiber.after, changes, site.kind)
     # Appending to a long list for each of many items, only to drop each result, would take quadratic time.
-    if schema.custom or not site.only_merged:
+    if not site.only_merged or schema.custom or schema.validates:
         state = schema.apply(state, changes)
     if moves or scheduler.log.watch:
         draft.patch, draft.moves = patch, _moves(site, schema, moves) if moves else None
+        for copies in draft.moves.sends.values() if draft.moves and schema.validates else ():
+            for private in copies:
+                schema.apply(state, private)
     if schema.custom:
         draft.note_values(state, changes)
     scheduler.record(draft)

@@ -281,6 +281,9 @@ def with_parts_changed(form: Form, value: Any, change: Callable[[Any, Any], Any]
 def _model(form: Form) -> Admit:
     def admit(value: Any, depth: int) -> Any:
         if form.kind == "model" and type(value) is not form.cls:
+            if isinstance(value, form.cls):  # It is not quoted, since a dump leaves out what a subclass adds.
+                name = form.cls.__name__
+                raise Mismatch(f"expected {name}, got a {type(value).__name__}. Declare a union of the subclasses")
             raise expected(form.cls.__name__, value)
         return take_apart(form.cls, value, checker(depth)).twin
 

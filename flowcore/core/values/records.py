@@ -93,7 +93,7 @@ def alike(value: Any, twin: Any, seen: frozenset[int] = frozenset()) -> bool:
         equal = {item: item for item in twin}
         return bool(value == twin) and all(alike(item, equal[item], seen) for item in value)
     if form_of(cls).kind in ("record", "model"):
-        return first_unlike(attributes(value), attributes(twin), seen) is None
+        return not unlike(attributes(value), attributes(twin), seen)
     if hasattr(value, "__qualname__") or not any("__eq__" in vars(base) for base in cls.__mro__[:-1]):
         return _settings(value) == _settings(twin)
     try:
@@ -108,12 +108,9 @@ def _settings(thing: Any) -> tuple[Any, ...]:
     return getattr(thing, "__qualname__", None), simple
 
 
-def first_unlike(ours: Mapping[str, Any], theirs: Mapping[str, Any], seen: frozenset[int] = frozenset()) -> str | None:
-    return next((n for n in {**ours, **theirs} if not alike(ours.get(n, MISSING), theirs.get(n, MISSING), seen)), None)
-
-
-def unlike(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> set[str]:
-    return {name for name in {**ours, **theirs} if not alike(ours.get(name, MISSING), theirs.get(name, MISSING))}
+def unlike(ours: Mapping[str, Any], theirs: Mapping[str, Any], seen: frozenset[int] = frozenset()) -> set[str]:
+    """The names of the attributes that differ."""
+    return {n for n in {**ours, **theirs} if not alike(ours.get(n, MISSING), theirs.get(n, MISSING), seen)}
 
 
 def constructed(cls: Any, arguments: Mapping[str, Any], converted: Collection[str]) -> Any:
@@ -121,16 +118,22 @@ def constructed(cls: Any, arguments: Mapping[str, Any], converted: Collection[st
     fields = attrs.fields(cls) if converted and attrs.has(cls) and not hasattr(cls, "__attrs_init__") else ()
     if not (skipped := tuple(field.name for field in fields if field.converter and field.alias in converted)):
         return cls(**arguments)
-    _init_without(cls, skipped)(made := object.__new__(cls), **arguments)
+    _init_without(cls, skipped, False)(made := object.__new__(cls), **arguments)
+    try:
+        with suppress(TypeError):
+            hash(made)
+    except AttributeError:  # Only this shows that the class caches its hash, which its constructor must prepare.
+        _init_without(cls, skipped, True)(made, **arguments)
     return made
 
 
 @per_type
-def _init_without(cls: Any, converters: tuple[str, ...]) -> Any:
+def _init_without(cls: Any, converters: tuple[str, ...], cache_hash: bool) -> Any:
     """The `__init__` that attrs would write for `cls` if these fields had no converters."""
     fields = [field.evolve(converter=None) if field.name in converters else field for field in attrs.fields(cls)]
     hooks = {name: getattr(cls, name) for name in ("__attrs_pre_init__", "__attrs_post_init__") if hasattr(cls, name)}
-    twin = attrs.make_class("Twin", {}, class_body=hooks, frozen=True, slots=True, field_transformer=lambda *_: fields)
+    options: dict[str, Any] = {"frozen": True, "slots": True, "cache_hash": cache_hash, "class_body": hooks}
+    twin = attrs.make_class("Twin", {}, field_transformer=lambda *_: fields, **options)
     return twin.__init__  # type: ignore[misc]
 
 

@@ -28,7 +28,6 @@ from flowcore.core.values.records import (
     attributes,
     constructed,
     copies,
-    first_unlike,
     has_post_init,
     holds_more_than_fields,
     restore,
@@ -111,6 +110,7 @@ class StateType:
     """All that is worked out once for a state class."""
 
     _aliases: Mapping[str, Slot] = {}
+    validates = False  # Whether a write must be applied, which may refuse it, before it is recorded.
 
     def __init__(self, cls: Any) -> None:
         self.cls, self.name = cls, cls.__name__
@@ -159,7 +159,7 @@ class StateType:
     def _is_stable(self, state: Any) -> bool:
         """Whether the class makes the same state again of its fields."""
         try:
-            return first_unlike(self._held(state), self._held(self._new(self._values(state)))) is None
+            return not unlike(self._held(state), self._held(self._new(self._values(state))))
         except Exception:
             return False
 
@@ -313,10 +313,11 @@ class StateType:
 class _ModelType(StateType):
     """A pydantic model as the state. A write is validated as an assignment is: other fields are left alone."""
 
+    validates = True
+
     def __init__(self, cls: type) -> None:
         super().__init__(cls)
         self._only_stores = False
-        self.custom = True  # Each write is then applied, and so validated, before it is recorded.
         self._aliases = {field.alias: self.slots[field.name] for field in fields_of(form_of(cls))}
 
     def _fields(self) -> list[Field]:
@@ -333,8 +334,8 @@ class _ModelType(StateType):
                 raise CodecError(
                     f"The {self.name} does not fit its declared types: {error.under(f'.{key}')}."
                 ) from None
-        if name := first_unlike(self._held(state), self._held(self._restored(self._values(state)))):
-            raise self._not_made_again(f"changes {name!r}")
+        if names := unlike(self._held(state), self._held(self._restored(self._values(state)))):
+            raise self._not_made_again(f"changes {min(names)!r}")
         for key, value in fields.items():
             self._check_shown(state, key, value)
         return self._restored(fields)

@@ -23,13 +23,17 @@ from pydantic.alias_generators import to_camel
 from typing_extensions import TypeAliasType, TypedDict
 
 from flowcore import (
+    END,
+    START,
     CodecError,
     FlowError,
+    Graph,
     Handlers,
     Journal,
     Patch,
     PatchError,
     append,
+    each,
     node,
     parallel,
     replay,
@@ -416,3 +420,26 @@ def test_an_image_in_a_model_reaches_a_model_as_one_and_unmasks_nothing():
 
     told = shoot.request().content(Shot(photo=Image(b"\xff"), key="hunter2"))
     assert told == ('{"photo": "[image 1: image/png]", "key": "***r2"}', Image(b"\xff"))
+
+
+def test_a_masked_value_is_refused_before_a_send_or_an_item_records_it():
+    cls = one(MASKED, "", frozen=True)
+    graph = Graph(cls)
+    graph.add_node("a", lambda s: Patch().send("b", Patch(my_x="hunter2")), goes_to=["b"])
+    graph.add_node("b", lambda s: Patch())
+    graph.add_edge(START, "a")
+    graph.add_edge("b", END)
+    for flow in (graph.compile(), each(lambda s: [1], lambda s, item: Patch(my_x="hunter2"))):
+        failed = run(flow, cls(), raises=False)
+        assert "may be a secret" in str(failed.error)
+        assert "hunter2" not in repr(failed.recording.entries)
+
+
+def test_what_a_subclass_adds_is_not_quoted():
+    class Admin(Tag):
+        password: str
+
+    cls = one(Tag)
+    with pytest.raises(CodecError, match="Declare a union of the subclasses") as caught:
+        encode(cls, cls(my_x=Admin(password="hunter2")))
+    assert "hunter2" not in str(caught.value)

@@ -227,3 +227,9 @@ def test_a_write_that_would_derive_from_a_value_converted_twice_is_refused():
 
     with pytest.raises(CodecError, match="for this Order that spoils 'total'"):
         run(node(lambda s: Patch(count=2)), Order(5))
+
+
+def test_a_state_with_a_converter_may_cache_its_hash():
+    cents = attrs.field(type=int, converter=lambda euros: euros * 100)
+    cls = attrs.make_class("Sale", {"cents": cents, "count": attrs.field(type=int)}, frozen=True, cache_hash=True)
+    assert {run(node(lambda s: Patch(count=2)), cls(5, 1)).state} == {cls(5, 2)}
