@@ -132,7 +132,7 @@ class Driver:
             self._alarm.ring()
 
     def result(self) -> Run[Any]:
-        for error in (self._crash, self.interruption):
+        for error in (self.interruption, self._crash):
             if error is not None:
                 raise error
         assert self.run is not None
