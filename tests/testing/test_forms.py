@@ -74,7 +74,7 @@ def test_a_keyword_comes_alone_in_a_sentence_and_in_its_negation():
         text = (yield from Chat(s.question)).text
         return Patch(answer=text if "approved" in text else "")
 
-    assert {"approved", "It is not approved.", "approved of this holds up, I think."} <= set(answers(review, 300))
+    assert {"approved", "It is not approved.", "approved is one answer, of several."} <= set(answers(review, 300))
 
 
 def test_a_dict_has_the_keys_that_the_code_looks_up():

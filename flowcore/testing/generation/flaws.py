@@ -9,7 +9,7 @@ from typing import Any
 from flowcore.testing.generation.dice import Dice
 from flowcore.testing.generation.prompts import bracketed
 
-_SENTENCES = ("{} of this holds up, I think.", "It is not {}.", "I would say {}, but see below.", "NOT {}", "{}.")
+_SENTENCES = ("{} is one answer, of several.", "It is not {}.", "I would say {}, but see below.", "NOT {}", "{}.")
 
 _TEXT_FLAWS: tuple[Callable[[str], str], ...] = (
     lambda text: f"{text}\n{text}",
