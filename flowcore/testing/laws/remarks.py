@@ -8,7 +8,7 @@ from flowcore.testing.laws.trial import Trial
 from flowcore.testing.rules import name_of_effect, swallowed_faults
 from flowcore.testing.simulation.adversary import size_of
 
-_BIG = 128_000  # characters, or about 32,000 tokens
+_BIG = 100_000  # characters, or about 25,000 tokens
 _UNFILLED = re.compile(r"(?<!\{)\{(?:\w+\.)?(\w{2,})\}|<generator object \w+")
 
 
