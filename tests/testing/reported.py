@@ -104,6 +104,32 @@ def behind_five_gates(fixed):
     return gate("topic") >> gate("audience") >> gate("outline") >> gate("draft") >> gate("title") >> average
 
 
+class Commands:
+    def __init__(self):
+        self.pattern = re.compile(r"RUN=(\w+);TIMES=\d")
+
+    def first(self, text):
+        return self._all(text)[:1]
+
+    def _all(self, text):
+        return self.pattern.findall(text)
+
+    def unused(self):
+        raise NotImplementedError
+
+
+@bug("KeyError")
+def parser_is_an_object(fixed):
+    commands, known = Commands(), {"build": "make"}
+
+    @node
+    def obey(s: Work):
+        names = commands.first((yield from Chat(s.task)).text)
+        return Patch(log=[known.get(name, "") if fixed else known[name] for name in names])
+
+    return obey
+
+
 @bug("invalid literal for int")
 def score_in_a_tag(fixed):
     @node

@@ -1,6 +1,7 @@
 """Finding the functions that a flow is made of, and the values that they name."""
 
 import dis
+import inspect
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any
 import attrs
 
 from flowcore.core import Node
+from flowcore.testing.analysis.files import is_users
 
 _MOST_OBJECTS = 20_000
 _NOT_THE_FLOWS = sys.stdlib_module_names | {"attr", "attrs", "hypothesis", "pydantic", "returns"}
@@ -42,8 +44,10 @@ def _parts(thing: Any) -> list[Any]:
         return [thing.build]
     if isinstance(thing, partial):
         return [thing.func, *thing.args, *thing.keywords.values()]
-    if isinstance(thing, MethodType | property):
-        return [thing.fget if isinstance(thing, property) else thing.__func__]
+    if isinstance(thing, MethodType):
+        return [thing.__func__, *_members(thing.__self__, _names_in(thing.__func__)).values()]
+    if isinstance(thing, property):
+        return [thing.fget]
     if type(thing) in (list, tuple, dict):
         return list(thing.values() if isinstance(thing, dict) else thing)
     if isinstance(thing, FunctionType) and _is_the_flows(thing):
@@ -70,13 +74,36 @@ def _enclosed(fn: FunctionType) -> dict[str, Any]:
 
 
 def named_by(fn: FunctionType) -> dict[str, Any]:
-    """What the names in `fn` stand for, those that follow a module's too."""
+    """What the names in `fn` stand for, those that follow a module's, or that of a user's object, too."""
     used = [step.argval for step in instructions(fn.__code__) if step.opname == "LOAD_GLOBAL"]
     own = {name: fn.__globals__[name] for name in used if name in fn.__globals__}
     modules = [vars(found) for found in own.values() if type(found) is ModuleType]
     spaces = [space for space in modules if space["__name__"].partition(".")[0] not in _NOT_THE_FLOWS]
-    names = [name for code in codes(fn.__code__) for name in code.co_names]
-    return {name: space[name] for space in spaces for name in names if name in space} | own | _enclosed(fn)
+    names = _names_in(fn)
+    own |= _enclosed(fn)
+    members = {name: member for owner in own.values() for name, member in _members(owner, names).items()}
+    return members | {name: space[name] for space in spaces for name in names if name in space} | own
+
+
+def _members(owner: Any, names: list[str]) -> dict[str, Any]:
+    """What a user's class or its instance has by these names, and by those in its methods. None of its code is run."""
+    cls = owner if issubclass(type(owner), type) else type(owner)
+    if not is_users(getattr(sys.modules.get(cls.__module__), "__file__", None) or "<frozen"):
+        return {}
+    found: dict[str, Any] = {}
+    todo = deque(names)
+    while todo:
+        if (name := todo.popleft()) not in found:
+            member = inspect.getattr_static(owner, name, None)
+            found[name] = member.__func__ if type(member) in (staticmethod, classmethod) else member
+            todo += _names_in(found[name])
+    return {name: member for name, member in found.items() if member is not None}
+
+
+def _names_in(fn: Any) -> list[str]:
+    if type(fn) is not FunctionType or not _is_the_flows(fn):
+        return []
+    return [name for code in codes(fn.__code__) for name in code.co_names]
 
 
 def codes(code: CodeType) -> Iterator[CodeType]:
