@@ -1,6 +1,8 @@
+import gc
 import re
 import subprocess
 import sys
+import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -56,6 +58,22 @@ def test_the_report_names_the_lines_that_never_ran():
     report = check_flow(retrieve >> node(count), examples=10)
     assert report.unreached == (f"test_searching.py:{line_of(count, 2)}-{line_of(count, 3)} in count",)
     assert f"Never run: {report.unreached[0]}" in str(report)
+
+
+def test_methods_that_a_flow_never_names_are_not_reported_as_never_run():
+    assert check_flow(BUGS["parser_is_an_object"][0](True), examples=20).unreached == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("one_error_hides_another", r"merged: '.+' or '.+' is lost\..*skip=\['lost_writes'\]"),
+        ("fallback_sends_again", r"twice: at 'send/.+' and at 'once_more/.+'"),
+    ],
+)
+def test_a_verdict_says_what_was_lost_or_repeated(name, said):
+    with pytest.raises(AssertionError, match=said):
+        check_flow(BUGS[name][0](False))
 
 
 def test_the_report_remarks_on_what_may_be_meant():
@@ -233,3 +251,13 @@ def test_a_tracer_that_was_there_is_put_back():
         assert sys.gettrace() is tracer
     finally:
         sys.settrace(outer)
+
+
+def test_a_monitor_that_times_the_garbage_collector_is_no_hidden_effect():
+    times = []
+    gc.callbacks.append(lambda *_: times.append(time.monotonic()))
+    try:
+        assert check_flow(node(lambda s: Patch(rounds=0 * gc.collect(0))), JOB).done
+    finally:
+        gc.callbacks.pop()
+    assert times

@@ -1,5 +1,6 @@
 """Catching a node that goes behind the machine's back: to a clock, to chance, to the outside, or to its input."""
 
+import gc
 import os
 import random
 import sys
@@ -93,6 +94,9 @@ class Sentry:
         callers = list(_callers(frame))
         packages = [str(caller.f_globals.get("__name__")).partition(".")[0] for caller in callers]
         if not callers or not self._excused.isdisjoint([*packages, *(caller.f_code.co_name for caller in callers)]):
+            return
+        # A monitor's callback runs wherever the collector happens to, and is no doing of the node's.
+        if any(caller.f_code is getattr(hook, "__code__", None) for caller in callers for hook in gc.callbacks):
             return
         own = next((caller for caller in callers if not caller.f_code.co_filename.startswith(LIBRARIES)), callers[-1])
         where = f"{os.path.basename(own.f_code.co_filename)}:{own.f_lineno}"

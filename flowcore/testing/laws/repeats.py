@@ -39,7 +39,8 @@ def repeats_nothing_in_doubt(trial: Trial) -> None:
             trial.remarks[key] = f"After a later fault, {who} sends {what} again, though it had gone through."
         else:
             verdict = (
-                f"{who} sent {what} again while the first was in doubt, so it may have happened twice. "
+                f"{who} sent {what} again while the first was in doubt, so it may have happened twice: "
+                f"at {first.address!r} and at {second.address!r}. "
                 "Use retry(...), which repeats nothing that is in doubt, or look at error.in_doubt. "
                 "If a repeat does no harm, declare the request safe_to_repeat."
             )

@@ -15,6 +15,7 @@ from flowcore.testing.generation.tape import Tape
 from flowcore.testing.generation.values import inventor
 from flowcore.testing.laws.reruns import Again
 from flowcore.testing.laws.trial import Broken, Trial, with_items
+from flowcore.testing.simulation.story import shown
 
 _PROBES = 12  # invented values that a reducer is tried on
 _MOST_WRITES = 24  # of one field in one run, that are looked at
@@ -34,7 +35,9 @@ def keeps_concurrent_writes(trial: Trial) -> None:
             if _keeps_one(trial, slot, old):
                 verdict = (
                     f"{who} write {slot.key!r} side by side, and its reducer keeps only one of the two, by the order "
-                    "in which they are merged. Use a reducer that keeps both, such as append, or run them in turn."
+                    f"in which they are merged: {shown(slot.read(a))} or {shown(slot.read(b))} is lost. "
+                    "Use a reducer that keeps both, such as append, or run them in turn. "
+                    "If either value will do, pass skip=['lost_writes']."
                 )
                 raise trial.broken("lost_writes", verdict, None, first.address, second.address)
             trial.remarks["merge", slot.key] = f"What {slot.key!r} keeps of {who} can depend on which is merged last."
