@@ -1,6 +1,7 @@
 import json
 import re
 from contextlib import suppress
+from random import Random
 from typing import Any
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 from flowcore import Patch, node, run
 from flowcore.effects import Chat, Extract, Search, tool
 from flowcore.testing import fake, worlds
+from flowcore.testing.generation.flaws import flawed_text
+from flowcore.testing.generation.sampling import Samples
+from flowcore.testing.generation.tape import Tape
 from tests.testing.planted import Job, Topic
 from tests.testing.searching import collect
 
@@ -92,6 +96,12 @@ def test_a_structured_reply_may_name_an_id_that_the_prompt_shows():
     picks = collect(lambda world: world.perform(Extract(Job, "[doc-7] Tides")).question, worlds())
     assert "doc-7" in picks
     assert collect(lambda world: world.perform(Extract(Topic, "[doc-7]")).label, worlds()).count("doc-7") == 0
+
+
+def test_a_missing_key_is_the_commonest_flaw_in_an_object():
+    tape = Tape({}, Random(0), Samples(1, 0))
+    flawed = [flawed_text('{"a": "x", "b": "y"}', tape) for _ in range(400)]
+    assert flawed.count('{"a": "x"}') > 50
 
 
 def test_a_real_reply_is_changed_in_the_same_ways():

@@ -40,7 +40,7 @@ def flawed_text(text: str, dice: Dice) -> str:
     for start, end in bracketed(text)[:4]:
         with suppress(ValueError, RecursionError):
             data = json.loads(text[start:end])
-            if (isinstance(data, dict) or end - start > len(text) // 2) and dice.vary(4) < 3:
+            if (isinstance(data, dict) or end - start > len(text) // 2) and dice.vary(8) < 7:
                 return text[:start] + json.dumps(flawed_data(data, dice), ensure_ascii=False) + text[end:]
     if re.fullmatch(r"[\w -]{1,30}", text) and dice.vary(2):
         return in_a_sentence(text, dice)
@@ -50,7 +50,7 @@ def flawed_text(text: str, dice: Dice) -> str:
 def flawed_data(data: Any, dice: Dice) -> Any:
     """JSON data with one part missing, or of another type, or with a value that nobody offered."""
     paths = list(_paths(data))
-    return _replaced(data, dice.flavour([*paths[1:], ()]), dice)
+    return _replaced(data, dice.flavour([*paths[1:] * 2, ()]), dice)
 
 
 def _paths(data: Any) -> Iterator[tuple[Any, ...]]:
@@ -64,7 +64,7 @@ def _replaced(data: Any, path: tuple[Any, ...], dice: Dice) -> Any:
     if not path:
         return dice.flavour(_near_misses(data))
     copy = data.copy()
-    if len(path) == 1 and dice.vary(3) == 0:
+    if len(path) == 1 and dice.vary(2 if isinstance(data, dict) else 3) == 0:
         del copy[path[0]]
     else:
         copy[path[0]] = _replaced(data[path[0]], path[1:], dice)
