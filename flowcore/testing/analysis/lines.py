@@ -39,7 +39,7 @@ class Tracer:
         return self._follower(file, frame.f_lineno) if watched else None
 
     def _follower(self, file: str, last: int) -> Callable[..., Any]:
-        def on_line(frame: FrameType, event: str, _: Any) -> Callable[..., Any]:
+        def on_line(frame: FrameType, event: str, _: Any) -> Any:
             nonlocal last
             if event == "line":
                 self.steps.add((file, last, last := frame.f_lineno))

@@ -85,7 +85,7 @@ class Sentry:
                     return
                 module = {"posix": "os.", "nt": "os.", "io": "", "_io": "", "builtins": ""}.get(owner, f"{owner}.")
                 self._object(frame, deed, f"{module.lstrip('_')}{called.__name__}()")
-        elif frame.f_code is _READ_VARIABLE and event == "call":
+        elif event == "call" and frame.f_code is _READ_VARIABLE:
             reader = next(caller for caller in _callers(frame) if not caller.f_code.co_filename.startswith("<frozen"))
             if not reader.f_code.co_filename.startswith(LIBRARIES):
                 self._object(frame, _ENVIRONMENT, "os.environ")

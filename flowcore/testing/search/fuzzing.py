@@ -24,7 +24,7 @@ from flowcore.testing.simulation.adversary import MOOD, MOODS
 from flowcore.testing.simulation.improviser import place_of
 
 _VARIATIONS = 12  # the most for each example
-_WORK, _LEAST_WORK = 95, 20  # requests for each example: that the search may make, and that variations always may
+_WORK, _LEAST_WORK = 80, 16  # requests for each example: that the search may make, and that variations always may
 _SAMPLES = 100  # values of each of the user's strategies, for each so many examples
 # The laws that make a run again are slow. They get each run that reached something new. Of the other examples they get
 # the first few and then one in four, unless it made more than so many requests.
