@@ -348,6 +348,16 @@ def test_a_story_keeps_text_from_the_terminal_and_is_told_where_nothing_can_be_s
     assert "cannot be saved" in story
 
 
+def test_a_hundred_worlds_are_not_the_same_few():
+    @node
+    def talk(s: Job):
+        for _ in range(3):
+            yield from Chat("Go on.")
+        return Patch()
+
+    assert len({repr([made.reply for made in done.recording.effects]) for done in runs(talk, 100)}) > 70
+
+
 def test_passing_examples_leave_no_files(tmp_path):
     runs(retrieve, 10)
     assert not (tmp_path / ".flowcore").exists()
