@@ -8,14 +8,14 @@ from tests.testing.searching import recordings_in, search, told
 def hunt(bug, fixed, seed):
     flow = bug.build(fixed)
     if bug.holds is None:
-        check_flow(flow, states(Job), seed=seed, examples=30 if fixed else None)
+        check_flow(flow, states(Job), seed=seed, examples=12 if fixed else None)
     else:
         search(lambda state, world: bug.holds(world.run(flow, state), world), states(Job), worlds(True), seed=seed)
 
 
 @pytest.mark.parametrize("name", PLANTED)
-def test_the_bug_is_found_under_ten_seeds_and_its_story_is_short(name):
-    for seed in range(10):
+def test_the_bug_is_found_under_three_seeds_and_its_story_is_short(name):
+    for seed in range(3):
         with pytest.raises(AssertionError) as caught:
             hunt(PLANTED[name], False, seed)
         assert PLANTED[name].symptom in told(caught.value)

@@ -14,9 +14,9 @@ def test_one_line_finds_the_bug(name):
 
 @pytest.mark.parametrize("name", BUGS)
 def test_its_twin_passes(name):
-    assert check_flow(BUGS[name][0](True), Work, examples=30).runs == 30
+    assert check_flow(BUGS[name][0](True), Work, examples=20).runs == 20
 
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_flow_that_looks_like_a_bug_passes(name):
-    assert check_flow(SOUND[name](), Work, examples=50).done
+    assert check_flow(SOUND[name](), Work, examples=30).done

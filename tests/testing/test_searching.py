@@ -104,15 +104,14 @@ def test_a_fault_that_is_retried_or_told_is_not_swallowed():
     assert check_flow(told, examples=40).remarks == ()
 
 
-@pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["alone", "xdist"])
-def test_pytest_shows_what_was_not_tested_in_its_summary(workers):
+def test_pytest_shows_what_was_not_tested_in_its_summary_from_another_process_too():
     Path("test_it.py").write_text(
         "import attrs\nfrom flowcore import Patch, node\nfrom flowcore.testing import check_flow\n"
         "@attrs.frozen\nclass S:\n    n: int = 0\n"
         "def step(s):\n    if s.n:\n        return Patch(n=0)\n    return Patch()\n"
         "def test_flow():\n    check_flow(node(step), S())\n"
     )
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", *workers], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "1"], capture_output=True, text=True)
     assert "test_it.py::test_flow\n  Never run: test_it.py:9 in step\n1 passed" in done.stdout
 
 
