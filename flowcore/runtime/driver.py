@@ -156,7 +156,7 @@ class Driver:
                     return
             except KeyboardInterrupt as interrupt:
                 self.interruption = interrupt
-                self.session.cut_short(interrupt)
+                self.session.machine.cut_short(interrupt)
             if self._scopes:
                 await self._end_calls()
             run = self.session.conclude()
@@ -191,7 +191,7 @@ class Driver:
         while True:
             if self._cancelled:
                 if self._give_up_at <= time.monotonic() or session.is_catching_up:
-                    session.cut_short(self.interruption or Cancelled("The run was cancelled."))
+                    session.machine.cut_short(self.interruption or Cancelled("The run was cancelled."))
                     return True
                 session.cancel()
                 session.advance()  # The nodes are cancelled before they get another outcome.

@@ -70,7 +70,6 @@ class Session:
     _timers_set: int = 0
     _answered: int = 0
     _held_since: float | None = None
-    _was_cut_short: bool = False
 
     def advance(self) -> None:
         machine, newest, self._answered = self.machine, self._timers_set, 0
@@ -129,11 +128,6 @@ class Session:
         if self.recording is None:
             self.machine.stop(Cancelled("The run was cancelled."))
         self.is_cancelled = True
-
-    def cut_short(self, interruption: BaseException) -> None:
-        """End the run where it stands, with no more clean-up."""
-        self._was_cut_short = True
-        self.machine.halt(interruption)
 
     @property
     def is_catching_up(self) -> bool:
@@ -264,7 +258,7 @@ class Session:
         machine = self.machine
         if machine.halted_by is not None and self.is_catching_up:
             raise machine.halted_by  # The resume was refused or interrupted, so the stored run stays as it was.
-        self.ending = ending = machine.end(self.clock(), self._was_cut_short)
+        self.ending = ending = machine.end(self.clock())
         log = (
             self.recording.entries
             if self.recording
@@ -311,7 +305,8 @@ class Session:
         if run is None:
             usage = RunUsage.of(item for item in log if isinstance(item, Job))
             log.tell(RunEnded, "failed" if isinstance(crash, Exception) else "cancelled", usage, crash)
-            return
-        if run.status == "paused":
-            log.tell(RunPaused, run.pending, run.wake_at)
-        log.tell(RunEnded, run.status, run.usage, run.error)
+        else:
+            if run.status == "paused":
+                log.tell(RunPaused, run.pending, run.wake_at)
+            log.tell(RunEnded, run.status, run.usage, run.error)
+        log.watch = None  # The `Run` holds the log, and must not keep the observers alive.

@@ -8,14 +8,14 @@ from flowcore.core import FlowError, Graph, Node
 from flowcore.journal import Recording
 
 
-class Recorded(Protocol):
+class HasRecording(Protocol):
     """A `Run`."""
 
     @property
     def recording(self) -> Recording: ...
 
 
-Past: TypeAlias = Recording | Recorded
+Past: TypeAlias = Recording | HasRecording
 Drawable: TypeAlias = Node[Any, Any] | Graph[Any] | Past
 
 

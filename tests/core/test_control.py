@@ -299,3 +299,25 @@ def test_time_chance_and_the_run_need_no_handler_and_replay():
 def test_a_misuse_says_what_to_write(make, message):
     with pytest.raises(FlowError, match=message):
         perform(make())
+
+
+def test_a_retry_repeats_a_timeout_whose_effect_finished_within_its_grace():
+    @node
+    def order(s):
+        try:
+            got = yield from timeout(1, Charge("pay"))
+        except EffectError:
+            got = yield from Charge("refund")
+        yield from Echo("look up")
+        return Patch(text=got)
+
+    stage = Stage(order.retry(2, delay=0), Story())
+    stage.now += 1.5
+    stage.step()
+    stage.finish("pay")
+    stage.finish("refund")
+    stage.finish("look up", flaky())
+    stage.step()
+    assert stage.calls == ["look up"]
+    stage.finish("look up")
+    assert stage.session.finish().state.text == "refund"

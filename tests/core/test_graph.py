@@ -5,7 +5,8 @@ import attrs
 import pytest
 
 from flowcore import END, START, FlowError, Graph, Patch, PatchError, WriteConflict, node, replay, run
-from tests.stories import Desk, Stage, Story, asks, says
+from flowcore.events import Routed
+from tests.stories import Desk, Stage, Story, asks, fails, flaky, says
 
 
 def graph(edges, make=says, state=Story, **own):
@@ -139,3 +140,22 @@ def test_a_route_to_an_undeclared_target_names_the_targets():
         log_of(graph("^>a", a=(lambda s: Patch().goto("c"), ["b"]), b=says("b")))
     with pytest.raises(PatchError, match="can only hold writes"):
         log_of(graph("^>a", a=(lambda s: Patch().send("b", Patch().goto("b")), ["b"]), b=says("b")))
+
+
+def routes_told(graph):
+    events = []
+    run(graph.compile(), Story(), observers=[events.append])
+    return [(event.address, event.targets) for event in events if isinstance(event, Routed)]
+
+
+def test_a_goto_that_was_undone_is_not_announced():
+    pick = node(lambda s: Patch().goto("b"), name="pick")
+    first = (pick >> fails("bad", flaky())).recover(lambda s, e: Patch().goto("c"))
+    graph = Graph(Story).add_node("a", first, goes_to=["b", "c"]).add_node("b", says("b")).add_node("c", says("c"))
+    assert routes_told(graph.add_edge(START, "a")) == [("a", ("c",))]
+
+
+def test_the_gotos_of_sent_copies_are_announced_once():
+    graph = Graph(Story).add_node("s", lambda s: Patch().send("a", Patch(n=1), Patch(n=2)), goes_to=["a"])
+    graph = graph.add_node("a", lambda s: Patch().goto("b"), goes_to=["b"]).add_node("b", says("b"))
+    assert routes_told(graph.add_edge(START, "s")) == [("a", ("b",))]

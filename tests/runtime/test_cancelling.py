@@ -369,3 +369,19 @@ def test_a_slow_reader_holds_back_requests_that_need_no_handler(on_loop, request
         assert replay(busy, events.run.recording).status == "done"
 
     on_loop(main)
+
+
+def test_a_run_that_is_cut_short_in_its_clean_up_records_why_it_was_stopped():
+    @node
+    def work(s):
+        try:
+            yield from Echo("work")
+        finally:
+            yield from Echo("tidy")
+
+    stage = Stage(work, Story(), limits=Limits(seconds=1))
+    stage.now += 2
+    assert stage.step().calls == ["tidy"]
+    stage.session.machine.cut_short(KeyboardInterrupt())
+    ended = stage.session.finish().recording.ended
+    assert (ended.status, ended.error.type, ended.cut_short) == ("failed", "LimitExceeded", True)

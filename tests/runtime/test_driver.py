@@ -1,6 +1,8 @@
 import asyncio
 import contextvars
+import gc
 import threading
+import weakref
 
 import anyio
 import pytest
@@ -30,7 +32,7 @@ from flowcore import (
     run,
 )
 from flowcore.effects import Sleep
-from tests.stories import Charge, Desk, Echo, Story, asks
+from tests.stories import Charge, Desk, Echo, Story, asks, says
 
 mine = contextvars.ContextVar("mine")
 
@@ -260,3 +262,14 @@ def test_usage_is_told_apart_by_node_and_model_and_priced():
     assert usage.cost({"small": (1, 10), "maker/big": (100, 0)}) == pytest.approx(0.104)
     with pytest.raises(FlowError, match="no price for the model 'maker/big'"):
         usage.cost({"small": (1, 10)})
+
+
+def test_a_finished_run_does_not_keep_its_observers_alive():
+    def observer(event):
+        pass
+
+    alive = weakref.ref(observer)
+    done = run(says("a"), Story(), observers=[observer])
+    del observer
+    gc.collect()
+    assert (done.status, alive()) == ("done", None)

@@ -23,10 +23,11 @@ from flowcore import (
     run,
     subflow,
 )
+from flowcore.core.machine import entry_of
 from flowcore.effects import AskHuman, Chat, Emit, Extract, Hit, Search
 from flowcore.testing import fake
 from tests.core.values.samples import Colour, Point, Row
-from tests.stories import Charge, Desk, Echo, Story, asks, fails, says
+from tests.stories import Charge, Desk, Echo, Stage, Story, asks, fails, says
 
 
 def recorded(flow):
@@ -199,3 +200,14 @@ def test_a_redaction_that_changes_the_path_says_where():
         redact(flow, recording, str.upper)
     with pytest.raises(FlowError, match="must give a string"):
         redact(flow, recording, len)
+
+
+def test_a_recording_that_stops_during_an_unsafe_call_gains_nothing():
+    pay = asks("pay", Charge)
+    stage = Stage(pay, Story())
+    stage.session.cancel()
+    stage.step()
+    entries = [entry_of(item) for item in stage.session.machine.log]
+    assert not replay(pay, Recording(entries[:2])).pending
+    kinds = [type(entry).__name__ for entry in redact(pay, Recording(entries), str.upper).entries]
+    assert kinds == ["Started", "Opened", "Stopped"]

@@ -99,10 +99,10 @@ def limited(
         yield from group.run(script())
     finally:
         adopt(child)
-    if not child.timed_out:
+    if child.timed_out is None:
         return child.value  # type: ignore[no-any-return]
     made = [cause.what for cause in outcomes_since(mark, fiber.causes)]
-    scheduler.add_cause(fiber, timer)
+    fiber.causes = Cause(child.timed_out.order, timer, fiber.causes)
     late = [job.kind.tag for job in made if isinstance(job, Job) and job.cancelled and not (job.safe or job.failure)]
     queued = [job.kind.tag for job in made if isinstance(job, Job) and job.failure and job.failure.message == NO_SLOT]
     notes = [f"Its {tag} finished all the same." for tag in late]

@@ -18,7 +18,7 @@ from flowcore.core.flow.combinators import decide, start_round
 from flowcore.core.flow.joining import changes_of, conflict, fan_out, join, keep, log_join
 from flowcore.core.flow.plan import FlowPlan
 from flowcore.core.flow.regions import Block, Region
-from flowcore.core.machine import Cause, Exits, Fiber, Group, Steps, VisitDraft, addresses_in
+from flowcore.core.machine import Cause, Exits, Fiber, Group, Routed, Steps, VisitDraft, addresses_in
 from flowcore.core.values import Change, Slot
 
 START, END = "__start__", "__end__"
@@ -55,6 +55,9 @@ class Vertex:
             return self.ways.choose(fiber, prefix) if self.ways.routers else self.ways.edges
         moves = [v.moves for v in fiber.visits[before:] if v.moves and v.moves.exits is self.exits]
         chosen: Choices = dict.fromkeys(target for move in moves for target in move.goto)
+        past = fiber.scheduler.past
+        if chosen and not (past and past.holds(fiber.visits[-1].address)):  # Until now, a goto could be undone.
+            fiber.scheduler.log.tell(Routed, prefix + self.plan.first, self.exits.name, tuple(chosen))
         chosen = chosen or self.ways.choose(fiber, prefix)
         for move in moves:
             for target, sent in move.sends.items():

@@ -45,7 +45,7 @@ class Replay(RecordedPast):
     def begin(self, root: Fiber) -> None:
         self._scheduler = scheduler = root.scheduler
         for position, stop in self.stops:
-            scheduler.plan(RECORDED, position, partial(scheduler.stop_now, stop.error.error()))
+            scheduler.schedule(RECORDED, position, partial(scheduler.stop_now, stop.error.error()))
 
     def first_state(self, state: Any) -> Any:
         return state
@@ -60,7 +60,7 @@ class Replay(RecordedPast):
         if job.address in self.opened:
             verdict = self.still_open(job)
             del self.opened[job.address]
-            return verdict
+            return Unanswered(verdict) if self.ended is None and verdict.why == "started" else verdict
         if self.ended is not None and not isinstance(self._scheduler.stopped, LimitExceeded):
             self._unrecorded.append(job)
             if not any(waiting.kind == "in_doubt" for waiting in self.ended.pending):

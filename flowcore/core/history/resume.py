@@ -246,7 +246,7 @@ class Resume(RecordedPast):
             give_answers(scheduler, self._answers, settled=self.outcomes)
             for timer in sorted(self._timers, key=lambda timer: timer.meter.due or 0):
                 if timer.meter.due is not None and timer.meter.due <= self._now:
-                    scheduler.plan(EXPIRED, 0, partial(scheduler.expire, timer))
+                    scheduler.schedule(EXPIRED, 0, partial(scheduler.expire, timer))
 
     def _all(self) -> list[tuple[int, Any]]:
         opened = [found for several in self.opened.values() for found in several]
@@ -291,7 +291,7 @@ def _pass(fiber: Fiber, position: int, made: Sequence[Entry]) -> Steps[None]:
         one for one in made if isinstance(one, Outcome) and (one.kind, one.source) != (Emit.request_tag, "machine")
     ]
     if waited:
-        scheduler.plan(RECORDED, position, partial(scheduler.wake, fiber))
+        scheduler.schedule(RECORDED, position, partial(scheduler.wake, fiber))
         yield WAIT
     undos = [one for one in made if isinstance(one, Decision) and one.kind == "undo"]
     for cause in [*waited, *undos]:

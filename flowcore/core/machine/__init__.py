@@ -3,7 +3,6 @@
 from typing import TypeAlias
 
 from flowcore.core.machine import fiber, scheduler
-from flowcore.core.machine.actions import Doubts, edition_of_last_reply, forgotten, forgotten_after
 from flowcore.core.machine.answers import give_answers
 from flowcore.core.machine.drafts import (
     DecisionDraft,
@@ -61,6 +60,7 @@ from flowcore.core.machine.machine import Ending, Machine
 from flowcore.core.machine.past import Open, Past, Recorded, Unanswered, WhatIf
 from flowcore.core.machine.retries import Attempts, failure_of, outcomes_since
 from flowcore.core.machine.scheduler import EXPIRED, RECORDED
+from flowcore.core.machine.unsafe_effects import Doubts, edition_of_last_reply, forgotten, forgotten_after
 
 Fiber: TypeAlias = fiber.Fiber[scheduler.Scheduler]
 

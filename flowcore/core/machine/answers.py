@@ -34,4 +34,4 @@ def check_answers(scheduler: Scheduler, answers: Mapping[str, Any], settled: Con
 def give_answers(scheduler: Scheduler, answers: Mapping[str, Any], settled: Container[str] = ()) -> None:
     """Take all of `answers`, or else none."""
     for job, value in check_answers(scheduler, answers, settled).items():
-        scheduler.plan(ANSWERED, 0, partial(scheduler.answer, job, value))
+        scheduler.schedule(ANSWERED, 0, partial(scheduler.answer, job, value))

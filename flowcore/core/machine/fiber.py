@@ -33,7 +33,11 @@ class Cause:
 
 
 class Upstream:
-    """In a fork, how the work upstream of a fiber compares with the original's. Each level reuses less."""
+    """In a fork, how the work upstream of a fiber compares with the original's.
+
+    While it is the `SAME`, any outcome may be borrowed. Once it has `CHANGED`, none that is unsafe or a person's answer
+    is. From where the caller asked to go `LIVE`, nothing is.
+    """
 
     SAME, CHANGED, LIVE = range(3)
 
@@ -79,7 +83,7 @@ class Fiber(Generic[S]):
     wake: Callable[[], None] | None = None  # It is set while the fiber sleeps until its children end.
     cancelling: bool = False
     cancelled: bool = False
-    timed_out: bool = False
+    timed_out: Cause | None = None  # This is its own timeout, once that has run out.
     ended: bool = False
     value: Any = None
     error: BaseException | None = None

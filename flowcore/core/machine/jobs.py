@@ -11,7 +11,7 @@ NEW: Final = "new"  # Nobody has been found to answer it yet.
 QUEUED: Final = "queued"  # It will go to the driver, once it has a slot and no doubt is in its way.
 STARTED: Final = "started"  # The driver has it.
 PARKED: Final = "parked"  # It waits for a person.
-EXPECTED: Final = "expected"  # Its outcome is known, and waits its turn on the scheduler's agenda.
+EXPECTED: Final = "expected"  # Its outcome is known, and waits its turn on the agenda. In a replay, it may never come.
 ENDED: Final = "ended"
 
 TRANSITIONS: Final = {

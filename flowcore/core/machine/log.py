@@ -34,8 +34,6 @@ class Log(list[Entry | Draft]):
                 self.tell(Routed, draft.address, draft.node, tuple(draft.value))
         elif draft.kind == "node":
             self.tell(NodeFinished, draft.address, draft.node, draft.patch)
-            if draft.moves and draft.moves.goto:
-                self.tell(Routed, draft.address, draft.moves.exits.name, draft.moves.goto)
 
     def add_outcome(self, job: Job, reply: Any, error: BaseException | None, was_started: bool = False) -> None:
         """Observers also get the job's start and its text, where they have not had those."""
@@ -68,6 +66,6 @@ class Log(list[Entry | Draft]):
             self.tell(TokenReset, job.address, job.node)
 
     def tell(self, event: Callable[..., Event], *fields: Any) -> None:
-        """Give observers an event. Starts, tokens, a node's failure and a retry's wait leave no entry, and come so."""
+        """Give observers an event. Those that leave no entry, such as tokens and a retry's wait, come only so."""
         if self.watch is not None:
             self.watch(event(self.run_id, *fields))

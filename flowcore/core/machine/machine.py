@@ -16,7 +16,6 @@ from flowcore.core.addresses import in_order
 from flowcore.core.editions import RUNNING
 from flowcore.core.errors import Cancelled, EffectError, Halt
 from flowcore.core.limits import Limits
-from flowcore.core.machine.actions import forgotten_after
 from flowcore.core.machine.answers import check_answers, give_answers
 from flowcore.core.machine.blame import effect_behind
 from flowcore.core.machine.drafts import Rules, StartedDraft, entry_of
@@ -28,6 +27,7 @@ from flowcore.core.machine.jobs import STARTED
 from flowcore.core.machine.log import Log
 from flowcore.core.machine.past import Open, Past
 from flowcore.core.machine.scheduler import Scheduler
+from flowcore.core.machine.unsafe_effects import forgotten_after
 from flowcore.core.values import StateType
 
 
@@ -48,6 +48,8 @@ _NO_COMMANDS = Commands()
 
 class Machine:
     """One run of `work` on `state`. `find(cls)` gives the handler for a class of request, or None."""
+
+    _was_cut_short = False
 
     def __init__(
         self,
@@ -102,8 +104,13 @@ class Machine:
         self._scheduler.stop(error)
 
     def halt(self, error: BaseException | None = None) -> None:
-        """Go no further, and make no clean-up effects. Give the `error` unless the run is simply being dropped."""
+        """Go no further, and make no clean-up effects. The run ends with `error`, even if it had been stopped."""
         self._scheduler.halt(error)
+
+    def cut_short(self, interruption: BaseException) -> None:
+        """Halt because the caller will wait no longer. A run that had been stopped still ends with that error."""
+        self._was_cut_short = True
+        self._scheduler.halt(self.stopped_by or interruption)
 
     # What comes out.
 
@@ -154,12 +161,12 @@ class Machine:
         """The jobs that wait for a person, by their ids."""
         return dict(self._scheduler.jobs.parked)
 
-    def end(self, now: float, cut_short: bool = False) -> "Ending":
+    def end(self, now: float) -> "Ending":
         """Unwind what is left of the run, and log its end. A replay raises its `Divergence` here."""
         scheduler, root = self._scheduler, self._scheduler.root
         ending = Ending(now, root, self.log[0] if self.log else None)
         if not root.ended or root.error is not None or scheduler.fatal is not None:
-            _explain(ending, scheduler, cut_short)
+            _explain(ending, scheduler, self._was_cut_short)
         ending.state, ending.value = root.state, root.value
         if ending.is_mutable:
             ending.entry()  # The caller may change such a state, so it is encoded now.

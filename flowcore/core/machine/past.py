@@ -10,6 +10,7 @@ For each request, `look_up` gives one of the verdicts below, or None to have it 
 | a question, or an unsafe effect that was held, and no answer | `Open`: it waits again                           |
 | nothing, as for a safe effect that a crash cut off           | None                                             |
 
+So an effect that lost a race and was cut off in doubt is reused as that, with nobody asked: the run went on from it.
 A past changes no job. Where the code no longer fits the recording it raises `Divergence`, which halts the run.
 """
 
@@ -48,7 +49,9 @@ class WhatIf(NamedTuple):
 
 
 class Unanswered(NamedTuple):
-    """A replay has nothing for the job, which waits for ever unless it is cancelled."""
+    """A replay has no outcome for the job, which waits until it is cancelled, or for ever if it `began`."""
+
+    began: Open | None = None
 
 
 class Past:

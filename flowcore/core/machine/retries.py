@@ -31,7 +31,7 @@ def failure_of(made: Job | Outcome) -> Failure | None:
     return made.failure if isinstance(made, Job) else made.error
 
 
-class Kept:
+class KeptOutcomes:
     """The outcomes that all of a run's retries have kept."""
 
     def __init__(self) -> None:

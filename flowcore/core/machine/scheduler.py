@@ -38,15 +38,13 @@ from flowcore.core.limits import Limits, exceeded
 from flowcore.core.machine.blame import Blame
 from flowcore.core.machine.drafts import DecisionDraft, OpenedDraft, Rules, VisitDraft
 from flowcore.core.machine.entries import NO_USAGE, Decision, Failure, Outcome, Stopped, Waiting
-from flowcore.core.machine.events import (
-    EffectStarted,
-)
+from flowcore.core.machine.events import EffectStarted
 from flowcore.core.machine.fiber import HERE, WAIT, Cause, Fiber, Frame, Steps, Upstream
 from flowcore.core.machine.job import Job, Meter, RequestType, missing_handler, type_of
 from flowcore.core.machine.jobs import ENDED, EXPECTED, NEW, PARKED, QUEUED, STARTED, Jobs
 from flowcore.core.machine.log import Log
 from flowcore.core.machine.past import Open, Past, Recorded, Unanswered, WhatIf
-from flowcore.core.machine.retries import Kept
+from flowcore.core.machine.retries import KeptOutcomes
 from flowcore.core.values import Mismatch
 
 RECORDED, OWN, EXPIRED, ANSWERED, REUSED = range(5)
@@ -54,6 +52,7 @@ RECORDED, OWN, EXPIRED, ANSWERED, REUSED = range(5)
 
 _VISITS_A_CHECKPOINT = 256
 _HALTS_A_FIBER = 100
+_EXTRA_FOR_CLEAN_UP = 100  # A clean-up may make this many requests over `Limits.effects`.
 _WAITS_AS: Final[dict[str, Any]] = {"started": "in_doubt", "question": "question", "held": "unsafe"}
 
 
@@ -69,7 +68,7 @@ class Scheduler:
         self.has_undone = False  # This says whether some fiber's causes hold an undo.
         self.tokens = self.visits_until_checkpoint = self._order = self._emits = 0
         self.limits, self.rules, self.log, self.past, self._find = limits, rules, log, past, find
-        self.jobs, self.kept, self.blame = Jobs(limits.concurrency), Kept(), Blame()
+        self.jobs, self.kept, self.blame = Jobs(limits.concurrency), KeptOutcomes(), Blame()
         self.to_cancel: list[Job] = []  # The driver has yet to hear that these are no longer wanted.
         self._ready: deque[tuple[Fiber, Any, BaseException | None]] = deque()
         self._agenda: list[tuple[int, int, int, Callable[[], None]]] = []
@@ -135,7 +134,7 @@ class Scheduler:
     def wake(self, fiber: Fiber) -> None:
         self._ready.append((fiber, None, None))
 
-    def plan(self, part: int, position: int, action: Callable[[], None]) -> None:
+    def schedule(self, part: int, position: int, action: Callable[[], None]) -> None:
         """Put `action` on the agenda."""
         self._order += 1
         heappush(self._agenda, (part, position, self._order, action))
@@ -160,7 +159,7 @@ class Scheduler:
         """Cancel the whole run, once the fibers that are ready have run. It then ends with `error`."""
         if self.stopped is None and not self.root.ended:
             self.stopped = error
-            self.plan(OWN, 0, partial(self.stop_now, error))
+            self.schedule(OWN, 0, partial(self.stop_now, error))
 
     def stop_now(self, error: BaseException) -> None:
         if self.root.ended or self.root.cancelled or self.root.cancelling:
@@ -234,8 +233,7 @@ class Scheduler:
         visit.requests += 1
         if kind.cls is Emit and visit.requests <= limit and not self._is_handled(job):
             return self._emit(job, fiber)
-        # A clean-up may go a little over the limit.
-        over = visit.requests > limit + _HALTS_A_FIBER * fiber.cancelled
+        over = visit.requests > limit + _EXTRA_FOR_CLEAN_UP * fiber.cancelled
         self._dispatch(
             job, fiber, exceeded("effects", limit, f"node {job.node!r} made too many requests") if over else None
         )
@@ -294,14 +292,18 @@ class Scheduler:
         if isinstance(verdict, Recorded):
             self.jobs.move(job, EXPECTED)
             part, deliver = (REUSED, self._deliver_reused) if verdict.reused_by else (RECORDED, self._deliver_recorded)
-            self.plan(part, verdict.position, partial(deliver, job, verdict))
+            self.schedule(part, verdict.position, partial(deliver, job, verdict))
         elif isinstance(verdict, WhatIf):
             self.jobs.move(job, EXPECTED)
-            self.plan(REUSED, verdict.position, partial(self._deliver_what_if, job, verdict.value))
+            self.schedule(REUSED, verdict.position, partial(self._deliver_what_if, job, verdict.value))
         elif isinstance(verdict, Open):
             self.park(job, verdict)
         elif verdict is None:
             self._go_live(job)
+        elif verdict.began is not None:
+            self.jobs.move(job, EXPECTED)
+            job.meter.started = verdict.began.started
+            self.log.append(OpenedDraft(job, "started"))
 
     def _go_live(self, job: Job) -> None:
         kind = job.kind
@@ -371,7 +373,7 @@ class Scheduler:
         """Settle a job that the driver does not have."""
         self.jobs.move(job, EXPECTED)
         job.source = "machine"
-        self.plan(OWN, 0, partial(self.settle, job, None, error or Cancelled()))
+        self.schedule(OWN, 0, partial(self.settle, job, None, error or Cancelled()))
 
     # From an outcome back to the fiber.
 
@@ -447,7 +449,8 @@ class Scheduler:
         fiber, cls, was_started = self.jobs.fibers[job], job.kind.cls, job.phase is STARTED
         self.jobs.move(job, ENDED)
         if cls is Timeout:
-            fiber.timed_out = True
+            self._order += 1
+            fiber.timed_out = Cause(self._order, job)  # It comes before the outcomes that it is about to cancel.
             self.cancel(fiber)
         else:
             fiber.job, job.cancelled = None, fiber.cancelling
