@@ -178,6 +178,7 @@ def test_input_comes_from_a_pipe(flowcore, monkeypatch):
     ],
     ids=range(7),
 )
+@pytest.mark.usefixtures("collector_off")
 def test_a_bad_input_file_is_refused(flowcore, content, said):
     if content is not None:
         Path("in.json").write_text(content)

@@ -62,6 +62,7 @@ def test_text_is_read_as_the_declared_type(tp, text, value):
     ],
     ids=lambda part: str(part)[:20],
 )
+@pytest.mark.usefixtures("collector_off")
 def test_what_does_not_fit_is_refused_with_what_would(tp, text, said):
     with pytest.raises(UsageError, match=f"--set x takes .*{said}") as refusal:
         from_text(tp, text, "--set x")

@@ -70,6 +70,7 @@ def test_a_result_is_told_to_a_model_as_text_or_json_with_no_html_escaping():
     ],
     ids=lambda value: str(value)[:20],
 )
+@pytest.mark.usefixtures("collector_off")
 def test_a_bad_call_by_a_model_gives_an_error_for_it_and_no_request(name, arguments, says):
     with pytest.raises(EffectError) as caught:
         bind_call(ToolCall("1", name, arguments), [refund])

@@ -77,6 +77,7 @@ def test_a_file_loads_however_an_editor_saved_it(recording, text, tmp_path, enco
         (lambda text: text.replace('"keys": ["1", ', '"keys": ['), "malformed"),
     ],
 )
+@pytest.mark.usefixtures("collector_off")
 def test_a_damaged_or_newer_file_gets_a_clear_error_and_is_left_alone(text, tmp_path, damage, message):
     (path := tmp_path / "r").write_text(damage(text), encoding="utf-8")
     with pytest.raises(JournalError, match=message):

@@ -30,6 +30,7 @@ def test_a_status_is_classified_and_its_message_kept_without_the_secret(site, st
 
 
 @pytest.mark.parametrize("body", [b"<html>", b"[]", b"[" * 100_000], ids=len)
+@pytest.mark.usefixtures("collector_off")
 def test_a_reply_that_is_not_a_json_object_is_an_error(site, body):
     site.script.append((200, {}, body))
     assert failure_of(site.url).kind == "bad_reply"

@@ -223,6 +223,7 @@ def test_webvtt_keeps_speakers_and_drops_notes_and_rolled_lines(passages):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
+@pytest.mark.usefixtures("collector_off")
 def test_a_file_that_gives_nothing_says_why(read, name, content, reason):
     with pytest.raises(Unreadable, match=reason):
         read(name, content)
