@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -47,6 +47,7 @@ class Connection:
         self._portal = self._stack.enter_context(start_blocking_portal())
         self._portal.start_task(self._serve)
         self._live: tuple[Client, anyio.Event] | None = None
+        self._output: Any = None
         self._closing = threading.Lock()
         self._closed = False
         atexit.register(self.close)
@@ -72,7 +73,7 @@ class Connection:
             task_status.started()
             await anyio.sleep_forever()
 
-    async def _perform(self, work: Callable[[Client], Awaitable[T]], safe: bool) -> T:
+    async def _perform(self, work: Callable[[Client], Awaitable[T]], safe: bool, first_try: bool = True) -> T:
         session, responses = None, list[httpx2.Response]()
         _responses.set(responses)
         try:
@@ -97,10 +98,12 @@ class Connection:
         # Anything else, such as a result that breaks its schema, may come after the tool has run.
         never_ran = (
             session is None
-            or (isinstance(cause, SessionNotFoundError) and len(responses) < 2)
+            or (isinstance(cause, SessionNotFoundError) and all(got.status_code == 404 for got in responses))
             or (400 <= status < 500 and len(responses) < 2)
             or (isinstance(cause, MCPError) and cause.code in _REJECTIONS)
         )
+        if first_try and session and lost and never_ran:  # The server turned the old session away, not the call.
+            return await self._perform(work, safe, first_try=False)
         raise EffectError(
             scrub(f"{self._name} {fault}", self.hidden_in_errors),
             kind="timeout" if late else "tool_error" if session and not lost else "connection",
@@ -111,6 +114,9 @@ class Connection:
 
     async def _session(self) -> tuple[Client, anyio.Event]:
         async with self._connecting:
+            # A command that has ended between two calls is noticed now, before a call could be left in doubt.
+            if self._live and self._output and not self._output.statistics().open_send_streams:
+                self._live[1].set()
             if self._live is None or self._live[1].is_set():
                 self._live = await self._holders.start(self._hold)
             return self._live
@@ -139,11 +145,16 @@ class Connection:
         else:
             command = StdioServerParameters(command=self._address[0], args=self._address[1:], env=self._env)
             # In a notebook or a test, sys.stderr is no file that a process could be given.
-            yield stdio_client(command, errlog=sys.__stderr__ or subprocess.DEVNULL)  # type: ignore[arg-type]
+            errors: Any = sys.__stderr__ or subprocess.DEVNULL
+            async with stdio_client(command, errlog=errors) as streams:
+                self._output = streams[0]
+                yield nullcontext(streams)
 
 
 async def _note(response: httpx2.Response) -> None:
-    if response.request.method == "POST" and not response.is_redirect:
+    # The handshake's last message may be answered once the first call has begun, and is no part of that call.
+    handshake = response.status_code == 202 and b'"notifications/initialized"' in await response.request.aread()
+    if response.request.method == "POST" and not (response.is_redirect or handshake):
         _responses.get([]).append(response)
 
 

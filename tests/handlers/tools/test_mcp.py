@@ -1,8 +1,11 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
+import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -130,6 +133,17 @@ def test_a_web_server_that_was_down_is_connected_to_again():
             assert result_of(tools["add"](a=1), tools) == {"sum": 2}
 
 
+def test_a_server_that_ended_between_two_calls_is_started_again_with_no_failure():
+    with mcp_tools(COMMAND) as tools:
+        os.kill(first := int(perform(tools["pid"](), toolbox(tools))), signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            while True:
+                os.kill(first, 0)
+                time.sleep(0.05)
+        time.sleep(0.3)  # The end of its output is read on another thread.
+        assert int(perform(tools["pid"](), toolbox(tools))) != first
+
+
 def test_a_program_that_never_closes_its_tools_still_exits_cleanly():
     script = f"from flowcore.handlers import mcp_tools; print(len(mcp_tools({COMMAND!r})))"
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
@@ -191,7 +205,7 @@ def test_every_page_of_the_list_of_tools_is_read():
 
 @pytest.mark.parametrize("status", [404, 400])
 def test_a_session_that_the_server_has_forgotten_is_made_anew(status):
-    sessions = []
+    sessions, forgets_at_once = [], False
 
     async def forgetful(request):
         call = await request.json()
@@ -200,7 +214,8 @@ def test_a_session_that_the_server_has_forgotten_is_made_anew(status):
             sessions.append(str(uuid.uuid4()))
             info = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}}
             return JSONResponse(answer | {"result": info}, headers={"mcp-session-id": sessions[-1]})
-        if (given := request.headers.get("mcp-session-id")) not in sessions:
+        forgotten = forgets_at_once and call["method"] == "tools/call"
+        if (given := request.headers.get("mcp-session-id")) not in sessions or forgotten:
             return JSONResponse(answer | {"error": {"code": -32000, "message": "No."}}, status if given else 400)
         listed = {"tools": [{"name": "ping", "inputSchema": {"type": "object"}}]}
         result = listed if call["method"] == "tools/list" else {"content": [{"type": "text", "text": "pong"}]}
@@ -209,6 +224,32 @@ def test_a_session_that_the_server_has_forgotten_is_made_anew(status):
     routes = [Route("/", forgetful, methods=["POST"])]
     with serving(lambda _: Starlette(routes=routes)) as url, mcp_tools(url) as tools:
         sessions.clear()
-        error = failure_of(tools["ping"](), tools)
-        assert (error.transient, error.in_doubt) == (True, False)
         assert result_of(tools["ping"](), tools) == "pong"
+        assert len(sessions) == 1
+        forgets_at_once = True
+        error = failure_of(tools["ping"](), tools)
+        assert (error.transient, error.in_doubt, len(sessions)) == (True, False, 2)
+
+
+def test_a_call_that_was_accepted_before_the_session_was_lost_is_not_sent_again():
+    calls = []
+
+    async def restarting(request):
+        if request.method == "GET":
+            return Response(status_code=404 if "last-event-id" in request.headers else 405)
+        call = await request.json()
+        answer = {"jsonrpc": "2.0", "id": call.get("id")}
+        if call["method"] == "initialize":
+            info = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}}
+            return JSONResponse(answer | {"result": info}, headers={"mcp-session-id": "one"})
+        if call["method"] == "tools/call":
+            calls.append(call)
+            return Response("id: 1\nretry: 1\ndata:\n\n", media_type="text/event-stream")
+        if call["method"] == "tools/list":
+            return JSONResponse(answer | {"result": {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]}})
+        return Response(status_code=400 if "id" in call else 202)
+
+    routes = [Route("/mcp", restarting, methods=["GET", "POST"])]
+    with serving(lambda _: Starlette(routes=routes)) as url, mcp_tools(f"{url}/mcp/") as tools:  # It redirects.
+        assert failure_of(tools["pay"](), tools).in_doubt
+    assert len(calls) == 1
