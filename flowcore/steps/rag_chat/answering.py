@@ -12,7 +12,7 @@ from flowcore.steps.rag_chat.citations import Citation, cite, is_citable, title_
 from flowcore.steps.rag_chat.conversation import last_answer, last_turn, recent
 from flowcore.steps.rag_chat.intent import IntentName
 from flowcore.steps.rag_chat.markers import marked
-from flowcore.steps.rag_chat.sizes import SMALL_PROMPTS, PromptSize
+from flowcore.steps.rag_chat.sizes import SMALL_PROMPTS, PromptSize, with_room_to_reason
 from flowcore.steps.rag_chat.words import clipped, one_line
 
 IDENTITY = "You are an assistant that answers questions from the user's documents."
@@ -92,7 +92,8 @@ def generate(
         earlier = _with_whole_answer(earlier, last_answer(history))
 
     prompt = (*earlier, Message("user", (*filter(None, [text]), *attached) if attached else text))
-    reply = yield from Chat(prompt, system=voice.system(task), temperature=0.0, max_tokens=size.answer_tokens)
+    request = Chat(prompt, system=voice.system(task), temperature=0.0, max_tokens=size.answer_tokens)
+    reply: Reply = yield from with_room_to_reason(request)
     citations = cite(reply.text, shown, question, cited_types, numbered=size.numbered)
     return Answer(reply.text, citations, tuple(_doubts(reply, question, shown if citations else ())))
 

@@ -11,7 +11,7 @@ from annotated_types import MaxLen
 from flowcore.core import Effect
 from flowcore.effects import Extract, Message
 from flowcore.steps.rag_chat.conversation import recent, transcript
-from flowcore.steps.rag_chat.sizes import SMALL_PROMPTS, PromptSize
+from flowcore.steps.rag_chat.sizes import SMALL_PROMPTS, PromptSize, with_room_to_reason
 from flowcore.steps.rag_chat.taxonomy import Category, mentioned
 from flowcore.steps.rag_chat.words import clipped, one_line, terms, words
 
@@ -110,9 +110,8 @@ def detect_intent(
         return Intent(name=stock, text=query, language=language)
     earlier = recent(history, size.messages, size.message_chars)
     asked = [*_examples(), _asking(earlier, clipped(query, _MESSAGE_CHARS))]
-    reading = yield from Extract(
-        Reading, asked, system=prompt or INTENT_PROMPT, temperature=0.0, max_tokens=size.extract_tokens
-    )
+    request = Extract(Reading, asked, system=prompt or INTENT_PROMPT, temperature=0.0, max_tokens=size.extract_tokens)
+    reading: Reading = yield from with_room_to_reason(request)
 
     own = terms(query)
     text = reading.message.strip() if _keeps(own, reading.message) else query

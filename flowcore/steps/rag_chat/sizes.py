@@ -1,7 +1,14 @@
-"""How much goes into a prompt."""
+"""How much goes into a prompt, and how much may come back."""
+
+from typing import Any, TypeVar
 
 import attrs
 from attrs.validators import ge
+
+from flowcore.core import Effect, EffectError, Usage, edition
+from flowcore.effects import Chat, Extract, Reply
+
+Asked = TypeVar("Asked", Chat, Extract[Any])
 
 
 @attrs.frozen(kw_only=True)
@@ -35,3 +42,28 @@ LARGE_PROMPTS = PromptSize(
     numbered=True,
 )
 """For a strong model. Its reasoning counts against a limit on tokens, and would leave none for the reply."""
+
+
+def with_room_to_reason(request: Asked) -> Effect[Any, Asked]:
+    """The reply to `request`. If reasoning used up one of the small default limits, it is asked again with none."""
+    limit, default = request.max_tokens, SMALL_PROMPTS.answer_tokens
+    if isinstance(request, Extract):
+        default = SMALL_PROMPTS.extract_tokens
+    if edition() < 2 or limit is None or limit != default:
+        return (yield from request)
+    try:
+        reply = yield from request
+    except EffectError as error:
+        if not (error.kind == "truncated" and _reasoned(error.partial, error.usage, limit)):
+            raise
+    else:
+        cut = isinstance(reply, Reply) and reply.finish_reason == "length"
+        if not (cut and (reply.reasoning or _reasoned(reply.text, reply.usage, limit))):
+            return reply
+    return (yield from attrs.evolve(request, max_tokens=None))
+
+
+def _reasoned(text: str, usage: Usage, limit: int) -> bool:
+    """Not every server counts reasoning, but it shows in a text that is far too short for the tokens spent."""
+    hidden = len(text.encode()) < limit <= usage.output_tokens
+    return hidden or bool(usage.reasoning_tokens) or "<think>" in text

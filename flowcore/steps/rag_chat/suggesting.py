@@ -10,7 +10,7 @@ from flowcore.core import Effect
 from flowcore.effects import Extract, Fact, Hit, Message
 from flowcore.steps.rag_chat.answering import fact_line, label_of
 from flowcore.steps.rag_chat.conversation import recent, transcript
-from flowcore.steps.rag_chat.sizes import SMALL_PROMPTS, PromptSize
+from flowcore.steps.rag_chat.sizes import SMALL_PROMPTS, PromptSize, with_room_to_reason
 from flowcore.steps.rag_chat.words import one_line, terms
 
 MAX_SUGGESTIONS, SUGGESTION_CHARS, _SEEN = 4, 100, 12
@@ -52,13 +52,14 @@ def suggest(
         *([f"Subjects: {', '.join(concepts[:_SEEN])}"] if concepts else []),
     ]
     asked = Message("user", "\n".join([*transcript(earlier), "Notes:", *(f"- {note}" for note in notes)]))
-    reply = yield from Extract(
+    request = Extract(
         Suggestions,
         (*_EXAMPLE, asked),
         system=prompt or SUGGESTION_PROMPT,
         temperature=0.2,
         max_tokens=size.extract_tokens,
     )
+    reply: Suggestions = yield from with_room_to_reason(request)
     seen = [terms(message.text) for message in earlier]
     new = []
     for question in reply.questions:
