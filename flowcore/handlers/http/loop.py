@@ -23,7 +23,7 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 _shared: dict[tuple[Any, ...], Any] = {}
-_making = threading.RLock()
+_making: dict[int, Any] = {}  # A fork may copy a lock that another thread holds.
 
 
 def per_process(make: Callable[P, T]) -> Callable[P, T]:
@@ -33,13 +33,30 @@ def per_process(make: Callable[P, T]) -> Callable[P, T]:
     def get(*args: P.args, **kwargs: P.kwargs) -> T:
         key = (os.getpid(), make, *args)
         if key not in _shared:
-            with _making:
+            with _making.setdefault(os.getpid(), threading.RLock()):
                 if key not in _shared:
                     _shared[key] = make(*args, **kwargs)
         made: T = _shared[key]
         return made
 
     return get
+
+
+class _ThreadEach(ThreadPoolExecutor):
+    """Where names are looked up. A pool would fill with slow ones, and takes no work once the main thread has ended."""
+
+    def submit(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def perform() -> None:
+            try:
+                future.set_result(work(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=perform, daemon=True).start()
+        return future
 
 
 @per_process
@@ -49,8 +66,7 @@ def _portal() -> BlockingPortal:
     async def serve() -> None:
         import asyncio
 
-        # Names are looked up on these threads, and a few slow ones must not use them all.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
+        asyncio.get_running_loop().set_default_executor(_ThreadEach())
         async with BlockingPortal() as portal:
             started.set_result(portal)
             await portal.sleep_until_stopped()

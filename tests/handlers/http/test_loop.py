@@ -89,3 +89,19 @@ sys.exit(os.wait()[1] != 0 or port() != before)
 """
     with serving(lambda _: own_port) as url:
         assert subprocess.run([sys.executable, "-c", program, url], timeout=60).returncode == 0
+
+
+def test_a_thread_that_outlives_the_main_one_still_looks_up_names():
+    script = """
+import threading, anyio
+from flowcore.handlers.http import loop
+
+def late():
+    threading.main_thread().join()
+    print(bool(loop.run_blocking(lambda: anyio.getaddrinfo("localhost", 80))))
+
+loop.run_blocking(lambda: anyio.sleep(0))
+threading.Thread(target=late).start()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert (ended.stdout, ended.stderr) == ("True\n", "")
