@@ -1,6 +1,7 @@
 """What any server says when it turns a request down: what the status means, how long to wait, and why."""
 
 import math
+import re
 import time
 from collections.abc import Iterable, Mapping
 
@@ -50,5 +51,7 @@ def shown(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= 4:  # anything shorter is a placeholder, and part of ordinary words
             text = text.replace(secret, "[key]")
+        if len(secret) > 12:  # A quotation may have been cut short in the middle of it.
+            text = re.sub(rf"{re.escape(secret[:12])}[\w-]*", "[key]", text)
     line = " ".join("".join(c if c.isprintable() else " " for c in text[: MAX_DETAIL * 4]).split()).rstrip(".")
     return line if len(line) <= MAX_DETAIL else f"{line[:MAX_DETAIL]}..."

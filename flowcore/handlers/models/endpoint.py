@@ -75,10 +75,11 @@ class Endpoint:
         return self.api or ("responses" if self.at_openai else "chat")
 
     @property
-    def headers(self) -> list[str]:
-        """The words of the headers in `options`, any of which may be a key."""
+    def possible_keys(self) -> list[str]:
+        """The words of the headers and the query in `options`, any of which may be a key."""
         given = self.options.get("extra_headers") or (self.options.get("http_options") or {}).get("headers") or {}
-        return [word for value in given.values() for word in str(value).split()]
+        values = (*given.values(), *(self.options.get("extra_query") or {}).values())
+        return [word for value in values for word in str(value).split()]
 
     @property
     def is_ollama(self) -> bool:

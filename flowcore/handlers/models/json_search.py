@@ -8,7 +8,7 @@ MAX_FALSE_STARTS = 64  # Each bracket in prose that opens no JSON may cost a pas
 
 _THOUGHT_BEGINS = r"<(?:think|thinking|thought)>|\[THINK\]"
 _THOUGHT_ENDS = r"</(?:think|thinking|thought)>|\[/THINK\]"
-_JSON_BEGINS = r"""\{\s*["}]|\[\s*(?:[-\d"{\[]|null|true|false)"""
+_JSON_BEGINS = r"""\{\s*["}]|\[\s*(?:[-\d"{\[]|null|true|false|//|/\*)"""
 
 _NEXT = re.compile(f"(?P<thought>{_THOUGHT_BEGINS})|(?P<end>{_THOUGHT_ENDS})|{_JSON_BEGINS}", re.IGNORECASE)
 _END = re.compile(_THOUGHT_ENDS, re.IGNORECASE)

@@ -78,6 +78,10 @@ class PartialReply:
     def thoughts(self) -> str:
         return self._thoughts.getvalue()
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.calls or self._text.tell())
+
     def answered_by(self, model: object) -> None:
         self.model = checked(model, str) or self.model
 
@@ -110,7 +114,7 @@ class PartialReply:
         """Refuse what would pass for a finished answer, and is none."""
         if self.finish_reason != "stop":
             return
-        if self.unknown and not (self.calls or self._text.tell()):
+        if self.unknown and self.is_empty:
             raise ValueError(f"the reply held only {self.unknown}")
         if not all(call.name for call in self.calls):
             raise ValueError("a tool call had no name")

@@ -11,6 +11,7 @@ from annotated_types import Interval
 
 from flowcore import Patch, Usage, node, perform, run
 from flowcore.effects import Extract
+from flowcore.handlers.models.json_search import json_in
 from tests.handlers.models.flows import Talk, failure
 from tests.handlers.models.server import Refuse, Say
 
@@ -177,3 +178,8 @@ def test_a_server_with_no_structured_output_is_asked_by_the_prompt_alone(openai_
 def test_a_tag_inside_a_value_is_only_text(openai_server):
     said = Say('{"name": "<think> and </think>", "age": 1}')
     assert perform(WHO, openai_server.will(said)).name == "<think> and </think>"
+
+
+@pytest.mark.parametrize("comment", ["// Both of them.\n", "/* Both of them. */"])
+def test_an_item_of_an_array_that_begins_with_a_comment_is_not_found(comment):
+    assert json_in(f'[ {comment} {{"name": "Ada"}}, {{"name": "Bo"}}]') == []

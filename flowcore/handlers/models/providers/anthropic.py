@@ -190,6 +190,8 @@ class Reader:
             raise (
                 broke_off(reason) if reason == "server_timeout" else ValueError(f"the reply ended with {reason!r:.60}")
             )
+        if reason == "tool_use":
+            self.reply.unknown = self.reply.unknown or "a promise of tool calls"
         self.reply.finish_reason = _FINISH_REASONS[reason]
 
     def _read_usage(self, usage: Any) -> None:

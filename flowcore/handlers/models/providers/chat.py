@@ -37,6 +37,7 @@ _FINISH_REASONS = {
     **dict.fromkeys(("length", "model_length", "max_tokens", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(("content_filter", "refusal", "safety", "sensitive", "recitation"), "content_filter"),
 }
+_DELTA_FIELDS = re.compile(r"role|name|channel|content|refusal|reasoning.*|tool_calls|function_call|extra_content")
 _GAVE_UP = re.compile("error|abort|cancel|insufficient|timeout")
 
 
@@ -162,7 +163,10 @@ class Reader:
         self.reply.usage = counts
 
     def _read_choice(self, choice: Mapping[str, Any]) -> None:
-        reply, delta = self.reply, checked(choice.get("delta", choice.get("message")), dict)
+        reply, delta = self.reply, checked(choice.get("delta"), dict)
+        # Some servers send a whole message in place of deltas, and others repeat in it what the deltas have said.
+        if not any(value for key, value in delta.items() if key != "role") and reply.is_empty:
+            delta = checked(choice.get("message"), dict) or delta
         if choice.get("error"):
             raise refused_in_stream(choice["error"])
         self._read_reasoning(delta)
@@ -173,7 +177,10 @@ class Reader:
             self._read_call(checked(piece, dict))
         if delta.get("function_call"):
             self._read_call({"function": delta["function_call"]})
-        if choice.get("text") or any(delta.get(key) for key in ("text", "audio", "images")):
+        unread = [value for key, value in delta.items() if not _DELTA_FIELDS.fullmatch(key)]
+        if not choice.keys() & {"delta", "message"}:
+            unread = [value for key, value in choice.items() if not key.endswith(("reason", "results", "offsets"))]
+        if choice.get("text") or any(value and isinstance(value, str | list | dict) for value in unread):
             reply.unknown = "content that is not chat text"
         if reason := checked(choice.get("finish_reason"), str).lower():
             if reason not in _FINISH_REASONS:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +19,7 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|exceeded_current_quota|credit balance is too low")
+_SECRET = re.compile(r"(api_key|secret_key|access_key|token)$")
 _DETAIL_KEYS = ("message", "error", "detail", "Message", "Error")
 _GARBLED_CODES = {"tool_use_failed", "output_parse_failed", "json_validate_failed"}
 _WANTS_RESPONSES = re.compile(r"/responses\b|responses api", re.IGNORECASE)
@@ -99,6 +101,17 @@ def address_of(url: str) -> str:
     """A server's address without its password and query, fit to be shown and recorded."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+
+
+def keys_in(client: object, depth: int) -> list[str]:
+    """Each SDK keeps its key in its own place, a few attributes deep, and most have no public name for it."""
+    keys: list[str] = []
+    holders = [client]
+    for _ in range(depth):
+        fields = [field for holder in holders for field in getattr(holder, "__dict__", {}).items()]
+        keys += (value for name, value in fields if isinstance(value, str) and _SECRET.search(name))
+        holders = list({id(value): value for _, value in fields if not isinstance(value, type | ModuleType)}.values())
+    return keys
 
 
 def broken(error: BaseException, endpoint: Endpoint, server: str, secrets: Iterable[str]) -> EffectError:

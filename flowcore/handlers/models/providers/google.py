@@ -25,13 +25,14 @@ from flowcore.handlers.models.content import (
     parts_of,
     sendable,
 )
-from flowcore.handlers.models.endpoint import Endpoint
+from flowcore.handlers.models.endpoint import PROVIDERS, Endpoint
 from flowcore.handlers.models.exchange import Ask
-from flowcore.handlers.models.providers.failures import Refusal, detail_of
+from flowcore.handlers.models.providers.failures import Refusal, detail_of, keys_in
 from flowcore.handlers.models.reply import PartialReply, counted
 
 CLIENTS = (genai.Client, genai.client.AsyncClient)
 
+_VERTEX = "https://aiplatform.googleapis.com"
 _ONE_TRY = {"retry_options": {"attempts": 1}}
 # Gemini wants each past call back with its thought signature, or with this in its place. The SDK encodes it again.
 _UNSIGNED = urlsafe_b64decode("skip_thought_signature_validator")
@@ -56,8 +57,8 @@ def connect(url: str, key: str, http: httpx2.Client | httpx2.AsyncClient) -> Any
 
 
 def identify(client: Any) -> tuple[str, list[Any]]:
-    """The client's address, and its secrets. The SDK has no public name for either."""
-    return client._api_client.get_read_only_http_options()["base_url"], [client._api_client.api_key]
+    """The client's service, and its secrets. The SDK does not tell a client's own address."""
+    return _VERTEX if client.models.vertexai else PROVIDERS["google"].url, keys_in(client, depth=2)
 
 
 def events(stream: Any) -> Any:

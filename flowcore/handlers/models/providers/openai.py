@@ -34,7 +34,7 @@ def one_try(client: Any) -> Any:
 
 def events(stream: Any) -> httpx2.EventSource:
     """The events as they were sent. The SDK would hide the closing one, which tells a whole reply from a cut one."""
-    stream.response.headers["content-type"] = "text/event-stream; charset=utf-8"  # Not every server says so.
+    stream.response.headers["content-type"] = "text/event-stream; charset=utf-8-sig"  # Not every server says so.
     return httpx2.EventSource(stream.response, MAX_EVENT_BYTES)
 
 

@@ -1,8 +1,6 @@
 """A Pydantic AI model, and through it every provider that flowcore does not speak to itself."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
-from types import ModuleType
 from typing import Any, cast
 
 import attrs
@@ -36,6 +34,7 @@ from flowcore.handlers.models.providers.failures import (
     broken,
     complaint_of,
     detail_of,
+    keys_in,
     refused,
 )
 from flowcore.handlers.models.providers.schemas import is_closed, tool_parameters
@@ -55,7 +54,6 @@ _REFUSALS: dict[type[Exception], tuple[int, str]] = {
     exceptions.ModelRequestRejectedError: (400, ""),
     exceptions.UserError: (400, ""),
 }
-_SECRET = re.compile(r"(api_key|secret_key|access_key|token)$")
 _SIGNED_FIELDS = ("id", "provider_name", "provider_details")
 
 
@@ -128,24 +126,13 @@ class Adapted:
         return ModelRequestParameters(function_tools=tools)
 
     def _failure(self, error: Exception, reply: PartialReply) -> EffectError:
-        secrets = [*_keys(self.endpoint.client), *self.endpoint.headers]
+        secrets = [*keys_in(getattr(self.endpoint.client, "client", None), depth=4), *self.endpoint.possible_keys]
         if refusal := error.refusal if isinstance(error, Refused) else _refusal(error):
             reply.complaint = complaint_of(refusal, self.endpoint)
             return refused(refusal, self.endpoint, self._server, secrets)
         if isinstance(error, exceptions.ModelConnectionError):
             error = httpx2.NetworkError(str(error))
         return broken(error, self.endpoint, self._server, secrets)
-
-
-def _keys(model: Any) -> list[str]:
-    """Each SDK keeps its key in its own place, a few attributes deep, and most have no public name for it."""
-    keys: list[str] = []
-    holders = [getattr(model, "client", None)]
-    for _ in range(4):
-        fields = [field for holder in holders for field in getattr(holder, "__dict__", {}).items()]
-        keys += (value for name, value in fields if isinstance(value, str) and _SECRET.search(name))
-        holders = list({id(value): value for _, value in fields if not isinstance(value, type | ModuleType)}.values())
-    return keys
 
 
 def _refusal(error: Exception) -> Refusal | None:

@@ -112,10 +112,14 @@ class Remote:
             return self.endpoint.client
         return self.sdk.connect(self.endpoint.url(), self.endpoint.key() or NO_KEY, http())
 
+    def _identify(self, client: Any) -> tuple[str, list[Any]]:
+        url, credentials = self.sdk.identify(client)
+        return self.endpoint.url() if self.endpoint.client is None else url, credentials
+
     def _provider(self, client: Any) -> str:
         """Who can read this model's signatures. A gateway's "maker/model" names say whose they are."""
         maker = self.endpoint.model.rpartition("/")[0]
-        return f"{self.endpoint.format} {address_of(self.sdk.identify(client)[0])} {maker}".rstrip()
+        return f"{self.endpoint.format} {address_of(self._identify(client)[0])} {maker}".rstrip()
 
     async def _stream(self, client: Any, send: Callable[[], Any], take: Callable[[Any], None]) -> None:
         """A client of the user's own stays on the user's loop, or on a thread if it blocks."""
@@ -150,9 +154,9 @@ class Remote:
         if isinstance(error, EffectError):
             return error, ""
         endpoint = endpoint or self.endpoint
-        url, credentials = self.sdk.identify(client)
+        url, credentials = self._identify(client)
         secrets = [
-            found for found in (*credentials, urlsplit(url).password, *endpoint.headers) if isinstance(found, str)
+            found for found in (*credentials, urlsplit(url).password, *endpoint.possible_keys) if isinstance(found, str)
         ]
         if refusal := error.refusal if isinstance(error, Refused) else self.sdk.refusal(error):
             return refused(refusal, endpoint, address_of(url), secrets), complaint_of(refusal, endpoint)

@@ -15,6 +15,7 @@ from flowcore.handlers.models.providers.openai import data_of, one_try, refused_
 from flowcore.handlers.models.providers.schemas import named_format, tool_parameters
 from flowcore.handlers.models.reply import PartialReply, checked, counted
 
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _CUT_SHORT = {"max_output_tokens": "length", "max_tokens": "length", "content_filter": "content_filter"}
 
 
@@ -102,7 +103,7 @@ class Reader:
                 reply.begin_thought()
             case "response.output_item.done":
                 self._done.append(event["item"])
-            case "response.completed" | "response.incomplete" | "response.failed" as kind if not reply.finish_reason:
+            case kind if kind in _ENDINGS and not reply.finish_reason:
                 output = checked(response.get("output"), list)
                 self._read_items([checked(item, dict) for item in max(self._done, output, key=len)])
                 self._finish(response.get("status") or kind.removeprefix("response."), response)

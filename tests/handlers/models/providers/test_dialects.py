@@ -13,7 +13,7 @@ import pytest
 from flowcore import Usage, perform
 from flowcore.effects import Chat, Message, ToolSpec
 from tests.handlers.models.flows import failure
-from tests.handlers.models.server import Raw, Say, event, openai_chunk, serving, typed
+from tests.handlers.models.server import KEY, Raw, Say, event, openai_chunk, serving, typed
 
 DONE = "data: [DONE]\n\n"
 TOOLS = [ToolSpec("tide"), ToolSpec("tide_table"), ToolSpec("wind")]
@@ -22,6 +22,10 @@ CAPTURED = sorted(Path(folder).glob("*.json")) if (folder := os.environ.get("FLO
 
 def chat(*deltas, finish="stop"):
     return "".join(map(openai_chunk, deltas)) + openai_chunk({}, finish) + DONE
+
+
+def whole(delta, text):
+    return event({"choices": [{"delta": delta, "message": {"content": text}}]})
 
 
 def piece(name=None, arguments=None, **fields):
@@ -90,6 +94,10 @@ def test_a_captured_stream_gives_what_it_expects(file):
         pytest.param("openai", event({"choices": [], "model": ""}) + chat(None, {"content": "High"}), id="Azure"),
         pytest.param("openai", chat({"content": [{"type": "text", "text": "Hi"}]}, {"content": "gh"}), id="parts"),
         pytest.param("openai", chat({"content": "High"}, finish="eos_token"), id="another word for stop"),
+        pytest.param("openai", "\ufeff" + chat({"content": "High"}), id="a byte order mark"),
+        pytest.param("openai", whole({}, "High") + DONE, id="a message beside an empty delta"),
+        pytest.param("openai", whole({"content": "High"}, "High") + whole({}, "High") + DONE, id="a repeated message"),
+        pytest.param("responses", ended(said("High")).replace("response.completed", "response.done"), id="done"),
         pytest.param("responses", ended(said("High")), id="only in the ending"),
         pytest.param(
             "responses", typed("response.output_text.delta", delta="Hi") + ended(said("High")) + DONE, id="part"
@@ -103,6 +111,16 @@ def test_a_captured_stream_gives_what_it_expects(file):
 def test_a_whole_reply_is_read(wire, body):
     reply = reply_to(wire, body)
     assert (reply.text, reply.finish_reason) == ("High", "stop")
+
+
+def test_a_model_may_have_nothing_to_say():
+    reply = reply_to("openai", chat({"role": "assistant", "content": "", "channel": "final", "token_id": 2}))
+    assert (reply.text, reply.finish_reason) == ("", "stop")
+
+
+def test_a_key_is_hidden_where_a_quotation_ends_inside_it():
+    message = error_of("openai", chat({"content": [{"type": "x", "v": "y" * 42 + KEY}]})).message
+    assert ("y[key]" in message, KEY[:8] in message) == (True, False)
 
 
 def test_a_stream_that_is_mislabelled_is_still_read_as_utf8(openai_server):
@@ -165,6 +183,9 @@ GARBLED = {"error": {"message": "The call did not fit.", "type": "invalid_reques
         ),
         ("openai", chat({"content": "1"}, finish="whatever"), "protocol", False),
         ("openai", DONE, "protocol", False),
+        ("openai", chat({"parts": [{"text": "1"}]}), "protocol", False),
+        ("openai", event({"choices": [{"output": "1", "finish_reason": "stop"}]}), "protocol", False),
+        ("anthropic", claude(stop="tool_use"), "protocol", False),
         ("openai", chat({"content": 1}), "protocol", False),
         ("openai", chat({"content": {"text": "1"}}), "protocol", False),
         ("openai", chat({"content": [{"type": "hologram"}]}), "protocol", False),

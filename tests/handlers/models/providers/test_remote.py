@@ -239,3 +239,9 @@ def test_a_stream_in_an_unknown_shape_is_a_protocol_error(server, events):
     closing = "data: [DONE]\n\n" if server.provider == "openai" else ""
     error = failure(Chat("Hi"), server.will(Raw("".join(map(sent_event, events)) + closing)))
     assert (error.kind, error.transient) == ("protocol", False)
+
+
+@pytest.mark.parametrize("place", ["extra_headers", "extra_query"])
+def test_a_key_in_the_options_is_hidden_in_errors(openai_server, place):
+    handlers = openai_server.will(Refuse(403, "Not dummy-other."), options={place: {"api-key": "dummy-other"}})
+    assert "Not [key]" in failure(Chat("Hi"), handlers).message
