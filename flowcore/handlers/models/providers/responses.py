@@ -78,6 +78,13 @@ def _part(part: Part) -> dict[str, Any]:
     return {"type": "input_file", "filename": part.name or "document.pdf", "file_data": url_of(part)}
 
 
+def _waits_for_us(item: Mapping[str, Any], items: Sequence[Mapping[str, Any]]) -> bool:
+    """A tool that the server runs has no `call_id`, or has its output beside it under the same one."""
+    if item.get("call_id"):
+        return sum(other.get("call_id") == item["call_id"] for other in items) == 1
+    return item.get("type") == "mcp_approval_request"
+
+
 @attrs.define
 class Reader:
     """Text and reasoning stream from the deltas. All else is read from the finished items, when the reply ends."""
@@ -139,6 +146,8 @@ class Reader:
                     if item.get("encrypted_content") or item.get("content"):
                         kept = {key: value for key, value in item.items() if key != "status" and value is not None}
                         reply.keep({"summary": [], **kept}, after=place)
+                case kind if _waits_for_us(item, items):
+                    raise ValueError(f"the reply waits for an answer to an item of the type {kind!r:.60}")
                 case kind:
                     reply.unknown = f"an item of the type {kind!r:.60}"
         # Some servers send part of the reply, or all of it, only in the items.

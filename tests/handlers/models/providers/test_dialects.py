@@ -118,6 +118,17 @@ def test_a_model_may_have_nothing_to_say():
     assert (reply.text, reply.finish_reason) == ("", "stop")
 
 
+@pytest.mark.parametrize("item", [{"type": "custom_tool_call", "call_id": "a"}, {"type": "mcp_approval_request"}])
+def test_text_beside_a_call_of_an_unknown_kind_is_no_finished_answer(item):
+    error = error_of("responses", ended(said("Let me look."), item))
+    assert (error.kind, item["type"] in error.message) == ("protocol", True)
+
+
+def test_a_call_that_the_server_answered_itself_is_passed_over():
+    shell = [{"type": kind, "call_id": "a"} for kind in ("shell_call", "shell_call_output")]
+    assert reply_to("responses", ended(*shell, said("High"))).text == "High"
+
+
 def test_a_key_is_hidden_where_a_quotation_ends_inside_it():
     message = error_of("openai", chat({"content": [{"type": "x", "v": "y" * 42 + KEY}]})).message
     assert ("y[key]" in message, KEY[:8] in message) == (True, False)
