@@ -1,0 +1,8 @@
+"""Flows over HTTP. This needs the extra `serve`."""
+
+from importlib.util import find_spec
+
+from flowcore.core import MissingExtra
+
+if not all(map(find_spec, ("ag_ui", "starlette", "uvicorn"))):
+    raise MissingExtra("Serving over HTTP", "serve")
