@@ -1,6 +1,18 @@
 """Recordings, and the stores that keep them."""
 
-from flowcore.core.machine import Closed, Decision, Ended, Entry, Opened, Outcome, Resumed, Started, Stopped, Visit
+from flowcore.core.machine import (
+    Closed,
+    Decision,
+    Ended,
+    Entry,
+    Opened,
+    Outcome,
+    Raised,
+    Resumed,
+    Started,
+    Stopped,
+    Visit,
+)
 from flowcore.journal.comparison import Diff, Difference, diff
 from flowcore.journal.journal import Journal, RunSummary
 from flowcore.journal.recording import Recording
@@ -16,6 +28,7 @@ __all__ = [
     "Journal",
     "Opened",
     "Outcome",
+    "Raised",
     "Recording",
     "Resumed",
     "RunSummary",

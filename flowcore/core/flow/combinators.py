@@ -157,7 +157,7 @@ def start_round(fiber: Fiber, prefix: str, first: str, number: int) -> Steps[Non
         return None
     if over:
         error = exceeded("rounds", scheduler.limits.rounds, f"A loop has not ended after {number} rounds")
-        scheduler.blame.note(error, prefix + first)
+        scheduler.blame.record(fiber, error, prefix + first)
         scheduler.stop(error)
     return scheduler.checkpoint(fiber, f"{prefix}{first}#round", first, over)
 

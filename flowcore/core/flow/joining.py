@@ -108,5 +108,5 @@ def conflict(fiber: Fiber, slot: Slot, first: VisitDraft, second: VisitDraft) ->
         f"{first.address!r} and {second.address!r} both wrote {slot.key!r}, and neither is upstream of the other. "
         f"Write different fields, run one after the other, or {fix}."
     )
-    fiber.scheduler.blame.note(error, second.address)
+    fiber.scheduler.blame.record(fiber, error, second.address)
     return error

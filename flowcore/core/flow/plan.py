@@ -122,7 +122,7 @@ def ask(fiber: Fiber, fn: Callable[[Any], Any], address: str) -> Any:
     try:
         return fn(fiber.state)
     except Exception as error:
-        fiber.scheduler.blame.note(error, address)
+        fiber.scheduler.blame.record(fiber, error, address)
         raise
 
 

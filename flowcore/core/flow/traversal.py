@@ -148,6 +148,7 @@ class Traversal:
 def _send(fiber: Fiber, prefix: str, vertex: Vertex, copies: list[list[Change]]) -> Steps[None]:
     """Run one copy of a node for each list of private writes."""
     own, name = vertex.plan.first, vertex.exits.name
+    fiber.scheduler.blame.sent.update(change.slot.key for copy in copies for change in copy)
 
     def start(child: Fiber, index: int) -> Steps[None] | None:
         child.state = child.schema.apply(child.state, copies[index])

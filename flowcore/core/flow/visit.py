@@ -138,6 +138,6 @@ def _private(site: Site, schema: StateType, patch: Patch[Any]) -> list[Change]:
 
 def _note_failure(fiber: Fiber, site: Site, address: str, error: BaseException) -> None:
     if isinstance(error, Exception):
-        fiber.scheduler.blame.note(error, address)
+        fiber.scheduler.blame.record(fiber, error, address, site.fn)
     if not isinstance(error, Halt):
         fiber.scheduler.log.tell(NodeFinished, address, site.name, None, error)

@@ -87,6 +87,7 @@ def timed(scope: Scope, body: FlowPlan, name: str, seconds: float) -> FlowPlan:
         except EffectError as error:
             if error.address == address:
                 fiber.scheduler.blame.note(error, prefix + body.first)
+                fiber.scheduler.blame.record(fiber, error, prefix + own)
                 if start.undone:
                     start.record(f"{prefix}{own}/undo:", [])
             raise
@@ -111,6 +112,8 @@ def recovered(body: FlowPlan, site: Site) -> FlowPlan:
                 if fiber.cancelled or isinstance(error, Divergence | LimitExceeded | JournalError):
                     raise
                 failure = error
+            if not fiber.scheduler.blame.node_of(failure):  # It rose between nodes, as from a reducer at a join.
+                fiber.scheduler.blame.record(fiber, failure, f"{prefix}join:{body.first}")
             start.roll_back()
             start.record(undo, [])
         yield from site.visit(fiber, prefix, failure) or ()

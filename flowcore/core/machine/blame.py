@@ -1,8 +1,17 @@
 """Where a run's errors came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+import attrs
 
 from flowcore.core.errors import EffectError
+from flowcore.core.machine.drafts import addresses_in
+from flowcore.core.machine.entries import Failure, Raised
+from flowcore.core.machine.fiber import Fiber
+
+_OUTER_LINES, _INNER_LINES = 3, 5
 
 
 class Blame:
@@ -11,10 +20,30 @@ class Blame:
     def __init__(self) -> None:
         self._origins: dict[int, tuple[BaseException, str]] = {}
         self._overtaken: dict[int, list[BaseException]] = {}
+        self._logged: set[tuple[str, Failure]] | None = None  # These are the failures that a resumed run has already.
+        self.sent: set[str] = set()  # Sends have set these fields, in writes that no visit has.
 
     def note(self, error: BaseException, address: str) -> None:
         """Remember where `error` first rose."""
         self._origins.setdefault(id(error), (error, address))
+
+    def record(self, fiber: Fiber, error: BaseException, address: str, fn: object = None) -> None:
+        """Note `error`, and log it with what `fiber` saw. `fn` is the function at fault if no line of it raised."""
+        self.note(error, address)
+        scheduler = fiber.scheduler
+        if scheduler.rules.edition < 2:  # Its history on Temporal has no such entries.
+            return
+        if self._logged is None:
+            earlier = scheduler.past.earlier if scheduler.past else ()
+            self._logged = {(entry.address, entry.error) for entry in earlier if isinstance(entry, Raised)}
+        failure = self.failure_of(error)
+        if (address, failure) not in self._logged:
+            sent = [slot for key, slot in fiber.schema.slots.items() if key in self.sent] if "send:" in address else ()
+            values = {slot.key: slot.write(getattr(fiber.state, slot.name)) for slot in sent} or None
+            scheduler.log.append(Raised(address, failure, addresses_in(fiber.after), values, _trace(error, fn)))
+
+    def failure_of(self, error: BaseException) -> Failure:
+        return attrs.evolve(Failure.of(error), node=self.node_of(error), effect=effect_behind(error))
 
     def node_of(self, error: BaseException) -> str:
         _, address = self._origins.get(id(error), (error, ""))
@@ -42,3 +71,30 @@ def effect_behind(error: BaseException | None) -> str:
         seen.add(id(error))
         error = error.__context__ if error.__cause__ is None else error.__cause__
     return ""
+
+
+def _trace(error: BaseException, fn: object) -> tuple[str, ...]:
+    lines = list(_lines(error))
+    if not lines and isinstance(code := getattr(fn, "__code__", None), CodeType):
+        lines = [_line(getattr(fn, "__globals__", {}), code, code.co_firstlineno)]
+    if len(lines) > _OUTER_LINES + _INNER_LINES:
+        lines[_OUTER_LINES:-_INNER_LINES] = ["..."]
+    return tuple(lines)
+
+
+def _lines(error: BaseException) -> Iterator[str]:
+    """The lines of a traceback that are not the machine's own."""
+    link = error.__traceback__
+    while link is not None:
+        frame = link.tb_frame
+        if not str(frame.f_globals.get("__name__")).startswith(("flowcore.core.", "flowcore.runtime.")):
+            yield _line(frame.f_globals, frame.f_code, link.tb_lineno)
+        link = link.tb_next
+
+
+def _line(module: Mapping[str, Any], code: CodeType, number: int) -> str:
+    """The file is named from its top package down. The folders above that would tell whose machine this was."""
+    package = module.get("__package__")
+    depth = str(package).count(".") + 2 if package else 1
+    file = "/".join(code.co_filename.replace("\\", "/").split("/")[-depth:])
+    return f"{file}:{number} in {code.co_name}"

@@ -222,6 +222,21 @@ class Decision:
 
 
 @attrs.frozen
+class Raised:
+    """A node or a router raised `error`, which the flow may have gone on from. It is only for readers of a recording.
+
+    It saw the writes of the visits in `after`, and then `values`: the fields that a send had set for it alone.
+    `trace` has the files and lines that the error came through, innermost last. Code moves, so that is never compared.
+    """
+
+    address: str
+    error: Failure
+    after: tuple[str, ...] = ()
+    values: Json = None
+    trace: tuple[str, ...] = attrs.field(default=(), eq=False)
+
+
+@attrs.frozen
 class Stopped:
     """The whole run was cancelled, by its caller or by a limit."""
 
@@ -271,7 +286,7 @@ class Closed:
     time: float
 
 
-Entry: TypeAlias = Started | Visit | Opened | Outcome | Decision | Stopped | Ended | Resumed | Closed
+Entry: TypeAlias = Started | Visit | Opened | Outcome | Decision | Raised | Stopped | Ended | Resumed | Closed
 
 
 def standing(entries: Sequence[Entry]) -> Iterable[tuple[int, Entry]]:

@@ -10,16 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import attrs
-
 from flowcore.core.addresses import in_order
 from flowcore.core.editions import RUNNING
 from flowcore.core.errors import Cancelled, EffectError, Halt
 from flowcore.core.limits import Limits
 from flowcore.core.machine.answers import check_answers, give_answers
-from flowcore.core.machine.blame import effect_behind
 from flowcore.core.machine.drafts import Rules, StartedDraft, entry_of
-from flowcore.core.machine.entries import Ended, Failure, Status
+from flowcore.core.machine.entries import Ended, Status
 from flowcore.core.machine.events import Event, Pending
 from flowcore.core.machine.fiber import Fiber, Steps
 from flowcore.core.machine.job import Job
@@ -227,7 +224,7 @@ def _explain(ending: Ending, scheduler: Scheduler, cut_short: bool) -> None:
         return
     ending.status, node = "failed" if isinstance(error, Exception) else "cancelled", blame.node_of(error)
     ending.failed_node = node
-    failure = attrs.evolve(Failure.of(error), node=node, effect=effect_behind(error))
+    failure = blame.failure_of(error)
     ending.details = {"error": failure, "also_failed": blame.effects_overtaken_by(root.error), "cut_short": cut_short}
     with suppress(Exception):  # A frozen exception takes no note.
         error.add_note(f"in flowcore run {scheduler.log.run_id}" + (f", node {node!r}" if node else ""))

@@ -361,7 +361,7 @@ class Scheduler:
 
     def _refuse(self, job: Job, error: Exception) -> None:
         """End the run for a job that may not start. Cancelling the run settles it, unless it is part of a clean-up."""
-        self.blame.note(error, job.address.rpartition("/")[0])
+        self.blame.record(self.jobs.fibers[job], error, job.address.rpartition("/")[0])
         self.stop(error)
         if self.jobs.fibers[job].in_clean_up():
             if isinstance(error, LimitExceeded):
