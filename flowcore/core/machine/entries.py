@@ -245,11 +245,12 @@ class Stopped:
 
 @attrs.frozen
 class Waiting:
-    """What a paused run waits for."""
+    """What a paused run waits for. A question that is under a timeout is `due` when that runs out."""
 
     id: str
     kind: Literal["question", "in_doubt", "unsafe"]
     address: str
+    due: float | None = None
 
 
 @attrs.frozen

@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import attrs
+
 from flowcore.core.addresses import in_order
 from flowcore.core.editions import RUNNING
 from flowcore.core.errors import Cancelled, EffectError, Halt
@@ -204,6 +206,11 @@ class Ending:
         return Ended(self.status, self.time, self._data, wake_at=self.wake_at, **self.details)
 
 
+def _deadline(job: Job) -> float | None:
+    dues = [timer.meter.due for timer in job.timers()] if job.waits_as.kind == "question" else []
+    return min((due for due in dues if due is not None), default=None)
+
+
 def _explain(ending: Ending, scheduler: Scheduler, cut_short: bool) -> None:
     """Fill in the ending of a run that is not done."""
     root, blame = scheduler.root, scheduler.blame
@@ -217,10 +224,10 @@ def _explain(ending: Ending, scheduler: Scheduler, cut_short: bool) -> None:
     )
     ending.error = error = next((error for error in errors if error is not None), None)  # An exception may be falsy.
     if error is None:
-        dues = [timer.meter.due for job in parked if job.waits_as.kind == "question" for timer in job.timers()]
-        ending.status, ending.wake_at = "paused", min((due for due in dues if due is not None), default=None)
+        waiting = tuple(attrs.evolve(job.waits_as, due=_deadline(job)) for job in parked)
+        ending.status, ending.wake_at = "paused", min((one.due for one in waiting if one.due is not None), default=None)
         ending.pending = tuple(Pending(job.waits_as.id, job.waits_as.kind, job.request) for job in parked)
-        ending.details = {"pending": tuple(job.waits_as for job in parked)}
+        ending.details = {"pending": waiting if scheduler.rules.edition > 1 else tuple(job.waits_as for job in parked)}
         return
     ending.status, node = "failed" if isinstance(error, Exception) else "cancelled", blame.node_of(error)
     ending.failed_node = node
