@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from hashlib import sha256
 from pathlib import Path
 from sqlite3 import Error as SqliteError
 from sqlite3 import OperationalError
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 WAIT_SECONDS = 120.0
 """How long a writer waits for another."""
 
-_CATALOG, _LOCK = "passages.db", "write.lock"
+_CATALOG, _LOCK, _USERS = "passages.db", "write.lock", "user-indexes"
 
 
 class _Busy(StoreError):
@@ -42,7 +43,7 @@ class Index:
 
         self.path = Path(path).expanduser().resolve()
         self._spec = embed if isinstance(embed, str) else None
-        self._vectors = None if embed is None else _vectors(embed)
+        self._vectors, self._embed = (None, None) if embed is None else _vectors(embed)
         self._terms_folder = self.path / FOLDER
         self._refreshing = Lock()
         self._loaded: int | None = None
@@ -65,6 +66,10 @@ class Index:
         spec: str | None = self._catalog.setting("embed")
         return spec
 
+    def for_user(self, user: str) -> "Index":
+        """An index of `user`'s own, in a folder inside this one. No search of this index sees it."""
+        return Index(self.path / _USERS / sha256(ascii(user).encode()).hexdigest()[:32], self._embed)
+
     def add(self, hits: Iterable[Hit]) -> None:
         """Store all of `hits` or none. Each replaces the passage that has its id."""
         with self._writing() as catalog, catalog.transaction():
@@ -83,7 +88,7 @@ class Index:
         before each file is read, then with the name "embedding" for batches of passages, and with "" after each stage.
         """
         root = resolved(folder)
-        own = [self.path, self._terms_folder, self.path / _LOCK, *self.path.glob(f"{_CATALOG}*")]
+        own = [self.path, self._terms_folder, self.path / _LOCK, self.path / _USERS, *self.path.glob(f"{_CATALOG}*")]
         with self._writing(progress) as catalog:
             return mirror(catalog, root, set(map(str, own)), progress or quiet)
 
@@ -219,10 +224,11 @@ def _catch_up(catalog: Catalog, terms: "Terms") -> None:
             catalog.query("DELETE FROM vectors WHERE digest NOT IN (SELECT digest FROM passages)")
 
 
-def _vectors(embed: str | Embedding) -> "Vectors":
+def _vectors(embed: str | Embedding) -> tuple["Vectors", Embedding]:
     try:
         from flowcore.retrieval.index.vectors import Vectors
     except ImportError:
         is_local = isinstance(embed, str) and embed.partition("/")[0] == "local"
         raise MissingExtra("Hybrid search", "local" if is_local else "hybrid") from None
-    return Vectors(embedding(embed))
+    function = embedding(embed)
+    return Vectors(function), function

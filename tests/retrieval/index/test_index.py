@@ -119,3 +119,13 @@ def test_a_tilde_means_the_home_folder(tmp_path, monkeypatch):
     (tmp_path / "notes/a.txt").write_text("Otters.")
     assert Index.open("~/index").sync("~/notes").added == ("a.txt",)
     assert sorted(child.name for child in tmp_path.iterdir()) == ["index", "notes"]
+
+
+def test_a_users_index_is_seen_by_nobody_else(tmp_path):
+    index = Index.open(tmp_path)
+    index.for_user("../ann").add([Hit("a", "Otters.")])
+    assert [len(store.search("otters")) for store in (index.for_user("../ann"), index.for_user("bo"), index)] == [
+        1,
+        0,
+        0,
+    ]

@@ -46,9 +46,13 @@ class Postgres:
                 raise StoreError(f"A tenant or user must be text that is not empty, not {name!r}.")
         if fusion not in ("weighted", "rrf"):
             raise StoreError(f"fusion must be 'weighted' or 'rrf', not {fusion!r}.")
-        self._database = Database(url)
+        self._url, self._database = url, Database(url)
         self._embed = None if embed is None else embedding(embed)
         self._tenant, self._user, self._fusion = tenant, user, fusion
+
+    def for_user(self, user: str) -> "Postgres":
+        """This tenant as `user` sees it."""
+        return Postgres(self._url, embed=self._embed, tenant=self._tenant, user=user, fusion=self._fusion)
 
     def add(self, hits: Iterable[Hit]) -> None:
         """Store all of `hits` or none. Each replaces the passage that has its id. The first write makes the tables.
