@@ -14,8 +14,9 @@ from flowcore.core.machine import (
     Visit,
 )
 from flowcore.journal.comparison import Diff, Difference, diff
-from flowcore.journal.journal import Journal, RunSummary
+from flowcore.journal.journal import Journal
 from flowcore.journal.recording import Recording
+from flowcore.journal.runs.summaries import RunSummary
 from flowcore.journal.spending import RunUsage
 
 __all__ = [

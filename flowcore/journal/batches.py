@@ -11,6 +11,11 @@ from flowcore.journal.forms import from_data
 from flowcore.journal.sharing import Blob, Unpacker, hash_of, names_in
 
 _OF_RUN = "FROM batches WHERE key >= ? AND key < ?"
+_SKIPPED: dict[Any, dict[str, Any]] = {
+    "started": {"flow": {}, "input": {}, "patch": None, "fork_patch": None},
+    "outcome": {"request": {}, "reply": None},
+    "ended": {"state": {}},
+}
 
 
 def _keys(number: int) -> tuple[int, int]:
@@ -24,7 +29,7 @@ def count(db: Connection, number: int) -> int:
 
 
 def write(db: Connection, number: int, index: int, text: str, uses: Sequence[Blob]) -> None:
-    text = f'["{_checksum(index, text[1:])}",{text[1:]}'
+    text = _with_checksum(index, text)
     if isinstance(db, Bulk):
         db.append(number << 32 | index, text, uses)
         return
@@ -41,15 +46,44 @@ def write(db: Connection, number: int, index: int, text: str, uses: Sequence[Blo
             todo += blob.uses
 
 
+def add_checksums(db: Connection) -> None:
+    """Give every batch of format 1 its checksum."""
+    key = 0
+    while page := db.execute("SELECT key, text FROM batches WHERE key > ? ORDER BY key LIMIT 500", (key,)).fetchall():
+        for key, text in page:
+            if str(text).startswith("[{"):
+                db.execute("UPDATE batches SET text = ? WHERE key = ?", (_with_checksum(key & 0xFFFFFFFF, text), key))
+
+
 def read(db: Connection, number: int, start: int = 0) -> list[Entry]:
     """A run's entries from its batch `start` on. Raises `CodecError` if they are damaged."""
+    texts = _texts(db, number, start)
+    unpacker = _unpacker(db, db.content(texts) if isinstance(db, Bulk) else {})
+    return [from_data(unpacker.unpack(data)) for at, text in enumerate(texts, start) for data in _entries(at, text)]
+
+
+def skim(db: Connection, number: int) -> list[Entry]:
+    """The entries that a run's summary depends on, without the states, requests and replies that it does not."""
+    unpacker, found = _unpacker(db, {}), []
+    for index, text in enumerate(_texts(db, number, 0)):
+        for data in _entries(index, text):
+            kind = data.get("type") if isinstance(data, dict) else None
+            if kind not in ("visit", "decision"):
+                found.append(from_data(unpacker.unpack(data | _SKIPPED[kind] if kind in _SKIPPED else data)))
+    return found
+
+
+def _texts(db: Connection, number: int, start: int) -> list[str]:
     low, high = _keys(number)
     rows = db.execute(f"SELECT key, text {_OF_RUN} ORDER BY key", (low + start, high)).fetchall()
     if not rows or rows[-1][0] != low + start + len(rows) - 1:
         raise CodecError("entries are missing")
-    blobs: dict[str, Any] = {}
-    if isinstance(db, Bulk):
-        blobs = {name: _content(name, text) for name, text in db.content(text for _, text in rows).items()}
+    return [text for _, text in rows]
+
+
+def _unpacker(db: Connection, fetched: dict[str, str]) -> Unpacker:
+    """It reads the shared content that has not been `fetched` when it comes to it."""
+    blobs = {name: _content(name, text) for name, text in fetched.items()}
 
     def blob(name: str) -> Any:
         if name not in blobs:
@@ -59,8 +93,7 @@ def read(db: Connection, number: int, start: int = 0) -> list[Entry]:
             blobs[name] = _content(name, found[0][0])
         return blobs[name]
 
-    unpacker = Unpacker(blob)
-    return [from_data(unpacker.unpack(data)) for key, text in rows for data in _entries(key - low, text)]
+    return Unpacker(blob)
 
 
 def _entries(index: int, text: str) -> list[Any]:
@@ -71,6 +104,10 @@ def _entries(index: int, text: str) -> list[Any]:
     if not (batch and isinstance(batch, list)):
         raise CodecError("a batch holds no entries")
     return batch
+
+
+def _with_checksum(index: int, text: str) -> str:
+    return f'["{_checksum(index, text[1:])}",{text[1:]}'
 
 
 def _checksum(index: int, rest: str) -> str:

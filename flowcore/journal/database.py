@@ -1,7 +1,10 @@
 """What a journal needs of a database, and the tables that it keeps there.
 
 runs     a row for each run. `number` is its key, and `closed` says that it can no longer resume.
-         `in_doubt` is a JSON list of addresses. Format 1 has no such column.
+         Format 2 adds the rest of its summary (see `summaries`), and for a fork the thread that is its `origin`.
+labels   since format 2, a hash of each key and value of a run's `meta`, with the run's number.
+orders   since format 2, the answers and cancellations that were sent to a run, for the worker that takes it.
+pieces   since format 2, the text so far of a run's model calls, for those who follow it.
 batches  the entries that were written together, under the key `number << 32 | count`. They are a JSON list,
          which since format 2 begins with its checksum.
 blobs    shared content, by name. `uses` counts the batches and blobs that name it.

@@ -38,6 +38,7 @@ class Recording(Displayable):
         self.entries = tuple(entries)
         self.state_class = state_class  # It is known only in the process that made the run.
         self.is_live = False  # This says whether the run had an owner when it was read from a journal.
+        self.waits_as: str | None = None  # This is "queued" or "sleeping" if it was waiting for a worker then.
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Recording":
@@ -64,10 +65,10 @@ class Recording(Displayable):
 
     @property
     def status(self) -> str:
-        """A run's status, or "running" or "interrupted" if the recording stops short of one."""
+        """A run's status, or if the recording stops short of one, "running", "queued", "sleeping" or "interrupted"."""
         if isinstance(self.entries[-1], Closed):
             return "cancelled"
-        return self.ended.status if self.ended else "running" if self.is_live else "interrupted"
+        return self.ended.status if self.ended else "running" if self.is_live else self.waits_as or "interrupted"
 
     @property
     def limits(self) -> Limits:

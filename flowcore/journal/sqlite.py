@@ -15,21 +15,32 @@ from flowcore.journal.files import newer
 from flowcore.journal.forms import FORMAT
 from flowcore.journal.locks import keep_log
 from flowcore.journal.owners import Owners, owners_of
+from flowcore.journal.runs import migration
 
 _APPLICATION = int.from_bytes(b"flow")
 _PATIENCE = 60.0  # Another process's transaction is waited for this many seconds.
 
+# A new journal is made as one of format 1 and then changed, so that it is the same as one that was migrated.
 _TABLES = (
     """CREATE TABLE runs (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, thread TEXT,
     status TEXT NOT NULL, closed INTEGER NOT NULL, flow TEXT NOT NULL, meta TEXT NOT NULL, started REAL NOT NULL,
-    ended REAL, in_doubt TEXT)""",
+    ended REAL)""",
     "CREATE INDEX runs_by_thread ON runs (thread) WHERE thread IS NOT NULL",
     "CREATE TABLE batches (key INTEGER PRIMARY KEY, text TEXT NOT NULL)",
     "CREATE TABLE blobs (name TEXT NOT NULL UNIQUE, uses INTEGER NOT NULL, text TEXT NOT NULL)",
     f"PRAGMA application_id = {_APPLICATION}",
+)
+_FROM_FORMAT_1 = (
+    *(f"ALTER TABLE runs ADD COLUMN {column}" for column in migration.COLUMNS),
+    *migration.ADDITIONS,
+    "CREATE INDEX runs_by_status ON runs (status) WHERE status <> 'done'",
+    "CREATE TABLE labels (label TEXT, number INTEGER, PRIMARY KEY (label, number)) WITHOUT ROWID",
+    f"""CREATE TRIGGER no_old_writes BEFORE INSERT ON batches WHEN NEW.text LIKE '[{{%'
+    BEGIN SELECT RAISE(ABORT, '{migration.REFUSAL}'); END""",
+    f"""CREATE TRIGGER no_old_deletions BEFORE DELETE ON runs WHEN OLD.status <> 'deleted'
+    BEGIN SELECT RAISE(ABORT, '{migration.REFUSAL}'); END""",
     f"PRAGMA user_version = {FORMAT}",
 )
-_FROM_FORMAT_1 = ("ALTER TABLE runs ADD COLUMN in_doubt TEXT", f"PRAGMA user_version = {FORMAT}")
 
 
 class Sqlite:
@@ -104,8 +115,7 @@ class Sqlite:
                         if not _begin(db, writes, is_last):
                             continue
                         if writes and not self._is_current and self.format(db) < FORMAT:
-                            for statement in _FROM_FORMAT_1:
-                                db.execute(statement)
+                            self._migrate(db)
                         yield db
                         db.execute("COMMIT")
                         self._is_current |= writes
@@ -115,6 +125,14 @@ class Sqlite:
                             db.execute("ROLLBACK")
         except (sqlite3.Error, OSError) as error:
             raise self._explain(error) from None
+
+    def _migrate(self, db: sqlite3.Connection) -> None:
+        """A run gets an owner only inside a writing transaction, so none can while this one lasts."""
+        runs = db.execute("SELECT number, id FROM runs WHERE status <> 'done'").fetchall()
+        migration.refuse_if_owned(self, (run_id for number, run_id in runs if self.is_owned(db, number)))
+        for statement in _FROM_FORMAT_1:
+            db.execute(statement)
+        migration.fill(db)
 
     def _connection(self, sync: bool) -> sqlite3.Connection:
         if self._db is None:
@@ -133,7 +151,7 @@ class Sqlite:
             if self._is_blank(db):
                 _write_ahead(db)
                 db.execute("BEGIN IMMEDIATE")
-                for statement in _TABLES if self._is_blank(db) else ():
+                for statement in (*_TABLES, *_FROM_FORMAT_1) if self._is_blank(db) else ():
                     db.execute(statement)
                 db.execute("COMMIT")
             db.execute("PRAGMA synchronous = NORMAL")

@@ -16,7 +16,7 @@ from typing import Any
 import attrs
 
 from flowcore.core import JournalError
-from flowcore.journal.database import Connection
+from flowcore.journal.database import Connection, persist
 from flowcore.journal.forms import FORMAT
 from flowcore.journal.postgres.content import Tables
 from flowcore.journal.postgres.server import Link, Server, Settings
@@ -53,8 +53,7 @@ class PostgresDatabase:
 
     def writing(self, *, sync: bool = False) -> AbstractContextManager[Any]:
         if not self._is_current:
-            with self._here.writing() as db:
-                migrate(db)
+            persist(self._migrate)
             self._is_current = True
         return self._here.writing(sync)
 
@@ -97,6 +96,10 @@ class PostgresDatabase:
 
     def close(self) -> None:
         self._here.server.close()
+
+    def _migrate(self) -> None:
+        with self._here.writing() as db:
+            migrate(self, db)
 
     @property
     def _here(self) -> "_Process":

@@ -6,9 +6,10 @@ Beside the tables of `database`, `leases` has a row for each run that has an own
 import re
 
 from flowcore.core import JournalError
-from flowcore.journal.database import Connection
+from flowcore.journal.database import Connection, Database
 from flowcore.journal.files import newer
 from flowcore.journal.forms import FORMAT
+from flowcore.journal.runs import migration
 
 # The SQLSTATEs that the functions raise.
 DISPLACED, WRITTEN, FORGOTTEN = "FC001", "FC002", "FC003"
@@ -17,7 +18,7 @@ _TABLES = f"""
 CREATE TABLE runs (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, id text NOT NULL UNIQUE, thread text, status text NOT NULL,
     closed integer NOT NULL, flow text NOT NULL, meta text NOT NULL, started double precision NOT NULL,
-    ended double precision, in_doubt text
+    ended double precision
 );
 CREATE INDEX ON runs (thread, number) WHERE thread IS NOT NULL;
 CREATE INDEX ON runs (status, number) WHERE status <> 'done';
@@ -27,7 +28,6 @@ CREATE TABLE leases (
     number bigint PRIMARY KEY REFERENCES runs ON DELETE CASCADE, token text NOT NULL, term interval NOT NULL,
     renewed timestamptz NOT NULL DEFAULT clock_timestamp()
 ) WITH (fillfactor = 50);
-COMMENT ON TABLE runs IS 'flowcore journal, format {FORMAT}';
 
 -- Nobody could renew while the server was down, so a restart gives every lease a whole term.
 CREATE FUNCTION live(lease leases) RETURNS boolean LANGUAGE sql STABLE
@@ -68,6 +68,20 @@ BEGIN
 END $$
 """
 
+# A new journal is made as one of format 1 and then changed, so that it is the same as one that was migrated.
+_FROM_FORMAT_1 = f"""
+ALTER TABLE runs {", ".join(f"ADD COLUMN {column}" for column in migration.COLUMNS)};
+{";".join(migration.ADDITIONS)};
+CREATE TABLE labels (label text COLLATE "C", number bigint, PRIMARY KEY (label, number));
+CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{migration.REFUSAL}'; END $$;
+CREATE TRIGGER no_old_writes BEFORE INSERT ON batches FOR EACH ROW WHEN (starts_with(NEW.text, '[{{'))
+    EXECUTE FUNCTION refuse();
+CREATE TRIGGER no_old_deletions BEFORE DELETE ON runs FOR EACH ROW WHEN (OLD.status <> 'deleted')
+    EXECUTE FUNCTION refuse();
+COMMENT ON TABLE runs IS 'flowcore journal, format {FORMAT}'
+"""
+_OWNED = "SELECT id FROM runs JOIN leases USING (number) WHERE live(leases)"
+
 _STATE = """
 SELECT current_setting('server_encoding'), space.oid IS NOT NULL, count(class.oid),
        max(obj_description(class.oid, 'pg_class')) FILTER (WHERE relname = 'runs')
@@ -89,6 +103,7 @@ def prepare(db: Connection, name: str, schema: str) -> None:
     if blank:
         db.execute(f'SET LOCAL search_path = "{schema}"')
         db.execute(_TABLES)
+        db.execute(_FROM_FORMAT_1)
 
 
 def format_of(db: Connection) -> int:
@@ -97,11 +112,16 @@ def format_of(db: Connection) -> int:
     return int(comment.rpartition(" ")[2])
 
 
-def migrate(db: Connection) -> None:
+def migrate(database: Database, db: Connection) -> None:
     """Bring the tables to today's format. Two processes may do so at once."""
+    database.exclude(db, "format")
     if format_of(db) < FORMAT:
-        db.execute("ALTER TABLE runs ADD COLUMN IF NOT EXISTS in_doubt text")
-        db.execute(f"COMMENT ON TABLE runs IS 'flowcore journal, format {FORMAT}'")
+        # The first look takes no lock, so a refusal does not hold up the processes that are the reason for it.
+        migration.refuse_if_owned(database, (row[0] for row in db.execute(_OWNED).fetchall()))
+        db.execute("LOCK TABLE runs, leases, batches")
+        migration.refuse_if_owned(database, (row[0] for row in db.execute(_OWNED).fetchall()))
+        db.execute(_FROM_FORMAT_1)
+        migration.fill(db)
 
 
 def _is_blank(db: Connection, name: str, schema: str) -> tuple[bool, bool]:

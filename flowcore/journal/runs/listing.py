@@ -1,0 +1,155 @@
+"""Finding the runs that match a filter, and giving their summaries."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime, time
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
+
+from flowcore.core import CodecError, JournalError, did_you_mean
+from flowcore.core.machine import Started
+from flowcore.core.values import encode
+from flowcore.journal import batches
+from flowcore.journal.database import Connection, Database
+from flowcore.journal.runs import rows
+from flowcore.journal.runs.summaries import STATUSES, Progress, RunSummary, Tally
+
+Moment: TypeAlias = float | datetime | date
+"""A time: seconds since the epoch, or a datetime or a date, which is local unless it has a time zone."""
+
+_FIXED = "number, id, thread, flow, meta, started"
+_LABELLED = "number IN (SELECT number FROM labels WHERE label = ?)"
+_WAITING = "pending IS NOT NULL AND status <> 'queued' AND status <> 'done'"
+_MOST_ROWS = (1 << 63) - 1
+
+
+class Filter(NamedTuple):
+    """`Journal.runs` describes these."""
+
+    id: str | None = None
+    status: str | None = None
+    thread: str | None = None
+    meta: Mapping[str, Any] | None = None
+    flow: str | None = None
+    since: Moment | None = None
+    before: Moment | None = None
+    waiting: bool | None = None
+    forked_from: str | None = None
+    older_than: str | None = None
+
+
+def summaries(database: Database, wanted: Filter, last: int | None) -> list[RunSummary]:
+    """The runs that match, newest first."""
+    if wanted.status not in (None, *STATUSES):
+        raise JournalError(f"A run has no status {wanted.status!r}. {did_you_mean(str(wanted.status), STATUSES)}")
+    most = _MOST_ROWS if last is None else min(max(0, int(last)), _MOST_ROWS)
+    by_owner = wanted.status in ("running", "interrupted")  # No column tells these two apart.
+    with database.reading() as db:
+        found = list(_read(database, db, wanted, _MOST_ROWS if by_owner else most))
+        ownerless = {n for n, run in found if run.status == "running" and not database.is_owned(db, n)}
+    runs = (_without_owner(database, run) if number in ownerless else run for number, run in found)
+    return list(islice((run for run in runs if wanted.status in (None, run.status)), most))
+
+
+def seconds(moment: Moment, name: str) -> float:
+    if isinstance(moment, date):
+        return (moment if isinstance(moment, datetime) else datetime.combine(moment, time())).timestamp()
+    if isinstance(moment, bool) or not isinstance(moment, int | float) or math.isnan(moment):
+        raise JournalError(f"{name}= takes a datetime, a date or seconds since the epoch, not {moment!r}.")
+    return float(moment)
+
+
+def encoded(meta: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(meta, Mapping | None):
+        raise JournalError(f'meta= takes a mapping, such as {{"user": "ann"}}, not a {type(meta).__name__}.')
+    data: dict[str, Any] = encode(dict[str, Any], meta or {})
+    return data
+
+
+def _without_owner(database: Database, run: RunSummary) -> RunSummary:
+    """A run whose row says "running", and that has no owner, was interrupted, or else has ended since it was read."""
+    with database.reading() as db:
+        return next((again for _, again in _read(database, db, Filter(run.id), 1, "interrupted")), run)
+
+
+def _read(
+    database: Database, db: Connection, wanted: Filter, most: int, running: str = "running"
+) -> Iterator[tuple[int, RunSummary]]:
+    """Each run's number and summary, in which a row's "running" is given as `running`."""
+    tests = list(_tests(database, db, wanted))
+    if database.format(db) < 2:
+        found = islice(_of_format_1(db, wanted, tests), most)
+    else:
+        found = iter(
+            _select(db, f"{_FIXED}, forked_from, queue, {', '.join(Progress._fields)}", tests + _newer(wanted), most)
+        )
+    for number, run_id, thread, flow, meta, started, forked_from, queue, status, *progress in found:
+        try:
+            fields = Progress(running if status == "running" else status, *progress).fields()
+            fields |= {"meta": json.loads(meta), "forked_from": forked_from, "queue": queue}
+        except (CodecError, ValueError, TypeError):
+            raise rows.damaged(database, run_id, "its summary cannot be read") from None
+        yield number, RunSummary(id=run_id, thread=thread, flow=flow, started=started, **fields)
+
+
+def _select(db: Connection, columns: str, tests: list[tuple[Any, ...]], most: int) -> list[Any]:
+    """Each of `tests` is a condition, and then its parameters."""
+    where = " AND ".join(test[0] for test in tests) or "TRUE"
+    query = f"SELECT {columns} FROM runs WHERE {where} ORDER BY number DESC LIMIT {most}"
+    return db.execute(query, [value for test in tests for value in test[1:]]).fetchall()
+
+
+def _tests(database: Database, db: Connection, wanted: Filter) -> Iterator[tuple[Any, ...]]:
+    """The conditions on the columns that every format has."""
+    status = "running" if wanted.status == "interrupted" else wanted.status
+    for column, value in {"id": wanted.id, "thread": wanted.thread, "status": status}.items():
+        if value is not None:
+            yield f"{column} = ?", rows.text(value)
+    if status not in (None, "done"):
+        yield ("status <> 'done'",)  # SQLite uses a partial index only if the query repeats its condition.
+    if wanted.since is not None:
+        yield "started >= ?", seconds(wanted.since, "since")
+    if wanted.before is not None:
+        yield "started < ?", seconds(wanted.before, "before")
+    if wanted.older_than is not None:
+        yield "number < ?", rows.find(database, db, wanted.older_than).number
+
+
+def _newer(wanted: Filter) -> list[tuple[Any, ...]]:
+    """The conditions that need format 2."""
+    tests: list[tuple[Any, ...]] = [(_LABELLED, label) for label in rows.labels(encoded(wanted.meta))]
+    if wanted.flow is not None:  # The command line keeps the name that it was given for a flow in `meta`.
+        tests.append((f"(flow = ? OR {_LABELLED})", rows.text(wanted.flow), *rows.labels({"flow": str(wanted.flow)})))
+    if wanted.waiting is not None:
+        tests.append((_WAITING if wanted.waiting else f"NOT ({_WAITING})",))
+    if wanted.forked_from is not None:
+        tests.append(("forked_from = ?", rows.text(wanted.forked_from)))
+    return tests
+
+
+def _of_format_1(db: Connection, wanted: Filter, tests: list[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+    """The rows as format 2 would have them. Only the runs that are asked for have their entries read."""
+    labels = set(rows.labels(encoded(wanted.meta)))
+    if wanted.waiting is not None:
+        tests = [*tests, ("status = 'paused'" if wanted.waiting else "status <> 'paused'",)]
+    if wanted.forked_from is not None:
+        tests = [*tests, ("(SELECT text FROM batches WHERE key = number << 32) LIKE ?", '%"forked_from":%')]
+    for *fixed, status, ended in _select(db, f"{_FIXED}, status, ended", tests, _MOST_ROWS):
+        number, _, _, flow, meta, _ = fixed
+        if labels and not labels.issubset(rows.labels(json.loads(meta))):
+            continue
+        if wanted.flow in (None, flow) or wanted.flow == json.loads(meta).get("flow"):
+            started, progress = recount(db, number, status, ended)
+            if wanted.forked_from in (None, forked_from := started and started.forked_from):
+                yield *fixed, forked_from, None, *progress
+
+
+def recount(db: Connection, number: int, status: str, ended: float | None) -> tuple[Started | None, Progress]:
+    """What a row of format 1 lacks, from its run's entries. A damaged run has only what its row says."""
+    try:
+        entries = batches.skim(db, number)
+    except CodecError:
+        entries = []
+    started = next((entry for entry in entries if isinstance(entry, Started)), None)
+    return started, Tally(entries).progress._replace(status=status, ended=ended)
