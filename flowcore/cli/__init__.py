@@ -21,6 +21,7 @@ COMMANDS = {
     "replay": "run a recorded run's code again, offline",
     "resume": "go on with a run that paused, failed or was interrupted",
     "fork": "run a recorded run again with a change, reusing what still holds",
+    "delete": "delete runs: one, a thread's, a user's or the old ones",
     "diff": "compare two runs",
     "check": "look for faults in a flow",
     "view": "open a run, or two side by side, as a web page",

@@ -46,7 +46,7 @@ def main(args: Namespace) -> int:
 
 def add_filters(parser: ArgumentParser, flow: str | bool = "--flow") -> None:
     """The options that choose runs. A command whose --flow names code gives `flow` another name, or False."""
-    parser.add_argument("--status", help=", ".join(STATUSES))
+    parser.add_argument("--status", help=f"{', '.join(STATUSES)}; or unfinished")
     parser.add_argument("--thread", metavar="NAME", help="only the turns of this conversation")
     if isinstance(flow, str):
         parser.add_argument(flow, dest="flow_name", metavar="NAME", help="only the runs of the flow of this name")

@@ -68,11 +68,15 @@ class Journal:
     ) -> list[RunSummary]:
         """The runs that match all that is given, oldest first; or the `last` so many of them.
 
-        `flow` is a flow's name. `since` and `before` are about when a run started. `waiting` says whether it waits for
-        a person. For the next page, give the id of this page's first run as `older_than`.
+        `status` may also be "unfinished". `flow` is a flow's name. `since` and `before` are about when a run started,
+        and `waiting` whether it waits for a person. The next page is `older_than` the id of this page's first run.
         """
         wanted = Filter(None, status, thread, meta, flow, since, before, waiting, forked_from, older_than)
         return listing.summaries(self.database, wanted, last)[::-1]
+
+    def count(self, **filters: Any) -> int:
+        """How many runs match these filters, which are those of `runs`."""
+        return listing.count(self.database, Filter(**filters))
 
     def summary(self, run_id: str) -> RunSummary | None:
         """The run of this id, if there is one."""

@@ -60,7 +60,9 @@ def start(new: NewRun, setup: Setup, schema: StateType | None = None, like: Any 
     if schema is None:
         schema, state = first_state(flow, state)
     if new.meta:
-        details = {**details, "meta": encode(dict[str, Any], new.meta)}
+        inherited, own = details.get("meta", {}), encode(dict[str, Any], new.meta)
+        dropped = {key for key, value in own.items() if value is None and key in inherited}
+        details = {**details, "meta": {key: value for key, value in (inherited | own).items() if key not in dropped}}
     session = _session(run_id, flow.start, schema, state, setup, new.rules, new.fork)
     machine = session.machine
     machine.begin(
@@ -125,7 +127,10 @@ def fork_of(
     allow_unsafe: bool = False,
     state_type: type | None = None,
 ) -> NewRun:
-    """`new` as a fork of `recording`, whose input it has unless it has a state of its own."""
+    """`new` as a fork of `recording`, whose input it has unless it has a state of its own.
+
+    It inherits the recording's `meta`, but for the keys that its own sets to None.
+    """
     flow, state = check_node(new.flow, "fork").compiled, new.state
     past = Fork(recording.entries, at=at, replies=replies or {}, live=(live,) if isinstance(live, type) else live)
     if at is not None and past.at not in (places := past.places | set(_names(flow.shape))):
@@ -134,7 +139,7 @@ def fork_of(
         )
     if state is None:
         _, state = recorded_input(new.flow, recording, Setup(state_type=state_type))
-    details: dict[str, Any] = {"forked_from": recording.run_id}
+    details: dict[str, Any] = {"forked_from": recording.run_id, "meta": recording.started.meta}
     if patch is not None:
         schema, state = first_state(flow, state)
         changes, _ = schema.check(patch, "The fork's patch")

@@ -59,7 +59,7 @@ def open_resume(
         else:
             setup.check_handlers(flow.compiled, {visit.node for visit in recording.stored.visits})
             session = start_resume(flow, recording, answers or {}, setup)
-            writer.doubts.update(recording.entries)
+            writer.recall(recording.entries)
             session.recorder = Recorder(writer, session.machine.log, 0, held.pop_all())
     session.journal = store
     return session

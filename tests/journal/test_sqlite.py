@@ -132,7 +132,7 @@ def test_the_disk_is_synced_before_an_unsafe_effect_and_only_then(path):
     handlers = Desk().handlers.on(Charge, lambda request: statements.append("charged") or "")
     run(loop(asks("a"), until=lambda s: len(s.log) == 3) >> asks("pay", Charge), Story(), handlers, journal=journal)
     story = [line for line in statements if line == "charged" or "synchronous" in line or '"opened"' in line]
-    assert [line[:25] for line in story] == [
+    assert [line[:25] for line in dict.fromkeys(story)] == [  # A statement is traced again for its trigger.
         "PRAGMA synchronous = FULL",
         "INSERT INTO batches (key,",
         "charged",

@@ -10,7 +10,7 @@ from flowcore.core import JournalError, RunBusy
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.runs import rows
-from flowcore.journal.runs.listing import Moment, encoded, seconds
+from flowcore.journal.runs.listing import Moment, conditions, encoded, seconds
 
 # So many runs go in one transaction. Runs that are under way then wait for a moment at most.
 _AT_ONCE = 500
@@ -81,7 +81,7 @@ class _Deletion(NamedTuple):
 
     def _matching(self, db: Connection) -> list[_Doomed]:
         """Forks come before their originals, so a deletion that was cut short finds the rest when it is repeated."""
-        where = " AND ".join(test[0] for test in self.tests)
+        where, values = conditions(self.tests)
         forks = "UNION SELECT runs.id FROM runs JOIN found ON runs.forked_from = found.id"
         query = f"""
             WITH RECURSIVE found (id) AS (
@@ -90,7 +90,7 @@ class _Deletion(NamedTuple):
             SELECT number, id, status, meta FROM runs WHERE id IN (SELECT id FROM found)
             ORDER BY CASE WHEN forked_from IS NULL THEN number ELSE -number END
         """
-        return [_Doomed(*row) for row in db.execute(query, [v for test in self.tests for v in test[1:]]).fetchall()]
+        return [_Doomed(*row) for row in db.execute(query, values).fetchall()]
 
     def _is_free(self, db: Connection, run: _Doomed) -> bool:
         self.database.exclude(db, f"run:{run.id}")

@@ -13,14 +13,17 @@ from flowcore.core.values import encode
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database
 from flowcore.journal.runs import rows
-from flowcore.journal.runs.summaries import STATUSES, Progress, RunSummary, Tally
+from flowcore.journal.runs.summaries import STATUSES, UNFINISHED, Progress, RunSummary, Tally
 
 Moment: TypeAlias = float | datetime | date
 """A time: seconds since the epoch, or a datetime or a date, which is local unless it has a time zone."""
 
 _FIXED = "number, id, thread, flow, meta, started"
+_ALL = f"{_FIXED}, forked_from, queue, {', '.join(Progress._fields)}"
+_HAS_LABEL = "EXISTS (SELECT 1 FROM labels WHERE label = ? AND labels.number = runs.number)"
 _LABELLED = "number IN (SELECT number FROM labels WHERE label = ?)"
 _WAITING = "pending IS NOT NULL AND status <> 'queued' AND status <> 'done'"
+_BY_OWNER = ("running", "interrupted")  # No column tells these two apart.
 _MOST_ROWS = (1 << 63) - 1
 
 
@@ -41,15 +44,26 @@ class Filter(NamedTuple):
 
 def summaries(database: Database, wanted: Filter, last: int | None) -> list[RunSummary]:
     """The runs that match, newest first."""
-    if wanted.status not in (None, *STATUSES):
-        raise JournalError(f"A run has no status {wanted.status!r}. {did_you_mean(str(wanted.status), STATUSES)}")
     most = _MOST_ROWS if last is None else min(max(0, int(last)), _MOST_ROWS)
-    by_owner = wanted.status in ("running", "interrupted")  # No column tells these two apart.
+    by_owner = wanted.status in _BY_OWNER
     with database.reading() as db:
         found = list(_read(database, db, wanted, _MOST_ROWS if by_owner else most))
         ownerless = {n for n, run in found if run.status == "running" and not database.is_owned(db, n)}
     runs = (_without_owner(database, run) if number in ownerless else run for number, run in found)
-    return list(islice((run for run in runs if wanted.status in (None, run.status)), most))
+    return list(islice((run for run in runs if not by_owner or wanted.status == run.status), most))
+
+
+def count(database: Database, wanted: Filter) -> int:
+    with database.reading() as db:
+        if database.format(db) > 1 and wanted.status not in _BY_OWNER:
+            where, values = conditions([*_tests(database, db, wanted), *_newer(wanted)])
+            return int(db.execute(f"SELECT count(*) FROM runs WHERE {where}", values).fetchall()[0][0])
+    return len(summaries(database, wanted, None))
+
+
+def conditions(tests: list[tuple[Any, ...]]) -> tuple[str, list[Any]]:
+    """The WHERE clause of `tests`, and its parameters. Each test is a condition, and then its own parameters."""
+    return " AND ".join(test[0] for test in tests) or "TRUE", [value for test in tests for value in test[1:]]
 
 
 def seconds(moment: Moment, name: str) -> float:
@@ -81,9 +95,7 @@ def _read(
     if database.format(db) < 2:
         found = islice(_of_format_1(db, wanted, tests), most)
     else:
-        found = iter(
-            _select(db, f"{_FIXED}, forked_from, queue, {', '.join(Progress._fields)}", tests + _newer(wanted), most)
-        )
+        found = iter(_select(db, _ALL, tests + _newer(wanted), most))
     for number, run_id, thread, flow, meta, started, forked_from, queue, status, *progress in found:
         try:
             fields = Progress(running if status == "running" else status, *progress).fields()
@@ -94,18 +106,20 @@ def _read(
 
 
 def _select(db: Connection, columns: str, tests: list[tuple[Any, ...]], most: int) -> list[Any]:
-    """Each of `tests` is a condition, and then its parameters."""
-    where = " AND ".join(test[0] for test in tests) or "TRUE"
-    query = f"SELECT {columns} FROM runs WHERE {where} ORDER BY number DESC LIMIT {most}"
-    return db.execute(query, [value for test in tests for value in test[1:]]).fetchall()
+    where, values = conditions(tests)
+    return db.execute(f"SELECT {columns} FROM runs WHERE {where} ORDER BY number DESC LIMIT {most}", values).fetchall()
 
 
 def _tests(database: Database, db: Connection, wanted: Filter) -> Iterator[tuple[Any, ...]]:
     """The conditions on the columns that every format has."""
-    status = "running" if wanted.status == "interrupted" else wanted.status
-    for column, value in {"id": wanted.id, "thread": wanted.thread, "status": status}.items():
+    if (status := wanted.status) not in (None, *(known := (*STATUSES, "unfinished"))):
+        raise JournalError(f"A run has no status {status!r}. {did_you_mean(str(status), known)}")
+    for column, value in {"id": wanted.id, "thread": wanted.thread}.items():
         if value is not None:
             yield f"{column} = ?", rows.text(value)
+    if status is not None:
+        stored = UNFINISHED if status == "unfinished" else ["running" if status == "interrupted" else status]
+        yield f"status IN ({', '.join('?' * len(stored))})", *stored
     if status not in (None, "done"):
         yield ("status <> 'done'",)  # SQLite uses a partial index only if the query repeats its condition.
     if wanted.since is not None:
@@ -118,9 +132,12 @@ def _tests(database: Database, db: Connection, wanted: Filter) -> Iterator[tuple
 
 def _newer(wanted: Filter) -> list[tuple[Any, ...]]:
     """The conditions that need format 2."""
-    tests: list[tuple[Any, ...]] = [(_LABELLED, label) for label in rows.labels(encoded(wanted.meta))]
+    # One label may be that of most runs, so SQLite is to start from any narrower index that there is.
+    narrowed = wanted.thread or wanted.waiting or wanted.status not in (None, "done")
+    labelled = _HAS_LABEL if narrowed else _LABELLED
+    tests: list[tuple[Any, ...]] = [(labelled, label) for label in rows.labels(encoded(wanted.meta))]
     if wanted.flow is not None:  # The command line keeps the name that it was given for a flow in `meta`.
-        tests.append((f"(flow = ? OR {_LABELLED})", rows.text(wanted.flow), *rows.labels({"flow": str(wanted.flow)})))
+        tests.append((f"(flow = ? OR {_HAS_LABEL})", rows.text(wanted.flow), *rows.labels({"flow": str(wanted.flow)})))
     if wanted.waiting is not None:
         tests.append((_WAITING if wanted.waiting else f"NOT ({_WAITING})",))
     if wanted.forked_from is not None:
