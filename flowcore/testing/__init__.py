@@ -1,4 +1,4 @@
-"""Testing flows with no model, no mocks and no network. Only `fake` and the rules work without the `testing` extra."""
+"""Testing flows with no model, no mocks and no network. Simulation and `Recorded` need the `testing` extra."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,9 @@ from flowcore.testing.rules import (
 )
 
 if TYPE_CHECKING:
+    from flowcore.testing.evaluation.evaluating import Evaluation, evaluate
     from flowcore.testing.recordings import Recorded
+    from flowcore.testing.replaying import Replays, replay_all
     from flowcore.testing.search.checking import check_flow
     from flowcore.testing.search.exploring import explore
     from flowcore.testing.search.report import Report
@@ -23,28 +25,36 @@ if TYPE_CHECKING:
     from flowcore.testing.simulation.world import World
 
 __all__ = [
+    "Evaluation",
     "Recorded",
+    "Replays",
     "Report",
     "World",
     "at_most_once",
     "check_flow",
     "cites_only_hits",
+    "evaluate",
     "explore",
     "fake",
     "hits_reach_prompt",
     "never_empty",
     "no_swallowed_faults",
     "prompts_within",
+    "replay_all",
     "states",
     "worlds",
 ]
 
 _MODULES = {
+    "Evaluation": "evaluation.evaluating",
     "Recorded": "recordings",
+    "Replays": "replaying",
     "Report": "search.report",
     "World": "simulation.world",
     "check_flow": "search.checking",
+    "evaluate": "evaluation.evaluating",
     "explore": "search.exploring",
+    "replay_all": "replaying",
     "states": "simulation.strategies",
     "worlds": "simulation.strategies",
 }

@@ -1,0 +1,58 @@
+"""An evaluation's results as a page with no script, which links to each run in the viewer, beside its baseline."""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from flowcore.testing.evaluation.results import Results
+from flowcore.testing.evaluation.tables import Row, Table, every_trial, headline, tables
+from flowcore.testing.evaluation.trials import Trial
+from flowcore.viewer import as_html
+from flowcore.viewer.wording import visible
+
+PAIRS = "pairs"  # This is the folder of the viewer's pages, beside the report's.
+
+
+def pages(results: Results) -> Iterator[tuple[str, str]]:
+    """The path and the text of the report's page, and of each that it links to."""
+    shown = [*tables(results), every_trial(results)]
+    linked = {_path(row.trial): row.trial for table in shown for row in table.rows if row.trial and row.trial.recording}
+    for path, trial in linked.items():
+        sides = [trial] if (baseline := results.baseline_of(trial)) is trial else [baseline, trial]
+        yield path, as_html(*(side.recording for side in sides if side.recording))
+    template = Template((files(__package__) / "page.html").read_text(encoding="utf-8"))
+    yield (
+        "report.html",
+        template.substitute(
+            headline=_text(headline(results)),
+            notes="".join(f"<p class=note>{_text(note)}</p>" for note in results.notes),
+            tables="\n".join(map(_table, shown)),
+        ),
+    )
+
+
+def _path(trial: Trial) -> str:
+    """The names of cases and variants are any text, and so are no names for files."""
+    name = blake2b(ascii((trial.variant, trial.case, trial.repeat)).encode(), digest_size=8).hexdigest()
+    return f"{PAIRS}/pair-{name}.html"
+
+
+def _table(table: Table) -> str:
+    header = "".join(f"<th>{_text(cell)}</th>" for cell in table.header)
+    rows = "\n".join(_row(row, table.header[-1] in ("input", "why")) for row in table.rows)
+    return f"<h2>{_text(table.title)}</h2><div><table><thead><tr>{header}</thead><tbody>\n{rows}</tbody></table></div>"
+
+
+def _row(row: Row, ends_in_prose: bool) -> str:
+    cells = [_text(cell) for cell in row.cells]
+    if row.trial and row.trial.recording:
+        cells[0] = f'<a href="{_path(row.trial)}">{cells[0]}</a>'
+    *short, last = cells
+    line = "".join(f"<td>{cell}</td>" for cell in short) + f"<td{' class=prose' * ends_in_prose}>{last}</td>"
+    return f'<tr class="{row.tone}">{line}</tr>'
+
+
+def _text(text: str) -> str:
+    return escape(visible(text))
