@@ -90,6 +90,11 @@ def load_handlers(spec: str) -> Handlers[Any]:
     return found
 
 
+def load_module(where: str) -> ModuleType:
+    """The module of this name, or of this .py file."""
+    return _import_file(Path(where).expanduser()) if where.lower().endswith(".py") else _import_module(where)
+
+
 def _registered(name: str) -> Node[Any, Any]:
     from flowcore.nodes.registry import flows, registered_flow
 
@@ -104,7 +109,7 @@ def _registered(name: str) -> Node[Any, Any]:
 def _resolve(spec: str, usual_name: str) -> Any:
     """What `file.py:name` or `module:name` stands for."""
     where, _, name = (spec, "", "") if spec.lower().endswith(".py") or ":" not in spec else spec.rpartition(":")
-    module = _import_file(Path(where).expanduser()) if where.lower().endswith(".py") else _import_module(where)
+    module = load_module(where)
     name = name or usual_name
     try:
         return reduce(getattr, name.split("."), module)

@@ -22,7 +22,7 @@ def notes(prompt=lambda s: "Say", write=lambda s, text: text):
     def say(s: Note) -> Effect[Patch[Note]]:
         return Patch(text=write(s, (yield from Chat(f"{prompt(s)} {s.number}")).text))
 
-    return say.named("notes")
+    return (say >> node(lambda s: Patch(), name="rest")).named("notes")
 
 
 def filled(flow, count, location="runs.db"):
@@ -43,9 +43,9 @@ def test_runs_are_grouped_by_where_and_how_they_part(location, processes):
     found = replay_all(EDITED, filled(notes(), 60, location), processes=processes)
     raised = "the recording has a patch of node 'say', which the code no longer reaches. It raised KeyError"
     assert [(group.where, group.how, len(group.runs)) for group in found.groups] == [
-        ("notes/say/Chat#*", "the Chat request differs (prompt)", 18),
-        ("notes/say", "a patch of node 'say' differs (patch.text)", 6),
-        ("notes/say", raised, 2),
+        ("say/Chat#*", "the Chat request differs (prompt)", 18),
+        ("say", "a patch of node 'say' differs (patch.text)", 6),
+        ("say", raised, 2),
     ]
     assert (found.groups[2].runs, len(found.same)) == (("r13", "r14"), 34)
     assert str(found).count('now:      "Tell') == 1 and "34 of 60 runs replay" in str(found)
@@ -65,7 +65,7 @@ def test_the_work_is_shared_among_other_processes():
 def test_one_edit_is_one_group_whichever_round_meets_it():
     def counting(mark):
         body = notes(lambda s: "Say" + mark * (len(s.text) == s.number), lambda s, _: s.text + ".")
-        return loop(retry(body), until=lambda s: len(s.text) > 3)
+        return loop(retry(attempts=2)(body), until=lambda s: len(s.text) > 3)
 
     [group] = replay_all(counting("!"), filled(counting(""), 3)).groups
     assert (group.where, len(group.runs)) == ("round:*/notes/say/Chat#*", 3)
@@ -80,7 +80,7 @@ def test_a_run_that_failed_and_fails_again_is_the_same_and_one_that_is_fixed_is_
 
 def test_the_filters_are_the_journals_and_other_flows_are_left_out():
     journal = filled(notes(), 6)
-    run(node(lambda s: Patch(), name="idle").named("other"), Note(0), journal=journal, run_id="x", meta={"odd": 1})
+    run(notes().named("other"), Note(0), ECHO, journal=journal, run_id="x", meta={"odd": 1})
     found = replay_all(notes(), journal, meta={"odd": 1}, last=3)
     assert (found.same, found.other_flows) == (("r3", "r5"), ("x",))
     with pytest.raises(JournalError, match="are another flow's, so nothing was replayed"):
