@@ -49,6 +49,7 @@ class Driver:
     ended = False
     interruption: BaseException | None = None  # This is the caller's cancellation, which is raised at the end.
     reader_is_behind: Callable[[], bool] | None = None
+    is_steered = False  # Such a run may be told something at any time, so its own task never awaits a call.
 
     _crash: BaseException | None = None
     _has_loop = _cancelled = False
@@ -258,7 +259,7 @@ class Driver:
         tasks = _tasks()
 
         # A task for each call costs more than all else that the driver does for it.
-        in_this_task = alone and all(job.safe for job in jobs) and not self._cancelled
+        in_this_task = alone and all(job.safe for job in jobs) and not (self._cancelled or self.is_steered)
         for job in (*self._begun, *session.take()):
             call, begun = self._begun.pop(job, None) or (LiveCall(session, job), None)
             scope = tasks.call_scope(None if job.safe else lambda: self._cancelled)

@@ -33,6 +33,7 @@ class Recorder:
     def __init__(self, writer: Writer, log: Sequence[Entry | Draft], written: int, held: ExitStack) -> None:
         self._writer, self._log, self.written, self._held = writer, log, written, held
         self.is_open = True  # After a write has failed nothing more is written, since that would leave a gap.
+        self.copy: list[Entry] | None = None  # If this is set, all that has been written is added to it.
 
     @property
     def is_behind(self) -> bool:
@@ -42,8 +43,10 @@ class Recorder:
         """Any thread may call this, while the machine stands still."""
         if self.is_behind:
             self.is_open, size = False, len(self._log)
-            self._writer.write([entry_of(item) for item in self._log[self.written : size]], sync=sync)
+            self._writer.write(entries := [entry_of(item) for item in self._log[self.written : size]], sync=sync)
             self.is_open, self.written = True, size
+            if self.copy is not None:
+                self.copy += entries
 
     def remember(self, run_id: str, started: float, state: Any, ended: Ended) -> None:
         writer = self._writer

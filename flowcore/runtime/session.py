@@ -12,7 +12,7 @@ It does no waiting. Every driver uses it alike:
 import math
 import random
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import islice
 from typing import Any, NamedTuple
@@ -32,12 +32,14 @@ from flowcore.core import (
     Timeout,
     exceeded,
 )
-from flowcore.core.machine import STARTED, Ending, Job, Machine, RunEnded, RunPaused
+from flowcore.core.machine import STARTED, Due, Ended, Ending, Entry, Job, Machine, RunEnded, RunPaused
 from flowcore.journal import Journal, Recording, RunUsage
 from flowcore.runtime.recorder import Recorder
 from flowcore.runtime.result import Run
 
 _ANSWERS_A_TURN = 256
+_NO_DUES: Mapping[str, Due] = {}
+_TIME_LIMIT = ""  # This is the address under which the deadline of `Limits.seconds` is kept.
 
 
 class Timer(NamedTuple):
@@ -70,12 +72,17 @@ class Session:
     _timers_set: int = 0
     _answered: int = 0
     _held_since: float | None = None
+    _kept: Mapping[str, Due] = attrs.field(init=False)
+
+    @_kept.default
+    def _deadlines_kept(self) -> Mapping[str, Due]:
+        return _standing_dues(self.machine.earlier) if self.machine.earlier else _NO_DUES
 
     def advance(self) -> None:
         machine, newest, self._answered = self.machine, self._timers_set, 0
         at_hand: deque[tuple[Job, Any, BaseException | None]] | None = None
         if machine.limits.seconds is not None and self.deadline is None:
-            self.deadline = self.clock() + machine.limits.seconds
+            self.deadline = self._since(_TIME_LIMIT, self.clock()) + machine.limits.seconds
         while True:
             start, cancel = machine.advance(self.reader_is_behind is None or not self._hold())
             for job in start:
@@ -175,6 +182,18 @@ class Session:
             elif isinstance(job.request, Timeout):
                 job.meter.due = due
 
+    def keep_timers(self) -> None:
+        """Log the timeouts and the time limit, for a run that is being put aside. Its next session keeps them."""
+        timeouts = [(job.address, due, job.request) for due, _, job in self._timers if job.phase is STARTED]
+        dues = [Due(at, due, timer.seconds) for at, due, timer in timeouts if isinstance(timer, Timeout)]
+        if self.deadline is not None:
+            dues.append(Due(_TIME_LIMIT, self.deadline, self.machine.limits.seconds or 0))
+        self.machine.log.extend(due for due in dues if due.address not in self._kept and due.time < math.inf)
+
+    def _since(self, address: str, now: float) -> float:
+        """When a timer began. If the code now gives it another length, that counts from the same moment."""
+        return now if (kept := self._kept.get(address)) is None else kept.time - kept.seconds
+
     def _hold(self) -> bool:
         now = self.clock()
         if self.is_held:
@@ -212,10 +231,14 @@ class Session:
         request, meter = job.request, job.meter
         meter.started = now = self.clock()
         if isinstance(request, Timeout):
-            meter.due = now + request.seconds if meter.due is None else meter.due
+            meter.due = self._since(job.address, now) + request.seconds if meter.due is None else meter.due
             self._set_timer(meter.due, job)
             return False
         self._answered += 1
+        if isinstance(request, Sleep):
+            meter.started = now = self._since(job.address, now)
+            if self.recorder and job.address not in self._kept and 0 < request.seconds < math.inf:
+                self.machine.log.append(Due(job.address, now + request.seconds, request.seconds, is_sleep=True))
         # A live run that only reads the clock must let other tasks in now and then.
         if isinstance(request, Sleep | Checkpoint) or (
             self.waits_for_stopped_calls and self._answered > _ANSWERS_A_TURN
@@ -310,3 +333,14 @@ class Session:
                 log.tell(RunPaused, run.pending, run.wake_at)
             log.tell(RunEnded, run.status, run.usage, run.error)
         log.watch = None  # The `Run` holds the log, and must not keep the observers alive.
+
+
+def _standing_dues(entries: Sequence[Entry]) -> dict[str, Due]:
+    """A sleep keeps its deadline for ever. Other timers start again once the run has paused or ended."""
+    dues: dict[str, Due] = {}
+    for entry in entries:
+        if isinstance(entry, Due):
+            dues[entry.address] = entry
+        elif isinstance(entry, Ended):
+            dues = {address: due for address, due in dues.items() if due.is_sleep}
+    return dues

@@ -20,6 +20,7 @@ from flowcore.core.machine.drafts import (
 from flowcore.core.machine.entries import (
     Closed,
     Decision,
+    Due,
     Ended,
     Entry,
     Failure,
@@ -79,6 +80,7 @@ __all__ = [
     "DecisionDraft",
     "Doubts",
     "Draft",
+    "Due",
     "EffectFinished",
     "EffectStarted",
     "Emitted",

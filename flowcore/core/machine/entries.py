@@ -147,6 +147,7 @@ class Started:
     fork_patch: ForkPatch | None = None
     edition: int = 1
     forgotten: tuple[Forgotten, ...] | None = None
+    replaces: str | None = None  # This turn of a thread takes the place of that one, whose writes it does not have.
 
 
 @attrs.frozen
@@ -237,6 +238,19 @@ class Raised:
 
 
 @attrs.frozen
+class Due:
+    """The timer at `address`, which is `seconds` long, runs out at `time`, however often the run is resumed.
+
+    A sleep has one from its start. A timeout has one if a worker put the run aside while it was counting.
+    """
+
+    address: str
+    time: float
+    seconds: float
+    is_sleep: bool = False
+
+
+@attrs.frozen
 class Stopped:
     """The whole run was cancelled, by its caller or by a limit."""
 
@@ -287,7 +301,7 @@ class Closed:
     time: float
 
 
-Entry: TypeAlias = Started | Visit | Opened | Outcome | Decision | Raised | Stopped | Ended | Resumed | Closed
+Entry: TypeAlias = Started | Visit | Opened | Outcome | Decision | Due | Raised | Stopped | Ended | Resumed | Closed
 
 
 def standing(entries: Sequence[Entry]) -> Iterable[tuple[int, Entry]]:

@@ -13,14 +13,20 @@ from flowcore.core.values import Patch, ops_of, plain
 
 @attrs.frozen
 class Event:
-    """Something happened in a run. `type` names the kind of event, here and in its JSON."""
+    """Something happened in a run. `type` names the kind of event, here and in its JSON.
+
+    An event from `follow` has a `cursor`, from which a later `follow` goes on.
+    """
 
     type: ClassVar[str]
     run_id: str
+    cursor: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
     def to_json(self) -> str:
         """One line of ASCII JSON."""
         fields = {field.name: _plain(getattr(self, field.name)) for field in attrs.fields(self.__class__)}
+        if self.cursor is None:
+            del fields["cursor"]
         return json.dumps({"type": self.type, **fields})
 
 
@@ -113,11 +119,15 @@ class Retrying(_InNode):
 
 @attrs.frozen
 class Pending:
-    """What a paused run waits for. Answer it with `resume(..., answers={id: value})`."""
+    """What a paused run waits for. Answer it with `resume(..., answers={id: value})`.
+
+    One that an engine gives has a `token`, which names this pause to the engine's `answer`.
+    """
 
     id: str
     kind: str
     request: Any
+    token: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
 
 @attrs.frozen
@@ -148,7 +158,8 @@ def _plain(value: Any) -> Any:
                 {"op": op.verb, "name": op.name, "value": _plain(op.value)} for op in ops_of(value) if op.verb != "for"
             ]
         case Pending():
-            return {"id": value.id, "kind": value.kind, "request": _plain(value.request)}
+            token = {} if value.token is None else {"token": value.token}
+            return {"id": value.id, "kind": value.kind, "request": _plain(value.request), **token}
         case Usage():
             return {field.name: getattr(value, field.name) for field in attrs.fields(Usage)}
         case tuple():
