@@ -6,7 +6,8 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from flowcore.core import JournalError
@@ -60,6 +61,8 @@ class Sqlite:
     def reading(self) -> AbstractContextManager[Connection]:
         if self._path and self._db is None and not os.path.exists(self._path):
             return closing(self._connect(None))
+        if self._path and self._db is None and _is_read_only(self._path):
+            return self._looking(self._path)
         return self._transaction(writes=False, sync=False)
 
     def writing(self, *, sync: bool = False) -> AbstractContextManager[Connection]:
@@ -126,6 +129,31 @@ class Sqlite:
         except (sqlite3.Error, OSError) as error:
             raise self._explain(error) from None
 
+    @contextmanager
+    def _looking(self, path: str) -> Iterator[Connection]:
+        """Read a file that may not be written, and leave none beside it: its owner could not write to those.
+
+        A file with no log is whole by itself. A writer that comes meanwhile keeps its own log, because of the lock.
+        """
+        try:
+            with ExitStack() as held:
+                held.callback(_let_go, keep_log(path))
+                changed, has_log = os.stat(path).st_mtime_ns, os.path.exists(f"{path}-wal")
+                is_copy = has_log and not os.path.exists(f"{path}-shm")  # Its log is then indexed in memory.
+                how = "mode=ro&vfs=unix-none" if is_copy else "mode=ro" if has_log else "immutable=1"
+                address = f"{Path(path).as_uri()}?{how}"
+                with closing(sqlite3.connect(address, uri=True, timeout=_PATIENCE, isolation_level=None)) as db:
+                    db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if is_copy else 'NORMAL'}")
+                    db.execute("BEGIN")
+                    self._is_blank(db)
+                    try:
+                        yield db
+                    finally:
+                        if how != "mode=ro" and os.stat(path).st_mtime_ns != changed:
+                            raise JournalError(f"{self.name} was changed while it was being read. Try again.")
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from None
+
     def _migrate(self, db: sqlite3.Connection) -> None:
         """A run gets an owner only inside a writing transaction, so none can while this one lasts."""
         runs = db.execute("SELECT number, id FROM runs WHERE status <> 'done'").fetchall()
@@ -136,6 +164,8 @@ class Sqlite:
 
     def _connection(self, sync: bool) -> sqlite3.Connection:
         if self._db is None:
+            if self._path and _is_read_only(self._path):
+                raise PermissionError("it is read-only")
             self._db, self._synced, self._is_current = self._connect(self._path), False, False
             self._closer = weakref.finalize(self, _close, self._db, keep_log(self._path), os.getpid())
         if sync != self._synced:
@@ -186,6 +216,17 @@ class Sqlite:
 
 
 _inherited: list[sqlite3.Connection | None] = []
+
+
+def _is_read_only(path: str) -> bool:
+    """Writing needs a log, which is a file beside the journal."""
+    can_log = os.access(os.path.dirname(path), os.W_OK) or os.access(f"{path}-wal", os.W_OK)
+    return os.path.isfile(path) and not (os.access(path, os.W_OK) and can_log)
+
+
+def _let_go(letting_go: Callable[[], AbstractContextManager[None]]) -> None:
+    with letting_go():
+        pass
 
 
 def _close(db: sqlite3.Connection, letting_go: Callable[[], AbstractContextManager[None]], pid: int) -> None:

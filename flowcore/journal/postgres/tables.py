@@ -80,6 +80,24 @@ CREATE TRIGGER no_old_deletions BEFORE DELETE ON runs FOR EACH ROW WHEN (OLD.sta
     EXECUTE FUNCTION refuse();
 COMMENT ON TABLE runs IS 'flowcore journal, format {FORMAT}'
 """
+# Whoever could use the journal can use its new tables, whichever role made them.
+_SAME_RIGHTS = """
+DO $$ DECLARE
+    runs record; added regclass; given record;
+BEGIN
+    SELECT * INTO runs FROM pg_class WHERE oid = 'runs'::regclass;
+    FOREACH added IN ARRAY ARRAY['labels', 'orders', 'pieces'] LOOP
+        EXECUTE format('ALTER TABLE %s OWNER TO %s', added, runs.relowner::regrole);
+        FOR given IN SELECT * FROM aclexplode(runs.relacl) LOOP
+            EXECUTE format('GRANT %s ON %s TO %s', given.privilege_type, added,
+                CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END);
+        END LOOP;
+    END LOOP;
+END $$
+"""
+_MAY_MIGRATE = """
+SELECT pg_has_role(relowner, 'USAGE'), relowner::regrole::text FROM pg_class WHERE oid = 'runs'::regclass
+"""
 _OWNED = "SELECT id FROM runs JOIN leases USING (number) WHERE live(leases)"
 
 _STATE = """
@@ -116,11 +134,18 @@ def migrate(database: Database, db: Connection) -> None:
     """Bring the tables to today's format. Two processes may do so at once."""
     database.exclude(db, "format")
     if format_of(db) < FORMAT:
+        [(allowed, owner)] = db.execute(_MAY_MIGRATE).fetchall()
+        if not allowed:
+            raise JournalError(
+                f"{database.name} has format 1, which the first write changes, and only the role {owner} may change "
+                "its tables. Make one write as that role, such as: flowcore delete --before 2000-01-01"
+            )
         # The first look takes no lock, so a refusal does not hold up the processes that are the reason for it.
         migration.refuse_if_owned(database, (row[0] for row in db.execute(_OWNED).fetchall()))
         db.execute("LOCK TABLE runs, leases, batches")
         migration.refuse_if_owned(database, (row[0] for row in db.execute(_OWNED).fetchall()))
         db.execute(_FROM_FORMAT_1)
+        db.execute(_SAME_RIGHTS)
         migration.fill(db)
 
 
