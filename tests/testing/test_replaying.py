@@ -4,9 +4,10 @@ from pathlib import Path
 import attrs
 import pytest
 
-from flowcore import Effect, Journal, JournalError, Patch, loop, node, retry, run
+from flowcore import Effect, Journal, JournalError, Patch, loop, node, run
 from flowcore.effects import Chat
 from flowcore.testing import fake, replay_all
+from tests.postgres import postgres_url  # noqa: F401
 
 ECHO = fake(Chat, lambda request: request.prompt)
 
@@ -65,10 +66,10 @@ def test_the_work_is_shared_among_other_processes():
 def test_one_edit_is_one_group_whichever_round_meets_it():
     def counting(mark):
         body = notes(lambda s: "Say" + mark * (len(s.text) == s.number), lambda s, _: s.text + ".")
-        return loop(retry(attempts=2)(body), until=lambda s: len(s.text) > 3)
+        return loop(body.retry(2), until=lambda s: len(s.text) > 3)
 
     [group] = replay_all(counting("!"), filled(counting(""), 3)).groups
-    assert (group.where, len(group.runs)) == ("round:*/notes/say/Chat#*", 3)
+    assert (group.where, len(group.runs)) == ("round:*/say/Chat#*", 3)
 
 
 def test_a_run_that_failed_and_fails_again_is_the_same_and_one_that_is_fixed_is_not():
@@ -112,3 +113,10 @@ def test_a_damaged_run_is_reported_and_the_rest_are_replayed():
         ("r2",),
         "the recording cannot be read",
     )
+
+
+@pytest.mark.services
+def test_the_processes_share_a_journal_in_postgres(postgres_url):  # noqa: F811
+    with filled(notes(), 60, postgres_url) as journal:
+        found = replay_all(EDITED, journal, processes=2)
+        assert ([len(group.runs) for group in found.groups], len(journal.runs())) == ([18, 6, 2], 60)

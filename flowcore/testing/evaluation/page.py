@@ -6,7 +6,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from flowcore.testing.evaluation.results import Results
+from flowcore.testing.evaluation.results import Results, baselines
 from flowcore.testing.evaluation.tables import Row, Table, every_trial, headline, tables
 from flowcore.testing.evaluation.trials import Trial
 from flowcore.viewer import as_html
@@ -19,8 +19,9 @@ def pages(results: Results) -> Iterator[tuple[str, str]]:
     """The path and the text of the report's page, and of each that it links to."""
     shown = [*tables(results), every_trial(results)]
     linked = {_path(row.trial): row.trial for table in shown for row in table.rows if row.trial and row.trial.recording}
+    beside = baselines(results)
     for path, trial in linked.items():
-        sides = [trial] if (baseline := results.baseline_of(trial)) is trial else [baseline, trial]
+        sides = [trial] if beside[trial.case] is trial else [beside[trial.case], trial]
         yield path, as_html(*(side.recording for side in sides if side.recording))
     template = Template((files(__package__) / "page.html").read_text(encoding="utf-8"))
     yield (

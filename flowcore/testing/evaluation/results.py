@@ -1,7 +1,6 @@
 """All that an evaluation found, as data. `tables` and `page` show it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import attrs
@@ -14,7 +13,7 @@ from flowcore.testing.evaluation.trials import Trial
 _ENOUGH_PAIRS = 20
 
 
-@attrs.frozen(slots=False, repr=False)
+@attrs.frozen(repr=False)
 class Results:
     """`variants` has the baseline too, and `cases` has each case's input in a few words.
 
@@ -86,18 +85,15 @@ class Results:
             shown["run"] = trial.recording and trial.recording.run_id
         return data | {"notes": self.notes}
 
-    @cached_property
-    def _baselines(self) -> dict[str, Trial]:
-        return {trial.case: trial for trial in self.trials if trial.variant == self.baseline and not trial.repeat}
-
-    def baseline_of(self, trial: Trial) -> Trial:
-        """The trial that this one is shown beside."""
-        return self._baselines[trial.case]
-
     def _lost(self, variant: str) -> list[str]:
         unscored = (trial for trial in self.trials if trial.variant == variant and trial.problem)
         excused = {trial.case for trial in self.trials if trial.variant == RECORDED and _never_ended_well(trial)}
         return list(dict.fromkeys(trial.case for trial in unscored if trial.case not in excused))
+
+
+def baselines(results: Results) -> dict[str, Trial]:
+    """For each case, the trial that its others are shown beside."""
+    return {trial.case: trial for trial in results.trials if trial.variant == results.baseline and not trial.repeat}
 
 
 def check_thresholds(named: Sequence[str], scores: Sequence[str]) -> None:

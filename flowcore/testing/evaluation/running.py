@@ -151,7 +151,7 @@ class Runner:
         live: Collection[type],
         state_type: type | None,
     ) -> Run[Any]:
-        sandbox = Sandbox(variant.handlers, self.stand_ins, original, self.dry_run)
+        sandbox = Sandbox(variant.handlers, self.stand_ins, original, live, self.dry_run)
         options: Any = {"run_id": run_id, "limits": self.limits, "observers": [sandbox.observe], "raises": False}
         if original is None:
             made = await arun(variant.flow, state, sandbox.handlers, **options)

@@ -4,7 +4,7 @@ An unsafe request or a question gets the outcome that the recording has for it, 
 neither, it fails. A node may catch that failure, so how a run went is read from its recording and not from its status.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -38,9 +38,15 @@ class Sandbox:
     """Run with `handlers`, have `observe` watch the run, and pass its recording through `labelled`."""
 
     def __init__(
-        self, live: Handlers[Any], stand_ins: Handlers[Any], original: Recording | None, dry_run: bool
+        self,
+        real: Handlers[Any],
+        stand_ins: Handlers[Any],
+        original: Recording | None,
+        live: Collection[type],
+        dry_run: bool,
     ) -> None:
-        self._live, self._stand_ins, self._dry_run = live, stand_ins, dry_run
+        self._real, self._stand_ins, self._live, self._dry_run = real, stand_ins, tuple(live), dry_run
+        self._failures = _failures_in(original) if original and original.status == "done" else {}
         self._edition = original.started.edition if original else 2
         self._unused = dict(_answers_in(original)) if original else {}
         self._given: dict[str, Outcome] = {}  # Each attempt at one effect gets the same outcome.
@@ -54,7 +60,7 @@ class Sandbox:
         for kind in Request.__subclasses__():
             if not issubclass(kind, _BUILT_IN):
                 table = table.on(kind, _never_reached)
-        return (table | self._live).wrap(self._answer)
+        return (table | self._real).wrap(self._answer)
 
     def observe(self, event: Event) -> None:
         """An outcome answers for one effect only, and the fork may have reused it already."""
@@ -82,7 +88,12 @@ class Sandbox:
             self._refuse(STOPPED, "An earlier request of this run went unanswered.")
         if isinstance(request, AskHuman) or not request.is_safe():
             return await self._instead(request)
-        if self._live.find(type(request)) is None:
+        address = current_call().address
+        failed = self._failures.get(without_attempts(address))
+        if failed and failed.error and self._is_same(failed, request) and not isinstance(request, self._live):
+            self._sources[address] = "fork"
+            raise failed.error.error()
+        if self._real.find(type(request)) is None:
             self._refuse(NO_HANDLER, f"No handler answers {_described(request)}.")
         if self._dry_run:
             self._refuse(DRY_RUN, f"{_described(request)} would go live.")
@@ -108,20 +119,20 @@ class Sandbox:
 
     def _recorded(self, request: Request[Any], address: str) -> Outcome | None:
         """The outcome of the same request at the same address, or else the first of the same request that is left."""
-        wanted = self._identity(request.request_tag, describe(request, type(request)))
-
-        def is_same(outcome: Outcome | None) -> bool:
-            return outcome is not None and self._identity(outcome.kind, outcome.request) == wanted
-
-        if not is_same(self._given.get(address)):
-            found = next((at for at in (address, *self._unused) if is_same(self._unused.get(at))), None)
+        if not self._is_same(self._given.get(address), request):
+            found = next((at for at in (address, *self._unused) if self._is_same(self._unused.get(at), request)), None)
             if found is None:
                 return None
             self._given[address] = self._unused.pop(found)
         return self._given[address]
 
-    def _identity(self, tag: str, fields: Any) -> str:
-        return identity_of(tag, in_format_1(fields) if self._edition < 2 else fields)
+    def _is_same(self, outcome: Outcome | None, request: Request[Any]) -> bool:
+        if outcome is None or outcome.kind != request.request_tag:
+            return False
+        was, now = outcome.request, describe(request, type(request))
+        if self._edition < 2:
+            was, now = in_format_1(was), in_format_1(now)
+        return identity_of(outcome.kind, was) == identity_of(outcome.kind, now)
 
     def _refuse(self, kind: str, message: str) -> NoReturn:
         self._sources[current_call().address], self._stopped = "machine", True
@@ -133,6 +144,12 @@ def _answers_in(recording: Recording) -> Iterator[tuple[str, Outcome]]:
     for outcome in recording.stored.effects:
         if (not outcome.safe or outcome.kind == AskHuman.request_tag) and not (outcome.cancelled and outcome.error):
             yield without_attempts(outcome.address), outcome
+
+
+def _failures_in(recording: Recording) -> dict[str, Outcome]:
+    """The safe effects whose last attempt failed. A fork would make them again, though the run went on without them."""
+    last = {without_attempts(outcome.address): outcome for outcome in recording.stored.effects}
+    return {at: outcome for at, outcome in last.items() if outcome.safe and outcome.error and not outcome.cancelled}
 
 
 def _described(request: Request[Any]) -> str:

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from flowcore.testing.evaluation.cases import RECORDED
 from flowcore.testing.evaluation.comparing import Measure, Summary
-from flowcore.testing.evaluation.results import Results, count
+from flowcore.testing.evaluation.results import Results, baselines, count
 from flowcore.testing.evaluation.trials import Spending, Trial
 from flowcore.viewer.wording import visible
 
@@ -45,10 +45,10 @@ def tables(results: Results) -> list[Table]:
 
 def every_trial(results: Results) -> Table:
     scores = list(results.variants[results.baseline].scores)
-    rows = []
+    rows, beside = [], baselines(results)
     for trial in results.trials:
         if trial.variant != results.baseline or len(results.variants) == 1 or trial.repeat:
-            before = results.baseline_of(trial).scores
+            before = beside[trial.case].scores
             shown = [_from_to(before.get(name), trial.scores.get(name)) for name in scores]
             variant = trial.variant + (f" (repeat {trial.repeat + 1})" if trial.repeat else "")
             status = _words(trial.status) if trial.affected or trial.problem else "unaffected"

@@ -1,8 +1,8 @@
 import attrs
 import pytest
 
-from flowcore import FlowError, Journal, Patch, Recording, node, replay, run
-from flowcore.effects import Chat, Extract
+from flowcore import EffectError, FlowError, Journal, Patch, Recording, node, replay, run
+from flowcore.effects import Chat, Extract, Sleep
 from flowcore.steps import judge
 from flowcore.testing import evaluate, fake
 from tests.testing.evaluation.flows import Model, Ticket, asking, five_calls, length, passes, recorded
@@ -165,3 +165,25 @@ def test_a_bug_in_a_score_is_raised_with_its_case():
 def test_bad_input_is_named(given, message):
     with pytest.raises(FlowError, match=message):
         evaluate(five_calls(), **{"cases": [Ticket("a")], "variants": {"new": Model().handlers}} | given)
+
+
+def test_a_failure_that_the_run_went_on_from_is_reused_and_one_that_ended_it_is_not():
+    ask = asking("ask", lambda s: s.text)
+    excused, down = ask.recover(lambda s, error: Patch(draft="sorry")), fake(Chat, lambda _: EffectError("Down."))
+
+    def calls(flow, **options):
+        return evaluate(flow, recorded(flow, 1, down), {"new": Model().handlers}, **options).variants["new"].paid.calls
+
+    assert (calls(excused), calls(excused, live=(Chat,)), calls(ask)) == (0, 1, 1)
+
+
+def test_a_sleep_is_not_waited_for_if_it_is_recorded_or_answered():
+    @node
+    def wait(s: Ticket):
+        yield from Sleep(1e6)
+        return Patch()
+
+    old, new = (asking("ask", lambda s, word=word: word) >> wait for word in ("old", "new"))
+    awake = fake(Sleep, lambda _: None)
+    assert evaluate(new, recorded(old, 1, awake), {"new": Model().handlers}).trials[-1].status == "done"
+    assert evaluate(new, [Ticket("a")], {"new": Model().handlers | awake}).trials[-1].status == "done"
