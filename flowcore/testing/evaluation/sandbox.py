@@ -57,8 +57,9 @@ class Sandbox:
     def handlers(self) -> Handlers[Any]:
         """Every kind of request has a handler here, so that the user need give none for what never goes live."""
         table: Handlers[Any] = Handlers()
-        for kind in Request.__subclasses__():
-            if not issubclass(kind, _BUILT_IN):
+        kinds: list[Any] = Request.__subclasses__()
+        for kind in kinds:
+            if NEED_NO_HANDLER.isdisjoint(kind.__mro__) or kind is AskHuman:
                 table = table.on(kind, _never_reached)
         return (table | self._real).wrap(self._answer)
 
@@ -157,4 +158,5 @@ def _described(request: Request[Any]) -> str:
 
 
 async def _never_reached(request: Any) -> Any:
+    """The sandbox answers or refuses a request before it gets to a handler that the user did not give."""
     raise AssertionError(request)

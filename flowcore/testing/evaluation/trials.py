@@ -5,14 +5,14 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from flowcore.core import NEED_NO_HANDLER, FlowError, without_attempts
+from flowcore.core import NEED_NO_HANDLER, FlowError, Request, without_attempts
 from flowcore.journal import Outcome, Recording, RunUsage
 from flowcore.testing.evaluation import sandbox
 
 Status: TypeAlias = Literal["done", "failed", "needs_stand_in", "would_go_live", "unfinished"]
 Prices: TypeAlias = Mapping[str, tuple[float, float]] | None
 
-_BUILT_IN = frozenset(kind.request_tag for kind in NEED_NO_HANDLER)
+_BUILT_IN = frozenset(kind.request_tag for kind in NEED_NO_HANDLER if issubclass(kind, Request))
 _REFUSALS: dict[str, Status] = {
     sandbox.NEEDS_STAND_IN: "needs_stand_in",
     sandbox.NO_HANDLER: "failed",
