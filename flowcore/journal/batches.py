@@ -68,7 +68,8 @@ def skim(db: Connection, number: int) -> list[Entry]:
     for index, text in enumerate(_texts(db, number, 0)):
         for data in _entries(index, text):
             kind = data.get("type") if isinstance(data, dict) else None
-            if kind not in ("visit", "decision"):
+            is_free = kind == "outcome" and "usage" not in data and "safe" not in data  # It is safe, and cost nothing.
+            if kind not in ("visit", "decision") and not is_free:
                 found.append(from_data(unpacker.unpack(data | _SKIPPED[kind] if kind in _SKIPPED else data)))
     return found
 

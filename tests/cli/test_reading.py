@@ -148,3 +148,22 @@ def test_a_recording_that_cannot_be_read_is_refused(flowcore, greet, damage, sai
     Path("a.jsonl").write_text(damage(Path("a.jsonl").read_text()))
     flowcore("replay", "a.jsonl", "--flow", "greet.py").refused(said)
     flowcore("show", "gone.jsonl").refused("Check the path")
+
+
+def test_runs_are_filtered_paged_and_deleted(flowcore, greet):
+    def listed(*options):
+        return [run["id"] for run in flowcore("runs", *options, "--json").json]
+
+    for run_id in "abc":
+        greet(run_id, "Ada", "--thread", "t")
+    start_refund(flowcore, "--run-id", "d")
+    assert listed("--waiting") == listed("--flow=refund.py") == listed("--meta", 'flow:="refund.py"') == ["d"]
+    assert listed("--last=2", "--older-than=c", "--since=1h") == ["a", "b"]
+    assert listed("--before=2001-02-03") == []
+    assert flowcore("runs", "--waiting", "--json").json[0]["pending"][0]["kind"] == "question"
+    flowcore("runs", "--since=yesterday").refused("an age such as")
+    flowcore("delete").refused("Say what to delete")
+    flowcore("delete", "--meta=user").refused("KEY=TEXT")
+    flowcore("delete", "--meta=user=a", "--meta=user=b").refused("twice")
+    assert (flowcore("delete", "--before=0s").out, listed()) == ("Deleted 2 runs.\n", ["c", "d"])
+    assert (flowcore("delete", "--meta=flow=greet.py", "--json").json, listed()) == ({"deleted": 1}, ["d"])
