@@ -10,6 +10,7 @@ if TYPE_CHECKING:
         END,
         START,
         AnswerError,
+        Budget,
         Cancelled,
         CodecError,
         Divergence,
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
         retry,
         subflow,
         timeout,
+        within,
     )
     from flowcore.journal import Journal, Recording, diff
     from flowcore.runtime import (
@@ -93,6 +95,7 @@ __all__ = [
     "END",
     "START",
     "AnswerError",
+    "Budget",
     "Cancelled",
     "CodecError",
     "Divergence",
@@ -150,4 +153,5 @@ __all__ = [
     "stream_resume",
     "subflow",
     "timeout",
+    "within",
 ]

@@ -20,7 +20,7 @@ from flowcore.effects import Tool
 from flowcore.effects.std import STANDARD_TOOLS, versioned
 from flowcore.handlers import llm, models, sources, toolbox
 from flowcore.handlers.tools import Settings
-from flowcore.nodes.wiring import offered
+from flowcore.steps.calling import offered
 
 ModelLike: TypeAlias = str | Handlers[Any] | None
 

@@ -1,13 +1,16 @@
 """Answers to what a paused run waits for: from options, or from a person at the terminal."""
 
+import json
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from flowcore.cli import outcome, terminal, values
 from flowcore.cli.exits import UsageError
-from flowcore.core import RunAgain
+from flowcore.core import Allow, CodecError, RunAgain
 from flowcore.core.machine import Pending
+
+_MORE_THAN_YES = 'Give {"arguments": {...}} to run it with other arguments, or {"reason": "..."} to say why not.'
 
 
 def from_options(answers: Sequence[str], again: Sequence[str], pending: Sequence[Pending]) -> dict[str, Any]:
@@ -30,6 +33,8 @@ def can_ask() -> bool:
 def from_person(pending: Pending) -> dict[str, Any]:
     """The answer by its id, or none if the person passes over it. Ctrl-D raises `EOFError`."""
     terminal.note(outcome.waits_for(pending))
+    if pending.call is not None:
+        terminal.note(_MORE_THAN_YES)
     if pending.kind == "question":
         return _typed(pending)
     choices = ("again", "result") if pending.kind == "in_doubt" else ("do", "result")
@@ -61,4 +66,16 @@ def _line() -> str:
 
 
 def _reply(pending: Pending, text: str, what: str) -> Any:
-    return values.from_text(pending.request.reply_type(), text, what)
+    if pending.call is None:
+        return values.from_text(pending.request.reply_type(), text, what)
+    try:
+        if not text.lstrip().startswith("{"):
+            return values.from_text(bool, text, what)
+        answer = pending.request.as_reply(json.loads(text))
+        if isinstance(answer, Allow):
+            pending.request.proposal.check(answer.arguments)
+        return answer
+    except UsageError as error:
+        raise UsageError(f"{error} {_MORE_THAN_YES}") from None
+    except (CodecError, ValueError, RecursionError) as error:
+        raise UsageError(f"{what} cannot be answered so: {error}.") from None

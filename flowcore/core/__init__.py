@@ -1,11 +1,14 @@
 """The semantics: no I/O, clock, threads or `await`. `flowcore` exports what users need of it."""
 
+from flowcore.core.accounts import UNKNOWN_MODEL, Pricer
 from flowcore.core.addresses import enclosing, without_attempts
 from flowcore.core.builtins import (
     NEED_NO_HANDLER,
+    Allow,
     AskHuman,
     Builtin,
     Checkpoint,
+    Deny,
     Emit,
     Now,
     Random,
@@ -48,15 +51,17 @@ from flowcore.core.flow import (
     gather,
     loop,
     node,
+    over_budget,
     parallel,
     race,
     retry,
     subflow,
     timeout,
+    within,
 )
 from flowcore.core.handlers import CURRENT_CALL, Call, Handler, Handlers, Middleware, Next, current_call
-from flowcore.core.limits import Limits, exceeded
-from flowcore.core.machine import Forgotten, Pending, edition_of_last_reply, forgotten
+from flowcore.core.limits import Budget, Limits, Prices, exceeded
+from flowcore.core.machine import Forgotten, Pending, current_user, edition_of_last_reply, forgotten
 from flowcore.core.request import Asks, Effect, Request, Work, unrecorded
 from flowcore.core.secrecy import spills_password
 from flowcore.core.usage import Usage
@@ -67,14 +72,18 @@ __all__ = [
     "END",
     "NEED_NO_HANDLER",
     "START",
+    "UNKNOWN_MODEL",
+    "Allow",
     "AnswerError",
     "AskHuman",
     "Asks",
+    "Budget",
     "Builtin",
     "Call",
     "Cancelled",
     "Checkpoint",
     "CodecError",
+    "Deny",
     "Divergence",
     "Effect",
     "EffectError",
@@ -99,6 +108,8 @@ __all__ = [
     "Patch",
     "PatchError",
     "Pending",
+    "Pricer",
+    "Prices",
     "Random",
     "Request",
     "RunAgain",
@@ -115,6 +126,7 @@ __all__ = [
     "attempt",
     "branch",
     "current_call",
+    "current_user",
     "did_you_mean",
     "each",
     "edition",
@@ -126,6 +138,7 @@ __all__ = [
     "loop",
     "merge",
     "node",
+    "over_budget",
     "parallel",
     "race",
     "required",
@@ -135,5 +148,6 @@ __all__ = [
     "text_of",
     "timeout",
     "unrecorded",
+    "within",
     "without_attempts",
 ]

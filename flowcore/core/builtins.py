@@ -1,15 +1,18 @@
 """The requests that need no handler: time, chance, progress and questions."""
 
 import math
-from typing import Any, TypeAlias, overload
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeAlias, overload
 
 import attrs
 from typing_extensions import TypeVar
 
-from flowcore.core.errors import FlowError
+from flowcore.core.errors import CodecError, FlowError
 from flowcore.core.request import Request
 
 T = TypeVar("T", default=Any)
+
+_ADDED = {"flowcore.added": True}
 
 
 def check_seconds(seconds: float, what: str) -> float:
@@ -77,6 +80,13 @@ class RunDetails:
     address: str
     round: int
     deadline: float | None
+    # This is the run's `meta["user"]`.
+    user: str | None = attrs.field(default=None, kw_only=True, eq=False, metadata=_ADDED)
+    # The whole run has spent these. The cost is in US dollars, and is None once a model has had no known price.
+    tokens: int = attrs.field(default=0, kw_only=True, eq=False, metadata=_ADDED)
+    cost: float | None = attrs.field(default=0.0, kw_only=True, eq=False, metadata=_ADDED)
+    # This says whether one of the budgets around the node is spent.
+    over_budget: bool = attrs.field(default=False, kw_only=True, eq=False, metadata=_ADDED)
 
 
 @attrs.frozen
@@ -84,6 +94,33 @@ class RunInfo(Request[RunDetails]):
     """Which run this is, and where in it."""
 
     safe_to_repeat = True
+
+
+@attrs.frozen
+class Allow:
+    """The answer that approves a tool call. With `arguments`, the tool gets those in place of the model's."""
+
+    arguments: Mapping[str, Any] | None = attrs.field(default=None, hash=False)
+
+
+@attrs.frozen
+class Deny:
+    """The answer that refuses a tool call. The model is told the `reason`."""
+
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class Proposal(Protocol):
+    """The tool call that a question asks leave for."""
+
+    @property
+    def call(self) -> Any: ...
+
+    def check(self, arguments: Mapping[str, Any], /) -> None:
+        """Raise `CodecError` unless the tool takes these."""
 
 
 @attrs.frozen(init=False)
@@ -97,18 +134,41 @@ class AskHuman(Request[T]):
     question: str
     reply: type[T] = str  # type: ignore[assignment]
     key: str | None = None
+    # An approval has this. It is not recorded, since it says no more than the question does.
+    proposal: Proposal | None = attrs.field(
+        default=None, eq=False, repr=False, metadata={"recorded": False, "flowcore.added": True}
+    )
 
     @overload
     def __init__(self: "AskHuman[str]", question: str, *, key: str | None = None) -> None: ...
     @overload
     def __init__(self, question: str, reply: type[T], *, key: str | None = None) -> None: ...
     @overload
-    def __init__(self: "AskHuman[Any]", question: str, reply: Any, *, key: str | None = None) -> None: ...
-    def __init__(self, question: str, reply: Any = str, *, key: str | None = None) -> None:
-        self.__attrs_init__(question, reply, key)
+    def __init__(
+        self: "AskHuman[Any]", question: str, reply: Any, *, key: str | None = None, proposal: Proposal | None = None
+    ) -> None: ...
+    def __init__(
+        self, question: str, reply: Any = str, *, key: str | None = None, proposal: Proposal | None = None
+    ) -> None:
+        self.__attrs_init__(question, reply, key, proposal)
 
     def reply_type(self) -> Any:
-        return self.reply
+        return self.reply if self.proposal is None else bool | Allow | Deny
+
+    @property
+    def call(self) -> Any:
+        """The `ToolCall` that this asks leave for, or None if it is no approval."""
+        return self.proposal and self.proposal.call
+
+    def as_reply(self, value: Any, /) -> Any:
+        if self.proposal is None or not isinstance(value, Mapping):
+            return value
+        # A misspelt refusal must never be read as an approval with nothing changed.
+        if value.keys() == {"arguments"} and isinstance(value["arguments"], Mapping):
+            return Allow(value["arguments"])
+        if value.keys() == {"reason"}:
+            return Deny(value["reason"])
+        raise CodecError('an approval takes true, false, {"arguments": {...}} to allow, or {"reason": "..."} to deny')
 
 
 @attrs.frozen

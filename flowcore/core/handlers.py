@@ -120,10 +120,11 @@ class Call(Protocol):
     def reset(self) -> None:
         """Take back the text streamed so far."""
 
-    def report(self, usage: Usage | None = None, *, model: str | None = None) -> None:
+    def report(self, usage: Usage | None = None, *, model: str | None = None, cost: float | None = None) -> None:
         """Add to what this call cost, and name the model that answered.
 
-        A handler that reports no usage is charged the `.usage` of its reply or its error.
+        A handler that reports no usage is charged the `.usage` of its reply or its error. One that knows its `cost`,
+        in US dollars, is charged that in place of the list price.
         """
 
     def invoke(self, handlers: Handlers[Any], request: Request[T]) -> Awaitable[T]:

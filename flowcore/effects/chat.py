@@ -80,6 +80,18 @@ class Reasoning:
     signatures: str = attrs.field(default="", repr=False, metadata=_ERASED)
 
 
+@known_to_pydantic
+@attrs.frozen
+class Summary:
+    """What a model is sent in place of a conversation's older messages.
+
+    It stands for all that came before the message which carries it, except for the last `kept` of those.
+    """
+
+    text: str
+    kept: int
+
+
 def _parts(content: str | Iterable[str | Image | File]) -> str | tuple[str | Image | File, ...]:
     return content if isinstance(content, str) else tuple(content)
 
@@ -94,6 +106,10 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
     reasoning: Reasoning | None = attrs.field(default=None, kw_only=True, metadata=_ADDED)
+    # In a team, this is the agent that has the conversation from this message on. No model is sent it.
+    agent: str = attrs.field(default="", kw_only=True, repr=False, metadata=_ADDED)
+    # Compaction leaves this on the reply that it was made for.
+    summary: Summary | None = attrs.field(default=None, kw_only=True, repr=False, metadata=_ADDED)
 
     @property
     def text(self) -> str:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from types import ModuleType, SimpleNamespace
@@ -11,7 +11,7 @@ from typing import Annotated, Any, Protocol, TypeAlias, TypeVar, get_args, get_o
 import attrs
 from typing_extensions import get_type_hints
 
-from flowcore.core import CodecError, FlowError, did_you_mean, edition
+from flowcore.core import CodecError, Effect, FlowError, did_you_mean, edition
 from flowcore.core.values import (
     MISSING,
     alike,
@@ -122,7 +122,11 @@ class TypedSignature:
 
     @cached_property
     def returns(self) -> Any:
-        return self._hint("return")
+        hint = self._hint("return")
+        if not inspect.isgeneratorfunction(self._fn):
+            return hint
+        results = {Effect: get_args(hint)[:1], Generator: get_args(hint)[2:]}.get(get_origin(hint) or hint, (hint,))
+        return results[0] if results else Any
 
     @cached_property
     def injected(self) -> Mapping[str, Parameter]:

@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 import zlib
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
 from functools import cached_property
 from types import MethodType
 from typing import Any, Generic, Literal, Never, Protocol, Self, TypeAlias, overload
@@ -14,10 +14,13 @@ import attrs
 from typing_extensions import ParamSpec, TypeVar
 
 from flowcore.core import (
+    Allow,
     AskHuman,
     CodecError,
+    Deny,
     Effect,
     EffectError,
+    FlowcoreError,
     FlowError,
     Request,
     Work,
@@ -25,18 +28,24 @@ from flowcore.core import (
     edition,
     unrecorded,
 )
-from flowcore.core.values import Json, describe, encode, in_format_1, plain
+from flowcore.core.machine import HERE, failure_of, outcomes_since
+from flowcore.core.values import Json, admit, describe, encode, in_format_1, plain
 from flowcore.effects.chat import File, Image, ToolCall, ToolSpec, spec_of
+from flowcore.effects.failures import as_effect_error
 from flowcore.effects.foreign import SchemaSignature, checked_schema, from_langchain, giving_json, is_langchain_tool
 from flowcore.effects.signature import Arguments as Arguments
 from flowcore.effects.signature import Signature, TypedSignature, local_names, owner_name
 
 P = ParamSpec("P", default=...)
 T = TypeVar("T", default=Any)
+N = TypeVar("N")
 A_co = TypeVar("A_co", covariant=True, default=Any)
 
 Safety: TypeAlias = bool | Callable[[Arguments], bool]
 Capability: TypeAlias = str | Callable[[Arguments], str | None] | None
+
+_DEEPEST = 32  # No flow needs more groups of work inside one another, and Python cannot unwind many more.
+_FOR_THE_RUN = {"recorded": False, "for_handlers": False}
 
 
 @attrs.frozen
@@ -54,18 +63,22 @@ class CallTool(Request[T]):
     approved: bool = unrecorded(False)
     may_repeat: bool = unrecorded(False)  # A person approved it after a warning that it may have been done before.
     # These are the arguments with the tool's defaults. No handler needs them, so they are not sent to a worker.
-    in_full: Arguments | None = attrs.field(
-        default=None, kw_only=True, eq=False, repr=False, metadata={"recorded": False, "for_handlers": False}
-    )
+    in_full: Arguments | None = attrs.field(default=None, kw_only=True, eq=False, repr=False, metadata=_FOR_THE_RUN)
     # This has each argument of a Python call that plain JSON would not bring to the function as it was given.
     stored: Json = attrs.field(default=None, kw_only=True, hash=False, repr=False, metadata={"flowcore.added": True})
     all_stored: bool = unrecorded(False)  # In edition 1, the `arguments` of a Python call were themselves in that form.
+    # These are the tool that built it, and the id of the model's call, so that a person can be shown it and change it.
+    tool: Any = attrs.field(default=None, kw_only=True, eq=False, repr=False, metadata=_FOR_THE_RUN)
+    call_id: str = attrs.field(default="", kw_only=True, eq=False, repr=False, metadata=_FOR_THE_RUN)
 
     def reply_type(self) -> Any:
         return self.returns
 
     def is_safe(self) -> bool:
         return self.safe
+
+    def __iter__(self) -> Generator[Self, Any, T]:
+        return _run_inside(self) if self.tool is not None and self.tool.is_effect else super().__iter__()
 
     def _in_edition_1(self) -> Self:
         if self.stored is None:
@@ -75,13 +88,29 @@ class CallTool(Request[T]):
         )
 
     def approval(self, warning: str = "") -> Effect[Self, AskHuman[bool]]:
-        """This call, ready to make: a person is asked if it needs that. A no is the `EffectError` `"refused"`."""
+        """This call, ready to make: a person is asked if it needs that. A no is the `EffectError` `"refused"`.
+
+        The person may give other arguments, so make the call that this returns.
+        """
         if self.approved or not self.approve:
             return self
         shown = json.dumps(dict(arguments_to_judge(self)), ensure_ascii=False, sort_keys=True)
-        if not (yield from AskHuman(f"{warning} Run {self.name} with {shown}?".lstrip(), bool)):
-            raise EffectError(f"A person refused this call of {self.name}, so it did not run.", kind="refused")
-        return attrs.evolve(self, approved=True, may_repeat=bool(warning))
+        answer = yield from AskHuman(
+            f"{warning} Run {self.name} with {shown}?".lstrip(), bool, proposal=_Proposal(self)
+        )
+        if not answer:
+            reason = f" Their reason: {answer.reason}" if isinstance(answer, Deny) and answer.reason else ""
+            raise EffectError(f"A person refused this call of {self.name}, so it did not run.{reason}", kind="refused")
+        is_changed = isinstance(answer, Allow) and answer.arguments is not None
+        request = self._with(answer.arguments) if is_changed else self
+        return attrs.evolve(request, approved=True, may_repeat=bool(warning))
+
+    def _with(self, arguments: Arguments) -> Self:
+        """This call with other arguments. One that was built by hand is checked only by the toolbox."""
+        if self.tool is None:
+            return attrs.evolve(self, arguments=arguments, stored=None, in_full=None)
+        changed: Self = self.tool.bind(plain(arguments))
+        return attrs.evolve(changed, call_id=self.call_id)
 
     def observation(self, result: T) -> str:
         """`result` as a model is told it: a string as it is, and anything else as JSON. An image is only named."""
@@ -105,8 +134,26 @@ class CallTool(Request[T]):
         return (text, *attached) if attached else text
 
 
+class _Proposal:
+    """A call as the person who must approve it sees it."""
+
+    def __init__(self, request: CallTool[Any]) -> None:
+        self._request = request
+        name = _for_models(request.name) if request.call_id else request.name
+        self.call = ToolCall(request.call_id, name, dict(arguments_to_judge(request)))
+
+    def check(self, arguments: Arguments, /) -> None:
+        try:
+            self._request._with(arguments)
+        except EffectError as error:
+            raise CodecError(error.message.rstrip(".")) from None
+
+
 class Tool(Generic[P, T, A_co]):
-    """A function that a toolbox runs. Calling it runs nothing: it gives the effect to `yield from`."""
+    """A function that a toolbox runs. Calling it runs nothing: it gives the effect to `yield from`.
+
+    One that `is_effect` is a generator, which runs inside the run as a step does, and needs no toolbox.
+    """
 
     def __init__(
         self,
@@ -121,6 +168,7 @@ class Tool(Generic[P, T, A_co]):
     ) -> None:
         self.fn = fn
         self.name = name
+        self.is_effect = inspect.isgeneratorfunction(fn) and isinstance(signature, TypedSignature)
         self.signature = signature
         self.safe_to_repeat = safe_to_repeat
         self.approve = approve
@@ -194,7 +242,9 @@ class Tool(Generic[P, T, A_co]):
         safe = self.safe_to_repeat(in_full) if callable(self.safe_to_repeat) else self.safe_to_repeat
         returns, added = self.signature.returns, None if in_full == arguments else in_full
         kept: dict[str, Any] = {"all_stored": True} if stored is arguments else {"stored": stored}
-        return CallTool(self.name, arguments, returns=returns, safe=safe, approve=self.approve, in_full=added, **kept)
+        return CallTool(
+            self.name, arguments, returns=returns, safe=safe, approve=self.approve, in_full=added, tool=self, **kept
+        )
 
     def _invalid(self, fault: str) -> EffectError:
         return EffectError(f"{_for_models(self.name)} did not run. {fault}", kind="invalid_arguments")
@@ -235,11 +285,15 @@ class _Decorator(Protocol[A_co]):  # type: ignore[misc]
     @overload
     def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T, A_co]: ...
     @overload
+    def __call__(self, fn: Callable[P, Generator[N, Any, T]], /) -> Tool[P, T, A_co | N]: ...
+    @overload
     def __call__(self, fn: Callable[P, T], /) -> Tool[P, T, A_co]: ...
 
 
 @overload
 def tool(fn: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T, Never]: ...
+@overload
+def tool(fn: Callable[P, Generator[N, Any, T]], /) -> Tool[P, T, N]: ...
 @overload
 def tool(fn: Callable[P, T], /) -> Tool[P, T, Never]: ...  # type: ignore[overload-overlap]
 @overload
@@ -283,7 +337,7 @@ def tool(
 ) -> Any:
     """Make a tool of a typed function or method, plain or async, or of a LangChain tool.
 
-    A function's docstring describes it and its parameters to a model.
+    A function's docstring describes it and its parameters to a model. A generator makes requests, as a step does.
     `approve` asks a person before each call. A `capability` must be granted by `toolbox(allow=...)`.
     That and `safe_to_repeat` may be functions of the JSON arguments, defaults included.
     """
@@ -301,8 +355,13 @@ def tool(
                 "For a tool of another library than LangChain, use Tool.from_schema(name, description, parameters, fn)."
             )
         known_as = name or fn.__name__
-        if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
-            raise FlowError(f"Tool {known_as!r} yields. A tool returns its result; only nodes and steps yield.")
+        if inspect.isasyncgenfunction(fn):
+            raise FlowError(f"Tool {known_as!r} is async and yields. A tool awaits, or else yields requests; not both.")
+        if inspect.isgeneratorfunction(fn) and capability is not None:
+            raise FlowError(
+                f"Tool {known_as!r} yields, so no toolbox runs it or grants it a capability. "
+                "Put the capability on the tools that it calls."
+            )
         typed = TypedSignature(fn, known_as, local_names(fn))
         if not owner_name(fn):
             return Tool(fn, known_as, typed, description=description, **options)
@@ -323,7 +382,7 @@ def bind_call(call: ToolCall, tools: Iterable[Tool]) -> CallTool[Any]:
     if call.name not in offered:
         hint = did_you_mean(call.name[:80], offered)
         raise EffectError(f"There is no tool {call.name!r:.80}. {hint}", kind="unknown_tool")
-    return offered[call.name].bind(call.arguments)
+    return attrs.evolve(offered[call.name].bind(call.arguments), call_id=call.id)
 
 
 def arguments_to_judge(request: CallTool[Any]) -> Arguments:
@@ -340,6 +399,54 @@ def is_same_tool(one: Tool, other: Tool) -> bool:
 
 def stored_arguments(request: CallTool[Any]) -> Arguments | None:
     return request.arguments if request.all_stored else request.stored
+
+
+def unapproved(found: Tool) -> EffectError:
+    return EffectError(
+        f"{found.name} did not run: it needs a person's approval. "
+        "Call the tool itself, or make the request that `yield from request.approval()` returns.",
+        kind="denied",
+    )
+
+
+def unfit_result(found: Tool, error: CodecError, *, in_doubt: bool) -> EffectError:
+    message = f"{found.name} ran, but its result does not fit its return annotation: {error}"
+    return EffectError(message, kind="invalid_result", in_doubt=in_doubt)
+
+
+def _run_inside(request: CallTool[T]) -> Effect[T]:
+    """Run a tool that is an effect, with the checks that a toolbox makes on any other."""
+    found: Tool = request.tool
+    if found.signature.injected:
+        raise FlowError(
+            f"Tool {found.name!r} yields, so no toolbox fills its parameter {min(found.signature.injected)!r}. "
+            "Inject that into a plain tool, and call that one from here."
+        )
+    arguments = found.check(request.arguments, stored_arguments(request))
+    if found.approve and not request.approved:
+        raise unapproved(found)
+    fiber = yield HERE
+    if sum(1 for _ in fiber.lineage()) > _DEEPEST:
+        raise EffectError(f"{found.name} did not run: tools have called tools too many levels deep.", kind="too_deep")
+    mark = fiber.causes
+
+    def has_acted() -> bool:
+        made = (cause.what for cause in outcomes_since(mark, fiber.causes))
+        return any(not one.safe and ((failure := failure_of(one)) is None or failure.in_doubt) for one in made)
+
+    try:
+        result = yield from found.fn(**arguments)
+    except Exception as error:
+        if isinstance(error, FlowcoreError) and not isinstance(error, EffectError):
+            raise
+        failed = error if isinstance(error, EffectError) else as_effect_error(error, unsafe=False)
+        failed.in_doubt |= has_acted()  # To call it again would repeat what it did before it failed.
+        raise failed from failed.__cause__
+    try:
+        checked: T = admit(found.signature.returns, result)
+    except CodecError as error:
+        raise unfit_result(found, error, in_doubt=has_acted()) from None
+    return checked
 
 
 def _once_approved(request: CallTool[T]) -> Effect[T]:

@@ -1,6 +1,7 @@
 """All that touches the outside world: models, search, tools and middleware."""
 
 from flowcore.handlers.caching import cache
+from flowcore.handlers.memories import erase_memories, memory
 from flowcore.handlers.middleware import fallback, rate_limit
 from flowcore.handlers.models.embedding import embedder, embeddings
 from flowcore.handlers.models.llm import llm, models
@@ -37,10 +38,12 @@ __all__ = [
     "cache",
     "embedder",
     "embeddings",
+    "erase_memories",
     "fallback",
     "graph_facts",
     "llm",
     "mcp_tools",
+    "memory",
     "models",
     "rate_limit",
     "reranker",

@@ -16,6 +16,7 @@ import attrs
 from flowcore.core import NEED_NO_HANDLER, CodecError, EffectError, FlowError, Middleware, Next, Usage
 from flowcore.core.values import canonical, decode, encode, identity
 from flowcore.effects.chat import Chat, Reply
+from flowcore.effects.memory import Personal
 from flowcore.effects.search import Search
 
 APPLICATION_ID = int.from_bytes(b"flwk")
@@ -35,7 +36,8 @@ def cache(path: str | os.PathLike[str], *, namespace: str = "") -> Middleware:
 
     async def cached(request: Any, call_next: Next) -> Any:
         # The time, chance and a person's answer are safe to ask for again, but are not the same twice.
-        if not request.is_safe() or isinstance(request, tuple(NEED_NO_HANDLER)):
+        # Nor are memories, and a copy of one here would outlive its erasure.
+        if not request.is_safe() or isinstance(request, (*NEED_NO_HANDLER, Personal)):
             return await call_next(request)
         key, *others = (hashlib.sha256(canonical([namespace, identity(r)]).encode()).digest() for r in _forms(request))
         if stored := await anyio.to_thread.run_sync(_read, file, key, *others):

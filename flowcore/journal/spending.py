@@ -1,14 +1,14 @@
 """What a run cost, in all and in parts."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal, Protocol
 
 import attrs
 
-from flowcore.core import FlowError, Usage
+from flowcore.core import UNKNOWN_MODEL, FlowError, Pricer, Prices, Usage
 
 # Ollama's "deepseek-r1:8b" runs on the user's own machine, and is not the hosted model whose name it begins with.
 _OLLAMA_TAG = re.compile(r":(latest|[\d.x]+[bm]\b)", re.IGNORECASE)
@@ -31,6 +31,7 @@ class _Charge:
     model: str
     usage: Usage
     time: float | None
+    cost: float | None
 
 
 @attrs.frozen(eq=False)
@@ -41,7 +42,12 @@ class RunUsage(Usage):
 
     @classmethod
     def of(cls, effects: Iterable[Charged]) -> "RunUsage":
-        charges = tuple(_Charge(e.node, e.model or "unknown", e.usage, e.time) for e in effects if e.usage.total_tokens)
+        made = ((effect, getattr(effect, "cost", None)) for effect in effects)
+        charges = tuple(
+            _Charge(e.node, e.model or UNKNOWN_MODEL, e.usage, e.time, cost)
+            for e, cost in made
+            if e.usage.total_tokens or cost
+        )
         return cls(**attrs.asdict(sum((charge.usage for charge in charges), Usage())), charges=charges)
 
     def by(self, what: Literal["node", "model"]) -> dict[str, Usage]:
@@ -53,10 +59,10 @@ class RunUsage(Usage):
             totals[key] = totals.get(key, Usage()) + charge.usage
         return totals
 
-    def cost(self, prices: Mapping[str, tuple[float, float]] | None = None) -> float:
-        """The cost in US dollars, at list prices. A model with no known price is an error.
+    def cost(self, prices: Prices | None = None) -> float:
+        """The cost in US dollars, as recorded or else at list prices. A model with no known price is an error.
 
-        `prices` overrides the list. It has a model's price for a million input tokens and for a million output tokens.
+        `prices` overrides both. It has a model's price for a million input tokens and for a million output tokens.
         """
         return sum((_cost(charge, prices or {}) for charge in self._charges), 0.0)
 
@@ -67,11 +73,18 @@ class RunUsage(Usage):
         return hash(Usage() + self)
 
 
-def _cost(charge: _Charge, prices: Mapping[str, tuple[float, float]]) -> float:
-    model, usage = charge.model, charge.usage
+def price_of(prices: Prices, otherwise: Pricer, model: str, usage: Usage, time: float | None) -> float | None:
     if price := prices.get(model) or prices.get(model.partition("/")[2]):
         return (usage.input_tokens * price[0] + usage.output_tokens * price[1]) / 1e6
-    if (cost := _list_price(charge)) is None:
+    return otherwise(model, usage, time)
+
+
+def _cost(charge: _Charge, prices: Prices) -> float:
+    model, recorded = charge.model, charge.cost
+    otherwise: Pricer = list_price if recorded is None else lambda *_: recorded
+    if (
+        cost := price_of(prices if charge.usage.total_tokens else {}, otherwise, model, charge.usage, charge.time)
+    ) is None:
         raise FlowError(
             f"There is no price for the model {model!r}. Give its dollars for a million tokens, as in"
             f" cost({{{model!r}: (input, output)}}), or upgrade genai-prices if the model is new."
@@ -79,20 +92,20 @@ def _cost(charge: _Charge, prices: Mapping[str, tuple[float, float]]) -> float:
     return cost
 
 
-def _list_price(charge: _Charge) -> float | None:
+def list_price(model: str, usage: Usage, time: float | None) -> float | None:
     """Each call is priced alone, since a price may depend on the length of the prompt and on the time."""
+    model = model.removeprefix("models/")
+    if model == UNKNOWN_MODEL or _OLLAMA_TAG.search(model):
+        return None
     import genai_prices
 
-    model, usage = charge.model.removeprefix("models/"), charge.usage
-    if _OLLAMA_TAG.search(model):
-        return None
     counts = genai_prices.Usage(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cached_tokens,
         cache_write_tokens=usage.cache_write_tokens,
     )
-    when = datetime.fromtimestamp(charge.time, UTC) if charge.time else None
+    when = datetime.fromtimestamp(time, UTC) if time else None
     # A name that its maker does not list may be a reseller's: "maker/model" at OpenRouter, "maker.model" at Bedrock.
     resellers = ["openrouter"] if "/" in model else ["aws"] if re.match(r"[a-z]+\.", model) else []
     for seller in (None, *resellers):

@@ -1,73 +1,37 @@
-"""Nodes over a conversation, which is a field of `Message`s, and nodes that hand work to another flow or agent."""
+"""An agent as a node, and a team of them that hand a conversation to one another."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, TypeAlias, TypeVar, get_type_hints
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
-from flowcore import core, steps
-from flowcore.core import Effect, EffectError, FlowError, Node, Patch, loop, node
-from flowcore.core.values import per_type
-from flowcore.effects import AskHuman, CallAgent, CallTool, Chat, Message, Tool, ToolCall
-from flowcore.nodes.wiring import Wiring, offered, seconds, whole_number
-from flowcore.steps.calling import Ruling, check_whole, open_calls, recapped, settled, tool_turns
-from flowcore.steps.verdicts import distinct_labels
+import attrs
 
-N = TypeVar("N")
-
-Gate: TypeAlias = Callable[[Any, ToolCall], Ruling]
-"""`gate(state, call)` says whether to "allow" a call, "deny" it, or "ask" a person."""
-
-
-def llm_call(
-    tools: Iterable[Tool | str] = (),
-    *,
-    instructions: str | None = None,
-    messages: str = "messages",
-    model: str | None = None,
-    temperature: float | None = 0.7,
-    max_tokens: int | None = None,
-    max_turns: int | None = None,
-) -> Node[Any, Chat]:
-    """Append the model's reply to the conversation. On its `max_turns`th turn in a row, it is offered no tools."""
-    wiring, listed = Wiring("llm_call", [messages]), offered("llm_call", tools, least=0)
-    last_turn = None if max_turns is None else whole_number("max_turns", max_turns)
-
-    def llm_call(state: Any) -> Effect[Patch[Any], Chat]:
-        before = _conversation(wiring, state)
-        history = yield from settled(before, listed)
-        must_answer = last_turn is not None and tool_turns(history) + 1 >= last_turn
-        sent, usable = (recapped(history), ()) if must_answer else (history, listed)
-        reply = yield from steps.llm_call(
-            sent, usable, instructions=instructions, model=model, temperature=temperature, max_tokens=max_tokens
-        )
-        if not reply.text.strip():
-            yield from check_whole(reply, "answer")
-        if len(history) > len(before):
-            return Patch().replace(**{messages: (*history, reply.message)})
-        return _appending(state, messages, [reply.message])
-
-    return node(llm_call)
+from flowcore.core import Budget, Effect, FlowError, Node, Patch, branch, did_you_mean, loop, node
+from flowcore.core.flow import build_as, check_node
+from flowcore.effects import AskHuman, CallTool, Chat, Extract, Tool
+from flowcore.nodes.turns import Gate, System, conversation, instructions_for, speaking, tool_dispatch
+from flowcore.nodes.wiring import Wiring, declaring, whole_number
+from flowcore.steps.agents import Speaker
+from flowcore.steps.calling import offered
+from flowcore.steps.conversation.compaction import Compaction
+from flowcore.steps.conversation.handoffs import Handoff, handoff, holder, is_handed_off
+from flowcore.steps.writing import record_of
 
 
-def tool_dispatch(
-    tools: Iterable[Tool | str], *, gate: Gate | None = None, messages: str = "messages"
-) -> Node[Any, CallTool[Any] | AskHuman[bool]]:
-    """Run the calls of the model's last turn that have no result yet, and append their results."""
-    wiring, listed = Wiring("tool_dispatch", [messages]), offered("tool_dispatch", tools)
+class _Seat(NamedTuple):
+    """The `name` of the member whose plan is being built, among all the `names` of its team."""
 
-    def tool_dispatch(state: Any) -> Effect[Patch[Any], CallTool[Any] | AskHuman[bool]]:
-        earlier, ruling = _conversation(wiring, state), partial(gate, state) if gate else None
-        if not (calls := open_calls(earlier)):
-            return Patch()
-        results = yield from steps.tool_dispatch(calls, listed, gate=ruling, earlier=earlier)
-        return _appending(state, messages, results)
+    name: str
+    names: tuple[str, ...]
 
-    return node(tool_dispatch)
+
+# A member may be any flow with an agent somewhere inside it, so this is the only way for that agent to find its team.
+_SEAT: ContextVar[_Seat | None] = ContextVar("flowcore.seat", default=None)
 
 
 def agent(
-    tools: Iterable[Tool | str],
-    system: str | None = None,
+    tools: Iterable[Tool | str] = (),
+    system: System = None,
     max_turns: int = 10,
     *,
     gate: Gate | None = None,
@@ -75,103 +39,112 @@ def agent(
     model: str | None = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
+    output: Mapping[str, Any] | None = None,
+    handoffs: Mapping[str, str] | Iterable[str] = (),
+    context: Compaction | None = None,
+    budget: Budget | None = None,
 ) -> Node[Any, Chat | CallTool[Any] | AskHuman[bool]]:
-    """Let the model call `tools` until it answers. The last of `max_turns` model calls is offered none."""
-    listed = offered("agent", tools, least=0)
-    think = llm_call(
-        listed,
-        instructions=system,
-        messages=messages,
+    """Let the model call `tools` until it answers. The last of `max_turns` model calls is offered none.
+
+    `system` may be a function of the state. `output` maps fields to the types of the checked values that they end with.
+    `handoffs` maps other agents of its `team` to what they are for. `context=compact(...)` keeps what is sent within a
+    size. Once its `budget` is spent, it answers from what it has.
+    """
+    listed = offered("agent", [*offered("agent", tools, least=0), *_handoff_tools(handoffs)], least=0)
+    speaker = Speaker(
+        tools=listed,
+        max_turns=whole_number("max_turns", max_turns),
         model=model,
         temperature=temperature,
         max_tokens=max_tokens,
-        max_turns=max_turns,
-    ).retry()
-    if not listed:
-        return think.named("agent")
+        context=context,
+    )
+    if output is not None and not (isinstance(output, Mapping) and output):
+        raise FlowError(f"output maps a field to its type, as in output={{'report': Report}}, not {output!r:.80}.")
+    outputs: dict[str, Any] = {field: field for field in output or ()}
+    wiring = Wiring("agent" if output else "llm_call", [messages], **outputs)
 
     def answered(state: Any) -> bool:
-        return bool(getattr(state, messages)[-1].role != "tool")
+        said = getattr(state, messages)
+        return bool(said[-1].role != "tool") or is_handed_off(said)
 
-    return loop(think >> tool_dispatch(listed, gate=gate, messages=messages), until=answered).named("agent")
+    def named(name: str) -> Node[Any, Any]:
+        flow: Node[Any, Any] = speaking(attrs.evolve(speaker, name=name), system, wiring)
+        if context is None:  # Compaction retries each of its own requests, so that no summary is made twice.
+            flow = flow.retry()
+        if listed:
+            flow = loop(flow >> tool_dispatch(listed, gate=gate, messages=messages), answered, ends_with_budget=False)
+        if output:
+            flow >>= _concluding(speaker, system, wiring, output)
+        return (flow if budget is None else flow.within(budget)).named("agent")
 
-
-def intent_classifier(
-    routes: Sequence[str],
-    *,
-    prompt: str | None = None,
-    default: str | None = None,
-    messages: str = "messages",
-    route: str = "route",
-    model: str | None = None,
-) -> Node[Any, Chat]:
-    """Write which of `routes` the last user message is for. If the model names none, that is `default`, or an error."""
-    wiring, routes = Wiring("intent_classifier", [messages], route=route), distinct_labels(routes, "routes", 1)
-
-    def intent_classifier(state: Any) -> Effect[Patch[Any], Chat]:
-        last = next((said for said in reversed(_conversation(wiring, state)) if said.role == "user"), None)
-        if last is None:
-            raise EffectError(f"intent_classifier needs a user message in {messages!r}.", kind="bad_request")
-        chosen = yield from steps.intent_classifier(last.text, routes, prompt=prompt, default=default, model=model)
-        return wiring.patch({"route": chosen})
-
-    return node(intent_classifier)
+    alone, targets = named(""), [tool.to for tool in listed if isinstance(tool, Handoff)]
+    return Node("agent", lambda scope: named(_own_name(targets)).build(scope), [alone]) if targets else alone
 
 
-def subflow(
-    child: Node[Any, N],
-    input_map: Mapping[str, str] | None = None,
-    output_map: Mapping[str, str] | None = None,
-    *,
-    state: type | None = None,
-) -> Node[Any, N]:
-    """Run `child` on its own `state` class. Only its writes come back.
+def team(members: Mapping[str, Node[Any, Any]], *, messages: str = "messages") -> Node[Any, Any]:
+    """Agents by name. The first has the conversation until it hands off, and whoever has it keeps it across turns."""
+    if not (isinstance(members, Mapping) and members and all(isinstance(name, str) and name for name in members)):
+        raise FlowError(f"team takes a dict from each name to its agent, not {members!r:.80}.")
+    names, wiring = tuple(members), Wiring("team", [messages])
 
-    `input_map` runs from the parent's fields to the child's, and `output_map` back. An empty one passes all by name.
-    """
-    return core.subflow(child, input_map or None, output_map or None, state=state)
+    def who(state: Any) -> str:
+        name = holder(conversation(wiring, state))
+        return name if name in names else names[0]  # The one that had it may have left the team since.
 
+    def answered(state: Any) -> bool:
+        return not is_handed_off(getattr(state, messages))
 
-def a2a_caller(
-    url: str, *, input_key: str = "prompt", output_key: str = "response", timeout: float = 30
-) -> Node[Any, CallAgent]:
-    """Send a field to the A2A agent at `url`, and write its answer.
-
-    A state that has the fields `<output_key>_task_id` and `<output_key>_context_id` keeps the conversation going.
-    """
-    if not (isinstance(url, str) and url.lower().startswith(("http://", "https://"))):
-        raise FlowError("a2a_caller takes the agent's URL, which starts with http:// or https://.")
-    CallAgent(url, "")  # refuses a password in the URL
-    wiring, limit = Wiring("a2a_caller", [input_key], text=output_key), seconds("timeout", timeout, 86_400)
-
-    def a2a_caller(state: Any) -> Effect[Patch[Any], CallAgent]:
-        [message] = wiring.values(state)
-        kept = {id: field for id in ("task_id", "context_id") if hasattr(state, field := f"{output_key}_{id}")}
-        ids = {id: getattr(state, field) or "" for id, field in kept.items()}
-        reply = yield from steps.a2a_caller(url, message, timeout=limit, **ids)
-        return wiring.patch({"text": reply.text}) + Patch(**{field: getattr(reply, id) for id, field in kept.items()})
-
-    return node(a2a_caller)
+    seated = {name: _seated(check_node(member, "team"), _Seat(name, names)) for name, member in members.items()}
+    flow = loop(branch(who, seated), answered, ends_with_budget=False).named("team")
+    _ = flow.compiled  # This refuses a hand-off to nobody now.
+    return flow
 
 
-def _conversation(wiring: Wiring, state: Any) -> Sequence[Message]:
-    [messages] = wiring.values(state)
-    if not (isinstance(messages, list | tuple) and all(isinstance(said, Message) for said in messages)):
+def _seated(member: Node[Any, Any], seat: _Seat) -> Node[Any, Any]:
+    def build(scope: Any) -> Any:
+        outer = _SEAT.set(seat)
+        try:
+            return build_as(seat.name, member, scope)
+        finally:
+            _SEAT.reset(outer)
+
+    return Node(seat.name, build, [member])
+
+
+def _own_name(targets: Iterable[str]) -> str:
+    """The name of the agent that is being built, once it is sure that all its `targets` are in its team."""
+    if (seat := _SEAT.get()) is None:
         raise FlowError(
-            f"{wiring.kind} needs Message objects in {wiring.reads[0]!r}. "
-            "Declare it as Annotated[tuple[Message, ...], append], and fill it with Message('user', text)."
+            f"An agent hands off to {min(targets)!r}, but it is in no team, so nobody would take over. "
+            f"Put them together: team({{'first': agent(...), {min(targets)!r}: agent(...)}})."
         )
-    return messages
+    others = [name for name in seat.names if name != seat.name]
+    for target in targets:
+        if target not in others:
+            raise FlowError(
+                f"Agent {seat.name!r} hands off to {target!r}, which is no other member of its team. "
+                + did_you_mean(target, others)
+            )
+    return seat.name
 
 
-def _appending(state: Any, field: str, new: Sequence[Message]) -> Patch[Any]:
-    cls: type = type(state)
-    return Patch(**{field: tuple(new) if _has_reducer(cls, field) else (*getattr(state, field), *new)})
+def _handoff_tools(handoffs: Mapping[str, str] | Iterable[str]) -> list[Tool]:
+    if isinstance(handoffs, Mapping):
+        return [handoff(name, purpose) for name, purpose in handoffs.items()]
+    return [handoff(name) for name in ([handoffs] if isinstance(handoffs, str) else handoffs)]
 
 
-@per_type
-def _has_reducer(cls: type, field: str) -> bool:
-    declared: Any = get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True).get(field)
-    while hasattr(declared, "__value__"):  # a `type` alias
-        declared = declared.__value__
-    return any(callable(note) and not isinstance(note, type) for note in getattr(declared, "__metadata__", ()))
+def _concluding(speaker: Speaker, system: System, wiring: Wiring, types: Mapping[str, Any]) -> Node[Any, Any]:
+    [first, *more] = types
+    schema = record_of(types) if more or isinstance(types[first], str) else None
+
+    def output(state: Any) -> Effect[Patch[Any], Extract[Any]]:
+        if is_handed_off(said := conversation(wiring, state)):
+            return Patch()
+        value = yield from speaker.conclusion(
+            said, (yield from instructions_for(system, state)), schema or types[first]
+        )
+        return wiring.patch({field: getattr(value, field) if schema else value for field in types})
+
+    return node(declaring(output, anything=callable(system)))

@@ -12,7 +12,8 @@ import attrs
 from flowcore import steps
 from flowcore.core import Effect, FlowError, Node, Patch, node
 from flowcore.effects import AskHuman, CallTool, Chat, Extract, Search, Tool
-from flowcore.nodes.wiring import Wiring, offered, seconds, whole_number
+from flowcore.nodes.wiring import Wiring, declaring, seconds, whole_number
+from flowcore.steps.calling import offered
 from flowcore.steps.templates import placeholders
 from flowcore.steps.verdicts import distinct_labels
 from flowcore.steps.writing import record_of
@@ -140,7 +141,7 @@ def react(
         done = yield from steps.react(question, listed, max_iters=rounds, instructions=instructions, model=model)
         return wiring.patch(attrs.asdict(done, recurse=False))
 
-    return node(react)
+    return node(declaring(react, anything=any(tool.is_effect for tool in listed)))
 
 
 def code(

@@ -1,16 +1,14 @@
 """What ties a built-in node to a user's state, and the checks of its options."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import attrs
 
-from flowcore.core import FlowError, Patch, PatchError, did_you_mean
-from flowcore.effects import Tool, standard_tool
-from flowcore.effects.chat import not_a_tool
-from flowcore.effects.foreign import is_langchain_tool
-from flowcore.effects.tools import is_same_tool
+from flowcore.core import Effect, FlowError, Patch, PatchError, did_you_mean
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Wiring:
@@ -65,17 +63,8 @@ def seconds(option: str, given: float, most: float) -> float:
     return float(given)
 
 
-def offered(kind: str, tools: Iterable[Tool | str], least: int = 1) -> tuple[Tool, ...]:
-    """`tools`, with the ids of standard ones looked up."""
-    by_name: dict[str, Tool] = {}
-    for given in (
-        tools if isinstance(tools, Iterable) and not (isinstance(tools, str) or is_langchain_tool(tools)) else [tools]
-    ):
-        found = standard_tool(given) if isinstance(given, str) else given
-        if not isinstance(found, Tool):
-            raise not_a_tool(found)
-        if not is_same_tool(by_name.setdefault(found.spec.name, found), found):
-            raise FlowError(f"A model would know two of {kind}'s tools as {found.spec.name!r}. Rename one.")
-    if len(by_name) < least:
-        raise FlowError(f"{kind} needs at least one tool, as in tools=['std.calculator'].")
-    return tuple(by_name.values())
+def declaring(fn: F, *, anything: bool) -> F:
+    """A node's function. With `anything`, it runs effects of the user's, so its annotation cannot list its requests."""
+    if anything:
+        fn.__annotations__["return"] = Effect[Patch[Any]]
+    return fn

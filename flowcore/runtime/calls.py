@@ -1,12 +1,23 @@
 """One call of a handler: what it may know and report, and how plain, async and wrapped handlers are invoked."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from hashlib import blake2b
 from inspect import isawaitable
 from typing import Any
 
-from flowcore.core import CURRENT_CALL, Cancelled, EffectError, Handler, Handlers, Request, Usage, without_attempts
+from flowcore.core import (
+    CURRENT_CALL,
+    Cancelled,
+    EffectError,
+    FlowError,
+    Handler,
+    Handlers,
+    Request,
+    Usage,
+    without_attempts,
+)
 from flowcore.core.machine import STARTED, Job
 from flowcore.runtime.session import Session
 
@@ -56,10 +67,13 @@ class LiveCall:
     def reset(self) -> None:
         self._tell(None, False)
 
-    def report(self, usage: Usage | None = None, *, model: str | None = None) -> None:
+    def report(self, usage: Usage | None = None, *, model: str | None = None, cost: float | None = None) -> None:
+        if cost is not None and not (isinstance(cost, int | float) and 0 <= cost < math.inf):
+            raise FlowError(f"report takes a cost in US dollars, of 0 or more, not {cost!r:.80}.")
         if self._job.phase is STARTED:  # What a cancelled call has cost counts too.
             meter = self._job.meter
             meter.usage, meter.model = meter.usage + usage if usage else meter.usage, model or meter.model
+            meter.cost = meter.cost if cost is None else (meter.cost or 0.0) + cost
 
     async def invoke(self, handlers: Handlers[Any], request: Request[Any]) -> Any:
         handler = handlers.find(type(request))

@@ -307,7 +307,7 @@ class Driver:
             call.abandoned = True
             grace = max(0.0, min(machine.limits.grace, self._give_up_at - time.monotonic()))
             # A thread cannot be stopped, so the tokens that it is spending count only if it is waited for.
-            patient = machine.is_over_tokens and not job.handler.is_async and job.safe
+            patient = machine.is_overspent and not job.handler.is_async and job.safe
             scope.cancel(grace=grace, after=grace if patient else 0)
 
     async def _end_calls(self) -> None:

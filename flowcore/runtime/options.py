@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
-from flowcore.core import NEED_NO_HANDLER, FlowError, Handlers, Limits
+from flowcore.core import NEED_NO_HANDLER, FlowError, Handlers, Limits, Pricer
 from flowcore.core.flow import Compiled
 from flowcore.core.machine import Event, missing_handler
 from flowcore.core.values import brief
 from flowcore.journal import Journal
+from flowcore.journal.spending import list_price
 
 Observer: TypeAlias = Callable[[Event], object]
 JournalLike: TypeAlias = Journal | str | os.PathLike[str]
@@ -28,6 +29,7 @@ class Setup(NamedTuple):
     state_type: type | None = None
     clock: Callable[[], float] = time.time
     find: Callable[[type], Any] | None = None
+    list_price: Pricer = list_price
 
     def finder(self) -> Callable[[type], Any]:
         if not isinstance(self.handlers, Handlers):

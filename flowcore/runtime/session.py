@@ -26,7 +26,6 @@ from flowcore.core import (
     JournalError,
     Now,
     Random,
-    RunDetails,
     RunInfo,
     Sleep,
     Timeout,
@@ -250,8 +249,7 @@ class Session:
 
     def _answer(self, job: Job) -> Any:
         if isinstance(job.request, RunInfo):
-            machine, where = self.machine, job.address.rpartition("/")[0]
-            return RunDetails(machine.run_id, machine.rules.thread, where, job.round, self.deadline_of(job))
+            return self.machine.details(job, self.deadline_of(job))
         if isinstance(job.request, Now):
             return job.meter.started
         return self.chance() if isinstance(job.request, Random) else None

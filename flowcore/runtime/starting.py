@@ -3,6 +3,7 @@
 import os
 import random
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from flowcore.core import AnswerError, Cancelled, FlowError, Limits, Node, Patch, did_you_mean
@@ -11,6 +12,7 @@ from flowcore.core.history import Fork, Replay, Resume
 from flowcore.core.machine import Fiber, Frame, Machine, Past, Pending, Rules, StartedDraft, Steps, writes_of
 from flowcore.core.values import StateType, encode
 from flowcore.journal import Recording
+from flowcore.journal.spending import price_of
 from flowcore.runtime.options import DEFAULT_LIMITS, Setup, broadcast, check_id
 from flowcore.runtime.session import Session
 from flowcore.runtime.states import first_state, read_state, recorded_schema
@@ -48,7 +50,8 @@ def _session(
     if not isinstance(limits, Limits):
         raise FlowError(f"limits must be a Limits(...), not a {type(limits).__name__}.")
     watch = broadcast(setup.observers) if setup.observers else None
-    return Session(Machine(run_id, work, schema, state, limits, rules, setup.finder(), watch, past), setup.clock)
+    price = partial(price_of, limits.prices, setup.list_price)
+    return Session(Machine(run_id, work, schema, state, limits, rules, setup.finder(), watch, past, price), setup.clock)
 
 
 def start(new: NewRun, setup: Setup, schema: StateType | None = None, like: Any = None) -> Session:
@@ -63,11 +66,10 @@ def start(new: NewRun, setup: Setup, schema: StateType | None = None, like: Any 
         inherited, own = details.get("meta", {}), encode(dict[str, Any], new.meta)
         dropped = {key for key, value in own.items() if value is None and key in inherited}
         details = {**details, "meta": {key: value for key, value in (inherited | own).items() if key not in dropped}}
-    session = _session(run_id, flow.start, schema, state, setup, new.rules, new.fork)
+    rules = new.rules.with_user_of(details["meta"]) if "meta" in details else new.rules
+    session = _session(run_id, flow.start, schema, state, setup, rules, new.fork)
     machine = session.machine
-    machine.begin(
-        StartedDraft(run_id, setup.clock(), flow.shape, schema, state, machine.limits, new.rules, details, like)
-    )
+    machine.begin(StartedDraft(run_id, setup.clock(), flow.shape, schema, state, machine.limits, rules, details, like))
     return session
 
 
@@ -83,7 +85,7 @@ def start_resume(
 def start_replay(
     flow: Node[Any, Any], recording: Recording, setup: Setup, past: Replay | None = None, rules: Rules | None = None
 ) -> Session:
-    past, setup = past or Replay(recording.entries), setup._replace(limits=_NO_LIMITS)
+    past, setup = past or Replay(recording.entries), setup._replace(limits=_NO_LIMITS, list_price=lambda *_: None)
     schema, state = recorded_input(check_node(flow, "replay"), recording, setup)
     rules = rules or Rules.of(recording.started)
     session = _session(recording.run_id, flow.compiled.start, schema, past.first_state(state), setup, rules, past)
@@ -148,7 +150,8 @@ def fork_of(
         else:
             details["fork_patch"] = past.write_at_start(writes_of(changes))
     rules = Rules.of(recording.started)._replace(thread=None, ask_before_unsafe=not allow_unsafe)
-    return new._replace(state=state, rules=rules, details=details, fork=past)
+    meta = new.meta if rules.user is None else {"user": rules.user, **(new.meta or {})}
+    return new._replace(state=state, meta=meta, rules=rules, details=details, fork=past)
 
 
 def rehearse(flow: Node[Any, Any], recording: Recording, answers: Mapping[str, Any], setup: Setup) -> list[Pending]:

@@ -1,23 +1,43 @@
 """A model that uses tools: one turn of it, the calls that it makes, and the two in a loop."""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from itertools import count, takewhile
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
 from typing import Any, Literal, Never, TypeAlias, TypedDict, get_args
 
 import attrs
 
-from flowcore.core import Effect, EffectError, FlowError, Forgotten, edition, edition_of_last_reply, forgotten, gather
-from flowcore.core.values import decode
-from flowcore.effects import AskHuman, CallTool, Chat, File, Image, Message, Reply, Tool, ToolCall, bind_call
+from flowcore.core import (
+    Effect,
+    EffectError,
+    FlowError,
+    edition_of_last_reply,
+    gather,
+    over_budget,
+)
+from flowcore.effects import (
+    AskHuman,
+    CallTool,
+    Chat,
+    File,
+    Image,
+    Message,
+    Reply,
+    Tool,
+    ToolCall,
+    bind_call,
+    standard_tool,
+)
+from flowcore.effects.chat import not_a_tool
+from flowcore.effects.foreign import is_langchain_tool
+from flowcore.effects.tools import is_same_tool
+from flowcore.steps.conversation.doubts import CHANGED_ARGUMENTS, in_full, lost_actions, repeats_of_doubted
+from flowcore.steps.conversation.handoffs import Handoff
+from flowcore.steps.conversation.pairing import arguments_of, recapped, told_error, with_ids
 from flowcore.steps.replies import whole_text
 
 Ruling: TypeAlias = Literal["allow", "deny", "ask"]
 
-_INTERRUPTED = "The call was interrupted, and may or may not have run."
-_NEVER_STARTED = "The call was interrupted before it had any effect."
 _MAYBE_DONE = "The call may have taken effect all the same: do not repeat it."
 _MAYBE_TWICE = "An earlier call of this tool may have taken effect, so this one may repeat it."
 
@@ -34,6 +54,30 @@ class ToolUse(TypedDict):
 class Reaction:
     answer: str
     tool_trace: tuple[ToolUse, ...]
+
+
+@attrs.frozen(eq=False)
+class _Cleared:
+    """A call that may run. It `is_changed` if a person gave it other arguments than the model's."""
+
+    request: CallTool[Any]
+    is_changed: bool
+
+
+def offered(kind: str, tools: Iterable[Tool | str], least: int = 1) -> tuple[Tool, ...]:
+    """`tools`, with the ids of standard ones looked up."""
+    by_name: dict[str, Tool] = {}
+    for given in (
+        tools if isinstance(tools, Iterable) and not (isinstance(tools, str) or is_langchain_tool(tools)) else [tools]
+    ):
+        found = standard_tool(given) if isinstance(given, str) else given
+        if not isinstance(found, Tool):
+            raise not_a_tool(found)
+        if not is_same_tool(by_name.setdefault(found.spec.name, found), found):
+            raise FlowError(f"A model would know two of {kind}'s tools as {found.spec.name!r}. Rename one.")
+    if len(by_name) < least:
+        raise FlowError(f"{kind} needs at least one tool, as in tools=['std.calculator'].")
+    return tuple(by_name.values())
 
 
 def llm_call(
@@ -54,9 +98,14 @@ def llm_call(
     reply = yield from Chat(
         sent, system=instructions or None, tools=tools, model=model, temperature=temperature, max_tokens=max_tokens
     )
+    return (yield from checked(reply, tools, messages))
+
+
+def checked(reply: Reply, tools: Sequence[Tool], earlier: Sequence[Message], first_id: int = 0) -> Effect[Reply, Never]:
+    """`reply`, with calls that are fit to run."""
     if tools and reply.tool_calls:
         yield from check_whole(reply, "tool call")
-    return attrs.evolve(reply, tool_calls=_with_ids(reply.tool_calls, messages) if tools else ())
+    return attrs.evolve(reply, tool_calls=with_ids(reply.tool_calls, earlier, first_id) if tools else ())
 
 
 def check_whole(reply: Reply, what: str) -> Effect[None, Never]:
@@ -76,12 +125,17 @@ def tool_dispatch(
 
     A call that is wrong, denied or refused does not run. The model is told that, and any failure, as `{"error": ...}`.
     `earlier` is the conversation so far. A call is put to a person if it may repeat one which that leaves in doubt,
-    or one which it does not show because the flow that made it failed.
+    or one which it does not show because the flow that made it failed. After a hand-off, the results name its `agent`.
     """
-    may_repeat = _repeats_of_doubted(earlier, tools, (yield from _forgotten()) or ())
+    may_repeat = repeats_of_doubted(earlier, tools, (yield from lost_actions()) or ())
     cleared = yield from gather(*(_cleared(call, tools, gate, may_repeat) for call in calls))
-    told = yield from gather(*map(_observed, cleared))
-    return tuple(Message("tool", said, tool_call_id=call.id) for call, said in zip(calls, told, strict=True))
+    handoffs = [one for one in cleared if isinstance(one, _Cleared) and isinstance(one.request.tool, Handoff)]
+    too_many = EffectError("The conversation can go to only one agent, and an earlier call has handed it over.")
+    told = yield from gather(*(_observed(too_many if one in handoffs[1:] else one) for one in cleared))
+    holder = handoffs[0].request.tool.to if handoffs else ""
+    return tuple(
+        Message("tool", said, tool_call_id=call.id, agent=holder) for call, said in zip(calls, told, strict=True)
+    )
 
 
 def react(
@@ -96,8 +150,9 @@ def react(
     system = instructions or "Answer the user's question. Use the tools where they help."
     messages, trace = [Message("user", question)], list[ToolUse]()
     for turn in count():
-        sent, offered = (messages, tools) if turn < max_iters else (recapped(messages), ())
-        reply = yield from llm_call(sent, offered, instructions=system, model=model, temperature=None)
+        may_call = turn < max_iters and not (yield from over_budget())
+        sent, usable = (messages, tools) if may_call else (recapped(messages), ())
+        reply = yield from llm_call(sent, usable, instructions=system, model=model, temperature=None)
         if not reply.tool_calls:
             break
         results = yield from tool_dispatch(reply.tool_calls, tools, earlier=messages)
@@ -106,190 +161,61 @@ def react(
     return Reaction(whole_text(reply, "answer").strip(), tuple(trace))
 
 
-def open_calls(messages: Sequence[Message]) -> tuple[ToolCall, ...]:
-    """The calls of the last turn that have no result yet. Once anyone has spoken since, there are none."""
-    answered: Counter[str] = Counter()
-    for message in reversed(messages):
-        if message.role != "tool":
-            return _unanswered(message.tool_calls, answered)
-        answered[message.tool_call_id] += 1
-    return ()
-
-
-def settled(messages: Sequence[Message], tools: Sequence[Tool]) -> Effect[tuple[Message, ...], Never]:
-    """`messages`, with a result for each call that an interrupted run left without one. Providers insist on that."""
-    whole: list[Message] = []
-    for message in (*messages, None):
-        for call in open_calls(whole) if message is None or message.role != "tool" else ():
-            started = _may_have_started(call, tools, (yield from _forgotten()))
-            told = _error(_INTERRUPTED, in_doubt=True) if started else _error(_NEVER_STARTED)
-            whole.append(Message("tool", told, tool_call_id=call.id))
-        if message is not None:
-            whole.append(message)
-    return tuple(whole)
-
-
-def tool_turns(messages: Sequence[Message]) -> int:
-    """How many turns in a row the model has just spent on tool calls."""
-    return sum(bool(message.tool_calls) for message in _tool_work(messages))
-
-
-def recapped(messages: Sequence[Message]) -> list[Message]:
-    """`messages` for a turn that must answer, with those calls told in prose: a model that sees calls writes more."""
-    work, lines = _tool_work(messages), []
-    names = {call.id: call.name for message in work for call in message.tool_calls}
-    for message in work:
-        if message.role == "tool":
-            lines.append(f"{names.get(message.tool_call_id, 'A tool')} gave: {message.text}")
-        for call in message.tool_calls:
-            lines.append(
-                f"{call.name} was called with: {json.dumps(_arguments(call), ensure_ascii=False, default=str)}"
-            )
-    recap = "\n".join([*lines, "", "Now answer my question from these results."])
-    results = [said.content for said in work if said.role == "tool" and not isinstance(said.content, str)]
-    attached = [part for parts in results for part in parts if not isinstance(part, str) and edition() > 1]
-    last = Message("user", (recap, *attached) if attached else recap)
-    return [*messages[: -len(work)], last] if work else list(messages)
-
-
-def _forgotten() -> Effect[tuple[Forgotten, ...] | None, Never]:
-    return (yield from forgotten()) if edition() > 1 else None
-
-
-def _may_have_started(call: ToolCall, tools: Sequence[Tool], lost: Sequence[Forgotten] | None) -> bool:
-    """Only a thread knows what its earlier turns started. A user's own node may have made the call its own way."""
-    if not lost:
-        return lost is None
-    try:
-        return _is_like(bind_call(call, tools), tools, lost) or any(map(_is_other, lost))
-    except EffectError:
-        return True
-
-
-def _is_other(action: Forgotten) -> bool:
-    return action.recent and action.kind != CallTool.request_tag
-
-
-def _is_like(request: CallTool[Any], tools: Sequence[Tool], lost: Sequence[Forgotten]) -> bool:
-    tool = next(tool for tool in tools if tool.name == request.name)
-    for action in lost:
-        if action.kind == request.request_tag and action.request["name"] == request.name:
-            with suppress(EffectError):  # No call that can be made now is the same.
-                if action.recent or _in_full(tool.bind(decode(Any, action.request.get("arguments", {})))) == _in_full(
-                    request
-                ):
-                    return True
-    return False
-
-
-def _in_full(request: CallTool[Any]) -> Mapping[str, Any]:
-    return request.in_full or request.arguments
-
-
-def _tool_work(messages: Sequence[Message]) -> list[Message]:
-    """The calls and results that the conversation ends with."""
-    return list(takewhile(lambda said: said.role == "tool" or said.tool_calls, reversed(messages)))[::-1]
-
-
-def _unanswered(calls: Iterable[ToolCall], answered: Counter[str]) -> tuple[ToolCall, ...]:
-    left = []
-    for call in calls:
-        answered[call.id] -= 1
-        if answered[call.id] < 0:
-            left.append(call)
-    return tuple(left)
-
-
-def _with_ids(calls: Sequence[ToolCall], earlier: Sequence[Message]) -> tuple[ToolCall, ...]:
-    taken = {"", *(call.id for message in earlier for call in message.tool_calls)}
-    fresh = (name for number in count(len(taken)) if (name := f"call_{number}") not in taken)
-    named = []
-    for call in calls:
-        named.append(attrs.evolve(call, id=next(fresh)) if call.id in taken else call)
-        taken.add(named[-1].id)
-    return tuple(named)
-
-
-def _repeats_of_doubted(
-    messages: Sequence[Message], tools: Sequence[Tool], lost: Sequence[Forgotten]
-) -> Callable[[CallTool[Any]], bool]:
-    """The test of whether a request may do again what an unsafe call in `messages`, or `lost`, may have done.
-
-    A model rewords its arguments, so any will do until the user has spoken twice. From then on only the same will.
-    """
-    calls: dict[str, ToolCall] = {}
-    doubted: list[tuple[int, CallTool[Any]]] = []
-    turn = 0
-    for message in messages:
-        turn += message.role == "user"
-        calls |= {call.id: call for call in message.tool_calls}
-        if message.role == "tool" and message.tool_call_id in calls and _is_in_doubt(message.text):
-            with suppress(EffectError):  # no call that can be made now is like it
-                doubted.append((turn, bind_call(calls[message.tool_call_id], tools)))
-
-    def may_repeat(request: CallTool[Any]) -> bool:
-        alike = (
-            _in_full(made) == _in_full(request) or turn - when < 2
-            for when, made in doubted
-            if not made.safe and made.name == request.name
-        )
-        return not request.safe and (any(alike) or _is_like(request, tools, lost))
-
-    return may_repeat
-
-
-def _is_in_doubt(observation: str) -> bool:
-    with suppress(ValueError, AttributeError, RecursionError):
-        return '"in_doubt"' in observation and json.loads(observation).get("in_doubt") is True
-    return False
-
-
 def _cleared(
     call: ToolCall,
     tools: Sequence[Tool],
     gate: Callable[[ToolCall], Ruling] | None,
     may_repeat: Callable[[CallTool[Any]], bool],
-) -> Effect[CallTool[Any] | EffectError, AskHuman[bool]]:
+) -> Effect[_Cleared | EffectError, AskHuman[bool]]:
     try:
         request = bind_call(call, tools)
     except EffectError as error:
         return error
-    # Edition 1 showed a gate no defaults.
-    in_full = gate and request.in_full and (yield from edition_of_last_reply()) > 1
-    ruling = (
-        gate(attrs.evolve(call, arguments=_in_full(request) if in_full else request.arguments)) if gate else "allow"
-    )
-    if ruling not in get_args(Ruling):
-        raise FlowError(f"A tool gate must give 'allow', 'deny' or 'ask', not {ruling!r:.80}.")
-    if ruling == "deny":
-        return EffectError(f"This call of {call.name} is not allowed, so it did not run.", kind="denied")
+    denial = EffectError(f"This call of {call.name} is not allowed, so it did not run.", kind="denied")
+    if (ruling := (yield from _ruling(gate, call, request))) == "deny":
+        return denial
     warning = _MAYBE_TWICE if may_repeat(request) else ""
     asks = request.approve or ruling == "ask" or bool(warning)
     try:
-        return (yield from attrs.evolve(request, approve=asks).approval(warning))
+        approved = yield from attrs.evolve(request, approve=asks).approval(warning)
     except EffectError as error:
-        if error.kind != "refused":  # nobody could be asked, which the model cannot mend
+        if error.kind not in ("refused", "invalid_arguments"):  # nobody could be asked, which the model cannot mend
             raise
         return error
+    is_changed = in_full(approved) != in_full(request)
+    if is_changed and (yield from _ruling(gate, call, approved)) == "deny":
+        return denial
+    return _Cleared(approved, is_changed)
 
 
-def _observed(request: CallTool[Any] | EffectError) -> Effect[str | tuple[str | Image | File, ...], CallTool[Any]]:
-    if isinstance(request, EffectError):
-        return _error(request.message)
+def _ruling(gate: Callable[[ToolCall], Ruling] | None, call: ToolCall, request: CallTool[Any]) -> Effect[Ruling, Never]:
+    if gate is None:
+        return "allow"
+    with_defaults = request.in_full and (yield from edition_of_last_reply()) > 1  # Edition 1 showed a gate none.
+    ruling = gate(attrs.evolve(call, arguments=in_full(request) if with_defaults else request.arguments))
+    if ruling not in get_args(Ruling):
+        raise FlowError(f"A tool gate must give 'allow', 'deny' or 'ask', not {ruling!r:.80}.")
+    return ruling
+
+
+def _observed(cleared: _Cleared | EffectError) -> Effect[str | tuple[str | Image | File, ...], CallTool[Any]]:
+    if isinstance(cleared, EffectError):
+        return told_error(cleared.message)
+    request = cleared.request
+    change = {CHANGED_ARGUMENTS: dict(request.arguments)} if cleared.is_changed else {}
     try:
-        return request.content((yield from request))
+        content = request.content((yield from request))
     except EffectError as error:
         problem = error.message or error.kind
-        return _error(f"{problem} {_MAYBE_DONE}", in_doubt=True) if error.in_doubt else _error(problem)
-
-
-def _error(message: str, **more: bool) -> str:
-    return json.dumps({"error": message, **more}, ensure_ascii=False)
+        if error.in_doubt:
+            return told_error(f"{problem} {_MAYBE_DONE}", in_doubt=True, **change)
+        return told_error(problem, **change)
+    if not change:
+        return content
+    text, *attached = (content,) if isinstance(content, str) else content
+    text = json.dumps({"result": text, **change}, ensure_ascii=False)
+    return (text, *attached) if attached else text
 
 
 def _use(call: ToolCall, result: Message) -> ToolUse:
-    return {"tool": call.name, "args": _arguments(call), "observation": result.text}
-
-
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    return {"text": call.arguments} if isinstance(call.arguments, str) else dict(call.arguments)
+    return {"tool": call.name, "args": arguments_of(call), "observation": result.text}

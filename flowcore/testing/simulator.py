@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
-from flowcore.core import NEED_NO_HANDLER, AskHuman, Limits, Node, Now, Random, Timeout
+from flowcore.core import NEED_NO_HANDLER, AskHuman, Limits, Node, Now, Random, Timeout, Usage
 from flowcore.core.machine import Job
 from flowcore.journal import Recording
 from flowcore.runtime.options import Setup
@@ -17,6 +17,7 @@ LIMITS = Limits(rounds=200, effects=1000)
 """Low enough that a loop with no exit is found in a moment."""
 
 _CALLS_A_TIMEOUT = 150  # calls are quick enough for this many, one after another, to beat the nearest timeout
+_DOLLARS_A_TOKEN = 1e-5
 _AT_ONCE = (Now, Random)
 
 
@@ -60,7 +61,7 @@ class Simulator:
         return self
 
     def _setup(self, limits: Limits | None, state_type: type | None = None) -> Setup:
-        return Setup(limits=limits, state_type=state_type, clock=self.clock, find=self._answers)
+        return Setup(limits=limits, state_type=state_type, clock=self.clock, find=self._answers, list_price=_price)
 
     def _answers(self, kind: type) -> bool | None:
         """The time and chance are simulated too, so that a second run can be given what the first one was."""
@@ -112,6 +113,11 @@ class Simulator:
         self.late |= bool(calls) and timer is not None and is_deadline(timer)
         self.now = max(self.now, due)
         return None
+
+
+def _price(model: str, usage: Usage, time: float | None) -> float:
+    """Every simulated model has a price, so that a limit or a budget in money can be tried."""
+    return usage.total_tokens * _DOLLARS_A_TOKEN
 
 
 def is_deadline(timer: Job) -> bool:

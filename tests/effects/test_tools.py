@@ -99,7 +99,7 @@ def test_a_request_that_skipped_its_approval_does_not_run(call):
         (lambda: refund(1, "slow", []), "2 positional"),
         (lambda: tool("name"), "by keyword"),
         (lambda: tool(lambda *words: 0), "named parameters"),
-        (lambda: tool(lambda: (yield)), "yields"),
+        (lambda: tool(lambda: (yield), capability="shop:refund"), "yields"),
         (lambda: standard_tool("std.shell@2"), "Did you mean 'std.shell@1'"),
     ],
 )

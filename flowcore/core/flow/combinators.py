@@ -15,6 +15,7 @@ from typing_extensions import TypeVar
 
 from flowcore.core.addresses import segment
 from flowcore.core.errors import CodecError, FlowError, did_you_mean
+from flowcore.core.flow.budgets import is_spent_at
 from flowcore.core.flow.joining import fan_out
 from flowcore.core.flow.nodes import Node, check_node
 from flowcore.core.flow.plan import FlowPlan, Scope, ask, check_decider, check_function, function_name
@@ -118,8 +119,8 @@ def decide(fiber: Fiber, address: str, kind: Any, fn: Callable[[Any], T], node: 
     return value  # type: ignore[no-any-return]
 
 
-def loop(body: Node[S, N], until: Callable[[S], object]) -> Node[S, N]:
-    """Run `body`, and again until `until(state)` is true."""
+def loop(body: Node[S, N], until: Callable[[S], object], *, ends_with_budget: bool = True) -> Node[S, N]:
+    """Run `body`, and again until `until(state)` is true, or until a budget around the loop is spent."""
     check_node(body, "loop")
     check_decider(until, "loop's until")
 
@@ -140,6 +141,9 @@ def loop(body: Node[S, N], until: Callable[[S], object]) -> Node[S, N]:
                     if rest := run_body(fiber, here):
                         yield from rest
                     if decide(fiber, f"{here}until:{first}", "until", is_over):
+                        return
+                    has_budget = ends_with_budget and fiber.accounts
+                    if has_budget and (yield from is_spent_at(fiber, f"{here}budget:{first}", "loop")):
                         return
             finally:
                 fiber.round = outer

@@ -9,13 +9,16 @@ from typing import Any, Generic, Never, Protocol, TypeAlias, overload
 import attrs
 from typing_extensions import TypeVar
 
+from flowcore.core.accounts import Account
 from flowcore.core.builtins import check_seconds
 from flowcore.core.errors import FlowError
+from flowcore.core.flow.budgets import budgeted
 from flowcore.core.flow.guards import Policy
 from flowcore.core.flow.nesting import nested
 from flowcore.core.flow.plan import FlowPlan, Scope, check_function, check_name, function_name, steps
 from flowcore.core.flow.visit import no_patch, patch_from
 from flowcore.core.flow.wrappers import labelled, recovered, retried, sequence, timed
+from flowcore.core.limits import Budget
 from flowcore.core.machine import HERE, Fiber, Steps
 from flowcore.core.request import Effect
 from flowcore.core.values import Patch, StateType, brief, state_type
@@ -108,6 +111,11 @@ class Node(Displayable, Generic[S, N_co]):
         """Fail with a transient `EffectError` of kind "timeout", and write nothing, after `seconds`."""
         seconds = check_seconds(seconds, "timeout")
         return self._wrapped(lambda scope, body, name: timed(scope, body, name, seconds))
+
+    def within(self, budget: Budget) -> "Node[S, N_co]":
+        """Give this a budget of its own. Once that is spent, its agents answer and its loops end."""
+        Account.of(budget)
+        return self._wrapped(lambda _, body, __: budgeted(body, budget))
 
     @overload
     def recover(self, fn: Callable[[S, Any], Effect[Patch[S], M]]) -> "Node[S, N_co | M]": ...

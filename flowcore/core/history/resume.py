@@ -62,7 +62,9 @@ class Resume(RecordedPast):
         scheduler, failure = root.scheduler, self._failure
         self._limits, self._waits_for_doubt = scheduler.limits, scheduler.rules.waits_for_doubt
         scheduler.log.append(self)
-        scheduler.tokens = sum(entry.usage.total_tokens for entry in self.entries if isinstance(entry, Outcome))
+        for entry in self.entries:
+            if isinstance(entry, Outcome):
+                scheduler.charge([scheduler.spent], entry)
         for position, _ in self.stops:
             self._drop(position)
         for address in (failure.effect, *self.ended.also_failed) if self.ended and failure else ():

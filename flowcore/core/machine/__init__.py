@@ -54,7 +54,7 @@ from flowcore.core.machine.events import (
     Token,
     TokenReset,
 )
-from flowcore.core.machine.fiber import HERE, WAIT, Cause, Frame, Steps, Upstream
+from flowcore.core.machine.fiber import HERE, WAIT, Cause, Frame, Steps, Upstream, current_user
 from flowcore.core.machine.groups import Group
 from flowcore.core.machine.job import NO_SLOT, Job, missing_handler
 from flowcore.core.machine.jobs import STARTED
@@ -130,6 +130,7 @@ __all__ = [
     "WhatIf",
     "Write",
     "addresses_in",
+    "current_user",
     "edition_of_last_reply",
     "entry_of",
     "failure_of",

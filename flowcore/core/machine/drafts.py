@@ -9,7 +9,7 @@ from flowcore.core.editions import EDITION
 from flowcore.core.limits import Limits
 from flowcore.core.machine.entries import Decision, Entry, Forgotten, Opened, Send, Started, Visit, Write
 from flowcore.core.machine.job import Job
-from flowcore.core.values import Change, Patch, Slot, StateType, describe
+from flowcore.core.values import Change, Patch, Slot, StateType, describe, untagged
 
 After: TypeAlias = str | tuple[str, ...]
 """The addresses of the visits whose writes a fiber saw last."""
@@ -33,10 +33,16 @@ class Rules(NamedTuple):
     ask_before_unsafe: bool = False
     forgotten: tuple[Forgotten, ...] | None = None
     waits_for_doubt: bool = True  # Only a run that edition 1 began on Temporal does not, so that its history replays.
+    user: str | None = None
 
     @classmethod
     def of(cls, started: Started) -> "Rules":
-        return cls(started.thread, started.edition, started.guarded, started.forgotten)
+        return cls(started.thread, started.edition, started.guarded, started.forgotten).with_user_of(started.meta)
+
+    def with_user_of(self, meta: Any) -> "Rules":
+        """`meta` is as it is recorded. Only text, a whole number or a UUID names a user."""
+        user = untagged(meta.get("user"))
+        return self._replace(user=str(user) if type(user) in (str, int) and user != "" else None)
 
 
 @attrs.define

@@ -207,6 +207,7 @@ class Outcome:
     source: Literal["handler", "machine", "answer", "retry", "fork", "what_if"] = "handler"
     clean_up: bool = False  # It is an unsafe effect that its node made after it was cancelled.
     edition: int | None = None  # This is that of the release which got the outcome, if it is later than the run's own.
+    cost: float | None = None  # This is in US dollars. It is None if nothing was used, or if the model had no price.
 
 
 @attrs.frozen
@@ -265,6 +266,7 @@ class Waiting:
     kind: Literal["question", "in_doubt", "unsafe"]
     address: str
     due: float | None = None
+    call: Json = attrs.field(default=None, hash=False)  # An approval has its tool call's `id`, `name` and `arguments`.
 
 
 @attrs.frozen

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import attrs
 
+from flowcore.core.builtins import AskHuman
 from flowcore.core.machine.entries import Failure, Status
 from flowcore.core.request import Request
 from flowcore.core.usage import Usage
@@ -122,12 +123,18 @@ class Pending:
     """What a paused run waits for. Answer it with `resume(..., answers={id: value})`.
 
     One that an engine gives has a `token`, which names this pause to the engine's `answer`.
+    An approval has the `ToolCall` that it is for as its `call`.
     """
 
     id: str
     kind: str
     request: Any
     token: str | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    call: Any = attrs.field(kw_only=True, eq=False, repr=False)
+
+    @call.default
+    def _call(self) -> Any:
+        return self.request.call if isinstance(self.request, AskHuman) else None
 
 
 @attrs.frozen
@@ -159,7 +166,8 @@ def _plain(value: Any) -> Any:
             ]
         case Pending():
             token = {} if value.token is None else {"token": value.token}
-            return {"id": value.id, "kind": value.kind, "request": _plain(value.request), **token}
+            call = {} if value.call is None else {"call": plain(value.call)}
+            return {"id": value.id, "kind": value.kind, "request": _plain(value.request), **token, **call}
         case Usage():
             return {field.name: getattr(value, field.name) for field in attrs.fields(Usage)}
         case tuple():

@@ -1,13 +1,15 @@
 """Fibers: the lines of work in a run. Each is a generator, with the state as that generator sees it."""
 
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, Generic, TypeAlias
+from typing import Any, Generic, Never, TypeAlias
 
 import attrs
 from typing_extensions import TypeVar
 
+from flowcore.core.accounts import Account
 from flowcore.core.machine.drafts import After, VisitDraft
 from flowcore.core.machine.job import Job
+from flowcore.core.request import Effect
 from flowcore.core.values import StateType
 
 T = TypeVar("T")
@@ -74,6 +76,7 @@ class Fiber(Generic[S]):
     timer: Job | None = None  # This is the nearest timeout around it.
     round: int = 0
     upstream: int = Upstream.SAME
+    accounts: tuple[Account, ...] = ()  # These are of the budgets around it.
     work: Any = None
     frame: Frame = None  # type: ignore[assignment]  # It is set wherever a request can be made.
     job: Job | None = None  # This is what the fiber waits for.
@@ -97,3 +100,10 @@ class Fiber(Generic[S]):
 
     def in_clean_up(self) -> bool:
         return any(fiber.cancelled for fiber in self.lineage())
+
+
+def current_user() -> Effect[str | None, Never]:
+    """The run's `meta["user"]`. A run's first entry settles that, so reading it takes no request."""
+    fiber = yield HERE
+    user: str | None = fiber.scheduler.rules.user
+    return user

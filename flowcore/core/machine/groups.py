@@ -27,6 +27,7 @@ class Group:
         """A fiber that sees what the parent does. It runs when it is given to `start`."""
         up = self.parent
         child = Fiber(up.scheduler, up.schema, up.state, up.after, up.causes, [], up.timer, up.round, up.upstream)
+        child.accounts = up.accounts
         self.children.append(child)
         return child
 

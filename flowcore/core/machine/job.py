@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from flowcore.core.builtins import NEED_NO_HANDLER, Checkpoint, Emit, Sleep, Timeout
+from flowcore.core.builtins import NEED_NO_HANDLER, Allow, AskHuman, Checkpoint, Emit, Sleep, Timeout
 from flowcore.core.editions import edition
 from flowcore.core.errors import AnswerError, Cancelled, CodecError, EffectError, FlowError, MissingHandler
 from flowcore.core.machine.entries import NO_USAGE, Failure, Forgotten, Opened, Outcome, Waiting
@@ -89,6 +89,7 @@ class Meter:
     due: float | None = None  # This is when a timeout runs out.
     usage: Usage = NO_USAGE
     model: str | None = None
+    cost: float | None = None
 
 
 @attrs.define(eq=False)
@@ -133,6 +134,10 @@ class Job:
         return self.meter.model
 
     @property
+    def cost(self) -> float | None:
+        return self.meter.cost
+
+    @property
     def streamed(self) -> str:
         return "".join(self.pieces or ())
 
@@ -161,7 +166,11 @@ class Job:
     def accept(self, value: Any) -> Any:
         """A reply that a person gave, as a value of its type or as JSON data for one."""
         try:
-            return accepted(self.replies.type, self.request.as_reply(value))
+            answer = accepted(self.replies.type, self.request.as_reply(value))
+            proposal = self.request.proposal if isinstance(self.request, AskHuman) else None
+            if proposal and isinstance(answer, Allow) and answer.arguments is not None:
+                proposal.check(answer.arguments)
+            return answer
         except CodecError as error:
             raise AnswerError(f"{self.address!r} cannot take this answer: {error}. Nothing was changed.") from None
 
@@ -213,6 +222,7 @@ class Job:
         reply, meter.model = None if outcome.error else self.keep(reply), outcome.model
         if reused_by is None:
             meter.started, meter.seconds, meter.usage = outcome.time, outcome.seconds, outcome.usage
+            meter.cost = outcome.cost
         return reply, outcome.error.error(self.address, meter.usage) if outcome.error else None
 
     def entry(self) -> Outcome:
@@ -232,6 +242,7 @@ class Job:
             self.source,
             self.clean_up,
             self.edition,
+            self.cost,
         )
 
 

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from flowcore.core.accounts import Pricer
 from flowcore.core.addresses import in_order
+from flowcore.core.builtins import RunDetails
 from flowcore.core.editions import RUNNING
 from flowcore.core.errors import Cancelled, EffectError, Halt
 from flowcore.core.limits import Limits
@@ -61,12 +63,14 @@ class Machine:
         find: Callable[[type], Any],
         watch: Callable[[Event], None] | None,
         past: Past | None,
+        price: Pricer,
     ) -> None:
         self.run_id, self.limits, self.rules = run_id, limits, rules
         self.earlier = past.earlier if past else ()  # These entries of a resumed run come before those of its log.
         self.log = log = Log()
         log.run_id, log.watch = run_id, watch
         self._scheduler = scheduler = Scheduler(limits, rules, find, log, past)
+        scheduler.price = price
         scheduler.root = root = Fiber(scheduler, schema, state, (), None, [])
         root.work = work(root, "")
         scheduler.wake(root)
@@ -144,8 +148,23 @@ class Machine:
         return self._scheduler.fatal
 
     @property
-    def is_over_tokens(self) -> bool:
-        return self.limits.tokens is not None and self._scheduler.tokens > self.limits.tokens
+    def is_overspent(self) -> bool:
+        return self._scheduler.overspent() is not None
+
+    def details(self, job: Job, deadline: float | None) -> RunDetails:
+        """The reply to a `RunInfo`."""
+        spent, fiber = self._scheduler.spent, self._scheduler.jobs.fibers[job]
+        return RunDetails(
+            self.run_id,
+            self.rules.thread,
+            job.address.rpartition("/")[0],
+            job.round,
+            deadline,
+            user=self.rules.user,
+            tokens=spent.tokens,
+            cost=None if spent.unpriced else spent.cost,
+            over_budget=any(account.is_spent for account in fiber.accounts),
+        )
 
     @property
     def has_queue(self) -> bool:

@@ -16,11 +16,12 @@ The invariants:
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from heapq import heappop, heappush
 from typing import Any, Final
 
+from flowcore.core.accounts import UNKNOWN_MODEL, Account, Pricer, no_price
 from flowcore.core.builtins import AskHuman, Checkpoint, Emit, RunAgain, Timeout
 from flowcore.core.editions import EDITION
 from flowcore.core.errors import (
@@ -45,7 +46,7 @@ from flowcore.core.machine.jobs import ENDED, EXPECTED, NEW, PARKED, QUEUED, STA
 from flowcore.core.machine.log import Log
 from flowcore.core.machine.past import Open, Past, Recorded, Unanswered, WhatIf
 from flowcore.core.machine.retries import KeptOutcomes
-from flowcore.core.values import Mismatch
+from flowcore.core.values import Mismatch, plain
 
 RECORDED, OWN, EXPIRED, ANSWERED, REUSED = range(5)
 """The parts of the agenda, in the order in which they are served. What is `OWN` is the scheduler's own doing."""
@@ -60,13 +61,15 @@ class Scheduler:
     """A run that is `stopped` is being cancelled, and cleans up. One that is `halted` goes no further at all."""
 
     root: Fiber
+    price: Pricer
 
     def __init__(self, limits: Limits, rules: Rules, find: Callable[[type], Any], log: Log, past: Past | None) -> None:
         self.stopped: BaseException | None = None
         self.fatal: BaseException | None = None  # This is why it was halted, if that is an error.
         self.halted = self._has_caught_up = False
         self.has_undone = False  # This says whether some fiber's causes hold an undo.
-        self.tokens = self.visits_until_checkpoint = self._order = self._emits = 0
+        self.spent = Account()
+        self.visits_until_checkpoint = self._order = self._emits = 0
         self.limits, self.rules, self.log, self.past, self._find = limits, rules, log, past, find
         self.jobs, self.kept, self.blame = Jobs(limits.concurrency), KeptOutcomes(), Blame()
         self.to_cancel: list[Job] = []  # The driver has yet to hear that these are no longer wanted.
@@ -78,7 +81,7 @@ class Scheduler:
 
     def run(self) -> None:
         """Go on until all that is left waits for the driver or for a person."""
-        ready, limit = self._ready, self.limits.tokens
+        ready = self._ready
         self.visits_until_checkpoint = _VISITS_A_CHECKPOINT if self.limits.seconds is None else 1
         try:
             while not self.halted:
@@ -91,8 +94,8 @@ class Scheduler:
                 elif self.past is not None and not self._has_caught_up:
                     self._has_caught_up = True
                     self.past.catch_up(self.root)
-                elif limit is not None and self.tokens > limit and self.stopped is None and not self.root.ended:
-                    self.stop(exceeded("tokens", limit, f"The run has used {self.tokens} tokens"))
+                elif self.stopped is None and not self.root.ended and (error := self.overspent()):
+                    self.stop(error)
                 else:
                     return
         except (Divergence, AnswerError) as refusal:
@@ -138,6 +141,32 @@ class Scheduler:
         """Put `action` on the agenda."""
         self._order += 1
         heappush(self._agenda, (part, position, self._order, action))
+
+    # Spending.
+
+    def charge(self, accounts: Iterable[Account], made: Job | Outcome) -> None:
+        """An outcome that was recorded with no price may have one by now."""
+        cost = self._priced(made) if made.cost is None else made.cost
+        for account in accounts:
+            account.charge(made.usage, cost, made.model)
+
+    def overspent(self) -> LimitExceeded | None:
+        """The error for a limit on spending that the run is past."""
+        spent, limits = self.spent, self.limits
+        if limits.tokens is not None and spent.tokens > limits.tokens:
+            return exceeded("tokens", limits.tokens, f"The run has used {spent.tokens} tokens")
+        if limits.cost is not None and spent.unpriced:
+            return no_price(spent.unpriced)
+        if limits.cost is not None and spent.cost > limits.cost:
+            return exceeded("cost", limits.cost, f"The run has cost ${spent.cost:.6g}")
+        return None
+
+    def _priced(self, made: Job | Outcome) -> float | None:
+        return self.price(made.model or UNKNOWN_MODEL, made.usage, made.time) if made.usage.total_tokens else None
+
+    def _lacks_price(self, job: Job, fiber: Fiber) -> bool:
+        needs_one = self.limits.cost is not None or any(account.counts_money for account in fiber.accounts)
+        return needs_one and job.cost is None and job.usage.total_tokens > 0
 
     # Cancelling.
 
@@ -220,6 +249,8 @@ class Scheduler:
         fiber.causes = Cause(self._order, what, fiber.causes)
         if type(what) is not Job and type(what) is not Outcome:
             self.has_undone = True
+        elif fiber.accounts:
+            self.charge(fiber.accounts, what)
 
     # From a request to whoever answers it.
 
@@ -339,7 +370,8 @@ class Scheduler:
         """Leave a job for a person. Each start of an effect is asked about under an id of its own."""
         job.meter.started, job.times_started = how.started, how.times_started
         name = job.address if how.times_started < 2 else f"{job.address}~{how.times_started}"
-        job.waits_as = Waiting(name, _WAITS_AS[how.why], job.address)
+        call = job.request.call if isinstance(job.request, AskHuman) else None
+        job.waits_as = Waiting(name, _WAITS_AS[how.why], job.address, call=call and plain(call))
         self.jobs.move(job, PARKED)
         if not how.in_the_log:
             self.log.append(OpenedDraft(job, how.why))
@@ -391,8 +423,13 @@ class Scheduler:
             fiber.upstream = max(fiber.upstream, Upstream.CHANGED)
         if self.past is not None and self.rules.edition < EDITION and self.rules.waits_for_doubt:
             job.edition = EDITION
-        if job.meter.usage is not NO_USAGE:
-            self.tokens += job.meter.usage.total_tokens
+        if job.meter.usage is not NO_USAGE or job.meter.cost is not None:
+            job.meter.cost = self._priced(job) if job.cost is None else job.cost
+            self.spent.charge(job.usage, job.cost, job.model)
+            if self._lacks_price(job, fiber):
+                # The run stops before the node has the reply, or its last call would go unnoticed.
+                self.stop(no_price(job.model or UNKNOWN_MODEL))
+                return self.schedule(OWN, 0, partial(self._deliver, job, reply, error))
         self._deliver(job, reply, error)
 
     def answer(self, job: Job, value: Any) -> None:

@@ -16,7 +16,7 @@ from flowcore.effects.failures import as_effect_error
 from flowcore.effects.foreign import is_langchain_tool
 from flowcore.effects.signature import Parameter
 from flowcore.effects.std import STANDARD_TOOLS, standard_tool, versioned
-from flowcore.effects.tools import CallTool, Tool, is_same_tool, stored_arguments
+from flowcore.effects.tools import CallTool, Tool, is_same_tool, stored_arguments, unapproved, unfit_result
 from flowcore.handlers.tools.secrets import scrub, spellings, strings_in
 from flowcore.handlers.tools.settings import ENDPOINTS, Settings
 from flowcore.handlers.tools.standard import implementation
@@ -44,6 +44,9 @@ def toolbox(
 
     async def call_tool(request: CallTool[Any]) -> Any:
         found = _find(table, request.name)
+        if found.is_effect:
+            problem = f"{found.name} yields, so it runs inside the run. Call the tool itself, and build no CallTool."
+            raise EffectError(problem, kind="unknown_tool")
         arguments = found.check(request.arguments, stored := stored_arguments(request))
         needs = (
             found.capability(found.signature.in_full(request.arguments, stored))
@@ -53,11 +56,7 @@ def toolbox(
         if needs and not settings.grants(needs):
             raise settings.denial(f"{found.name} did not run: it", needs)
         if found.approve and not request.approved:
-            raise EffectError(
-                f"{found.name} did not run: it needs a person's approval. "
-                "Call the tool itself, or make the request that `yield from request.approval()` returns.",
-                kind="denied",
-            )
+            raise unapproved(found)
         injected = _injections(found, deps, settings)
         try:
             run = partial(implementation(found, settings), **arguments, **injected)
@@ -148,11 +147,7 @@ def _reply(found: Tool, request: CallTool[Any], result: object, injected: Mappin
             return decode(request.returns, data)
         return parse(request.returns, untagged(data))
     except CodecError as error:
-        raise EffectError(
-            f"{found.name} ran, but its result does not fit its return annotation: {error}",
-            kind="invalid_result",
-            in_doubt=not request.is_safe(),
-        ) from None
+        raise unfit_result(found, error, in_doubt=not request.is_safe()) from None
 
 
 def _scrubbed(error: Exception, deps: object, unsafe: bool) -> EffectError | None:
