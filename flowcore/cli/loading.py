@@ -90,6 +90,13 @@ def load_handlers(spec: str) -> Handlers[Any]:
     return found
 
 
+def load_function(spec: str, option: str) -> Any:
+    """The function that `spec` names. A file alone stands for its function that is named as the option is."""
+    if not callable(found := _resolve(spec, option)):
+        raise UsageError(f"{spec} is a {type(found).__name__}. --{option} takes a function.")
+    return found
+
+
 def load_module(where: str) -> ModuleType:
     """The module of this name, or of this .py file."""
     return _import_file(Path(where).expanduser()) if where.lower().endswith(".py") else _import_module(where)

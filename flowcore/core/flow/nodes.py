@@ -45,7 +45,7 @@ class Compiled:
             self.run if inspect.isgeneratorfunction(self.run) else partial(steps, self.run)
         )
         self.needs, self.states, self.modules = scope.needs, scope.states, scope.modules
-        self.declared = scope.declared
+        self.declared, self.functions = scope.declared, scope.functions
         self.schemas: dict[type, StateType] = {}  # These are of the classes that it has run with.
 
     def schema(self, cls: type) -> StateType:

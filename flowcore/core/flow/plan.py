@@ -39,6 +39,7 @@ class Scope:
     declared: list[tuple[type, str]] = attrs.field(factory=list)
     states: dict[type, str] = attrs.field(factory=dict)
     modules: set[str] = attrs.field(factory=set)
+    functions: list[tuple[str, Callable[..., Any]]] = attrs.field(factory=list)  # Each has its node's name.
     claimed: dict[str, int] = attrs.field(factory=dict)
     exits: Exits | None = None
 
@@ -53,6 +54,7 @@ class Scope:
     def site(self, name: str, fn: Callable[..., Any]) -> Site:
         state, allowed = declared_by(fn)
         self.modules.add(getattr(fn, "__module__", ""))
+        self.functions.append((name, fn))
         if state is not None:
             self.states.setdefault(state, name)
         for kind in allowed or ():
