@@ -15,7 +15,7 @@ from flowcore.runtime.options import NO_HANDLERS
 from flowcore.runtime.tasks import on_a_loop
 from flowcore.testing.evaluation.cases import cases_of, variants_of
 from flowcore.testing.evaluation.comparing import summaries
-from flowcore.testing.evaluation.folder import Folder
+from flowcore.testing.evaluation.folder import JOURNAL, Folder
 from flowcore.testing.evaluation.page import PAIRS, pages
 from flowcore.testing.evaluation.results import Results
 from flowcore.testing.evaluation.running import Runner
@@ -38,7 +38,7 @@ class Evaluation(Results):
             for stale in (root / PAIRS).glob("pair-*.html"):
                 stale.unlink()
             (root / "report.json").write_text(json.dumps(self.as_json(), indent=1), encoding="utf-8")
-            for path, text in pages(self):
+            for path, text in pages(self, root / JOURNAL):
                 (root / path).write_text(text, encoding="utf-8")
         except OSError as error:
             raise JournalError(f"{root} cannot be written: {error.strerror}. Name another folder.") from None

@@ -10,6 +10,8 @@ from pathlib import Path
 from flowcore.core import JournalError
 from flowcore.journal import Journal, Recording
 
+JOURNAL = "trials.db"
+
 
 class Folder:
     def __init__(self, path: str | PathLike[str]) -> None:
@@ -19,11 +21,11 @@ class Folder:
             self.path.mkdir(parents=True, exist_ok=True)
             if not self._mark.exists():
                 for suffix in ("", "-wal", "-shm"):
-                    (self.path / f"trials.db{suffix}").unlink(missing_ok=True)
-                self._mark.write_text("An evaluation that is started in this folder goes on from trials.db.\n")
+                    (self.path / f"{JOURNAL}{suffix}").unlink(missing_ok=True)
+                self._mark.write_text(f"An evaluation that is started in this folder goes on from {JOURNAL}.\n")
         except OSError as error:
             raise JournalError(f"{self.path} cannot be written: {error.strerror}. Name another folder.") from None
-        self.journal = Journal(self.path / "trials.db")
+        self.journal = Journal(self.path / JOURNAL)
 
     def find(self, run_id: str) -> Recording | None:
         summary = self.journal.summary(run_id)

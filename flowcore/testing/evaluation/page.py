@@ -4,25 +4,32 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from html import escape
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
+import attrs
+
+from flowcore.journal import Recording
+from flowcore.testing.evaluation.cases import RECORDED
 from flowcore.testing.evaluation.results import Results, baselines
 from flowcore.testing.evaluation.tables import Row, Table, every_trial, headline, tables
 from flowcore.testing.evaluation.trials import Trial
-from flowcore.viewer import as_html
+from flowcore.viewer import ForkCommand, as_html
 from flowcore.viewer.wording import visible
 
 PAIRS = "pairs"  # This is the folder of the viewer's pages, beside the report's.
 
 
-def pages(results: Results) -> Iterator[tuple[str, str]]:
-    """The path and the text of the report's page, and of each that it links to."""
+def pages(results: Results, journal: Path) -> Iterator[tuple[str, str]]:
+    """The path and the text of the report's page, and of each that it links to. `journal` may have the new runs."""
     shown = [*tables(results), every_trial(results)]
     linked = {_path(row.trial): row.trial for table in shown for row in table.rows if row.trial and row.trial.recording}
     beside = baselines(results)
     for path, trial in linked.items():
         sides = [trial] if beside[trial.case] is trial else [beside[trial.case], trial]
-        yield path, as_html(*(side.recording for side in sides if side.recording))
+        runs = [(side.recording, side.variant != RECORDED and journal.exists()) for side in sides if side.recording]
+        forks = [_fork(recording, journal if is_kept else None) for recording, is_kept in runs]
+        yield path, as_html(*(recording for recording, _ in runs), forks=forks)
     template = Template((files(__package__) / "page.html").read_text(encoding="utf-8"))
     yield (
         "report.html",
@@ -32,6 +39,11 @@ def pages(results: Results) -> Iterator[tuple[str, str]]:
             tables="\n".join(map(_table, shown)),
         ),
     )
+
+
+def _fork(recording: Recording, journal: Path | None) -> ForkCommand:
+    command = ForkCommand.of(recording)
+    return attrs.evolve(command, options={**command.options, "journal": str(journal)}) if journal else command
 
 
 def _path(trial: Trial) -> str:

@@ -44,9 +44,9 @@ class Results:
                     f"{name!r} needs a stand-in on {count(summary.need_stand_in, 'case')}, which cannot pass. "
                     "Answer the unsafe requests and the questions that are new with stand_ins=."
                 )
-        pairs = [measure.pairs for summary in self.variants.values() for measure in summary.scores.values()]
-        if few := [number for number in pairs if 1 < number < _ENOUGH_PAIRS]:
-            notes.append(f"An interval from only {min(few)} cases is rough. Add cases before you rely on it.")
+        measures = [pair for summary in self.variants.values() for pair in summary.scores.items()]
+        if few := dict.fromkeys(repr(score) for score, measure in measures if 1 < measure.pairs < _ENOUGH_PAIRS):
+            notes.append(f"With fewer than {_ENOUGH_PAIRS} cases an interval is rough. That is so of {', '.join(few)}.")
         if self.taken_up:
             notes.append(f"{count(self.taken_up, 'run')} came from an evaluation that was interrupted.")
         return notes

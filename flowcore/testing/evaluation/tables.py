@@ -91,14 +91,14 @@ def _verdict(measure: Measure) -> str:
 
 def _runs(results: Results) -> Table:
     header = ["variant", "affected", "failed", "need a stand-in", "a whole run takes", "paid now", "paid for judging"]
-    rows = [Row(_run_cells(name, summary, results.dry_run)) for name, summary in results.variants.items()]
+    rows = [Row(_run_cells(name, summary, results)) for name, summary in results.variants.items()]
     return Table("Runs", header, [row for row in rows if not (results.dry_run and row.cells[0] == RECORDED)])
 
 
-def _run_cells(name: str, summary: Summary, dry_run: bool) -> list[str]:
-    affected = "" if name == RECORDED else f"{summary.affected:,}"
+def _run_cells(name: str, summary: Summary, results: Results) -> list[str]:
+    affected = f"{summary.affected:,}" if name != RECORDED and (results.dry_run or results.baseline == RECORDED) else ""
     cells = [name, affected, *(f"{number:,}" if number else "" for number in (summary.failed, summary.need_stand_in))]
-    if dry_run:
+    if results.dry_run:
         return [*cells, "", "", ""]
     run = summary.per_run
     whole = f"{_amounts(run)}, {run.seconds:.3g} s" if run and run.seconds >= 0.01 else _amounts(run) if run else "-"

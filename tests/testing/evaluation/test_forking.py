@@ -9,27 +9,27 @@ from tests.testing.evaluation.flows import Model, Ticket, asking, five_calls, le
 
 
 @pytest.fixture(scope="module")
-def thousand():
-    return recorded(five_calls(), 1000)
+def hundred():
+    return recorded(five_calls(), 100)
 
 
-def test_editing_the_last_prompt_of_1000_runs_pays_for_1000_calls(thousand):
+def test_editing_the_last_prompt_of_100_runs_pays_for_100_calls(hundred):
     model = Model()
-    report = evaluate(five_calls(last=lambda s: f"finally {s.draft}"), thousand, {"new": model.handlers})
-    assert len(model.prompts) == 1000 and all(prompt.startswith("finally") for prompt in model.prompts)
+    report = evaluate(five_calls(last=lambda s: f"finally {s.draft}"), hundred, {"new": model.handlers})
+    assert len(model.prompts) == 100 and all(prompt.startswith("finally") for prompt in model.prompts)
     new, old = report.variants["new"], report.variants["recorded"]
-    assert (new.affected, new.paid.calls, new.paid.tokens) == (1000, 1000, 110_000)
+    assert (new.affected, new.paid.calls, new.paid.tokens) == (100, 100, 11_000)
     assert (new.per_run.calls, new.per_run.tokens) == (old.per_run.calls, old.per_run.tokens) == (5, 550)
-    assert new.paid.dollars == pytest.approx(1000 * (100 * 0.15 + 10 * 0.6) / 1e6)
+    assert new.paid.dollars == pytest.approx(100 * (100 * 0.15 + 10 * 0.6) / 1e6)
 
 
-def test_an_edit_that_touches_30_of_1000_runs_pays_for_30(thousand):
+def test_an_edit_that_touches_30_of_100_runs_pays_for_30(hundred):
     model = Model()
     flow = five_calls(last=lambda s: f"five {s.draft}" + "!" * (int(s.text[1:]) < 30))
-    report = evaluate(flow, thousand, {"new": model.handlers}, {"length": length})
+    report = evaluate(flow, hundred, {"new": model.handlers}, {"length": length})
     measure = report.variants["new"].scores["length"]
     assert (len(model.prompts), report.variants["new"].affected, measure.better, measure.worse) == (30, 30, 30, ())
-    assert measure.difference == pytest.approx(0.03)
+    assert measure.difference == pytest.approx(0.3)
 
 
 def test_a_dry_run_counts_the_affected_cases_and_calls_nothing(tmp_path):

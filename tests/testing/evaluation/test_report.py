@@ -86,6 +86,7 @@ def test_the_folder_has_the_json_and_a_page_for_each_pair_and_none_that_is_stale
     assert len(links) == len(list(Path("out/pairs").iterdir())) == 2
     worst = Path("out", links[0]).read_text()
     assert [trial.recording.run_id in worst for trial in report.trials] == [False, False, True, True]
+    assert "--journal out/trials.db" in worst
 
 
 def test_names_and_inputs_stay_text():
