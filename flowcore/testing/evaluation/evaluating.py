@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from flowcore.core import FlowError, Handlers, JournalError, Limits, Node, Request
+from flowcore.core import FlowError, Handlers, JournalError, Limits, Node, Prices, Request
 from flowcore.core.flow import check_node
 from flowcore.core.values import brief
 from flowcore.runtime.options import NO_HANDLERS
@@ -59,7 +59,7 @@ def evaluate(
     out: str | PathLike[str] | None = None,
     concurrency: int = 8,
     limits: Limits | None = None,
-    prices: Mapping[str, tuple[float, float]] | None = None,
+    prices: Prices | None = None,
     state_type: type | None = None,
     progress: Callable[[int, int], object] | None = None,
 ) -> Evaluation:

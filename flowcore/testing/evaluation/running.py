@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 import attrs
 
-from flowcore.core import Divergence, EffectError, FlowError, Handlers, Limits, Node
+from flowcore.core import Divergence, EffectError, FlowError, Handlers, Limits, Node, Prices
 from flowcore.core.values import canonical, same_data
 from flowcore.journal import Recording
 from flowcore.runtime import Run, afork, arun, replay
@@ -17,7 +17,7 @@ from flowcore.testing.evaluation.cases import RECORDED, Case, Variant
 from flowcore.testing.evaluation.folder import Folder
 from flowcore.testing.evaluation.sandbox import Sandbox
 from flowcore.testing.evaluation.scoring import Score, Scored, scoring
-from flowcore.testing.evaluation.trials import Prices, Spending, Trial, actions_in, calls_in, reused_in, verdict_of
+from flowcore.testing.evaluation.trials import Spending, Trial, actions_in, calls_in, reused_in, verdict_of
 
 
 @attrs.define(kw_only=True)
@@ -34,7 +34,7 @@ class Runner:
     judge: Handlers[Any]
     dry_run: bool
     limits: Limits | None
-    prices: Prices
+    prices: Prices | None
     state_type: type | None
     folder: Folder | None
     taken_up: int = 0

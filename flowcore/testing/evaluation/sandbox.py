@@ -24,6 +24,7 @@ from flowcore.core import (
 )
 from flowcore.core.machine import EffectFinished, Event
 from flowcore.core.values import decode, describe, identity_of, in_format_1, show, untagged
+from flowcore.effects import Forget, Remember
 from flowcore.journal import Entry, Opened, Outcome, Recording
 
 # These are the kinds of the sandbox's own failures.
@@ -32,6 +33,8 @@ NEEDS_STAND_IN, NO_HANDLER, DRY_RUN, STOPPED = "needs_stand_in", "missing_handle
 # A stand-in that fails in one of these ways has no answer. Any other failure is the answer that it gives.
 _NO_ANSWER = frozenset({"missing_handler", "unknown_tool", "unscripted", "denied"})
 _BUILT_IN = tuple(NEED_NO_HANDLER - {AskHuman})
+# These are safe to repeat, but would trouble a person or change what is remembered of a real user.
+_KEPT_BACK = (AskHuman, Remember, Forget)
 
 
 class Sandbox:
@@ -74,20 +77,20 @@ class Sandbox:
         for entry in recording.entries:
             if isinstance(entry, Outcome) and entry.source == "handler" and self._was_kept_back(entry):
                 source = self._sources.get(entry.address, "machine")  # Otherwise it was cancelled before it got here.
-                entries.append(attrs.evolve(entry, source=source, time=None, seconds=0.0, usage=Usage()))
+                entries.append(attrs.evolve(entry, source=source, time=None, seconds=0.0, usage=Usage(), cost=None))
             elif not (isinstance(entry, Opened) and entry.why == "started"):
                 entries.append(entry)
         return Recording(entries, recording.state_class)
 
     def _was_kept_back(self, outcome: Outcome) -> bool:
-        return outcome.address in self._sources or not outcome.safe
+        return outcome.address in self._sources or is_action(outcome)
 
     async def _answer(self, request: Request[Any], call_next: Next) -> Any:
         if isinstance(request, _BUILT_IN) and request.is_safe():
             return await call_next(request)
         if self._stopped:  # The run will not be scored, so nothing more is paid for.
             self._refuse(STOPPED, "An earlier request of this run went unanswered.")
-        if isinstance(request, AskHuman) or not request.is_safe():
+        if isinstance(request, _KEPT_BACK) or not request.is_safe():
             return await self._instead(request)
         address = current_call().address
         failed = self._failures.get(without_attempts(address))
@@ -140,17 +143,22 @@ class Sandbox:
         raise EffectError(message, kind=kind, in_doubt=False)
 
 
+def is_action(outcome: Outcome) -> bool:
+    """Whether the effect is of those that never go live."""
+    return not outcome.safe or any(outcome.kind == kind.request_tag for kind in _KEPT_BACK)
+
+
 def _answers_in(recording: Recording) -> Iterator[tuple[str, Outcome]]:
-    """The outcomes of its unsafe effects and its questions. To be cut off is no answer."""
+    """The outcomes of its actions. To be cut off is no answer."""
     for outcome in recording.stored.effects:
-        if (not outcome.safe or outcome.kind == AskHuman.request_tag) and not (outcome.cancelled and outcome.error):
+        if is_action(outcome) and not (outcome.cancelled and outcome.error):
             yield without_attempts(outcome.address), outcome
 
 
 def _failures_in(recording: Recording) -> dict[str, Outcome]:
     """The safe effects whose last attempt failed. A fork would make them again, though the run went on without them."""
     last = {without_attempts(outcome.address): outcome for outcome in recording.stored.effects}
-    return {at: outcome for at, outcome in last.items() if outcome.safe and outcome.error and not outcome.cancelled}
+    return {at: one for at, one in last.items() if one.error and not (one.cancelled or is_action(one))}
 
 
 def _described(request: Request[Any]) -> str:

@@ -5,12 +5,11 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from flowcore.core import NEED_NO_HANDLER, FlowError, Request, without_attempts
+from flowcore.core import NEED_NO_HANDLER, FlowError, Prices, Request, without_attempts
 from flowcore.journal import Outcome, Recording, RunUsage
 from flowcore.testing.evaluation import sandbox
 
 Status: TypeAlias = Literal["done", "failed", "needs_stand_in", "would_go_live", "unfinished"]
-Prices: TypeAlias = Mapping[str, tuple[float, float]] | None
 
 _BUILT_IN = frozenset(kind.request_tag for kind in NEED_NO_HANDLER if issubclass(kind, Request))
 _REFUSALS: dict[str, Status] = {
@@ -30,7 +29,7 @@ class Spending:
     seconds: float = 0.0
 
     @classmethod
-    def of(cls, calls: Iterable[Outcome], prices: Prices) -> "Spending":
+    def of(cls, calls: Iterable[Outcome], prices: Prices | None) -> "Spending":
         calls = list(calls)
         usage = RunUsage.of(calls)
         try:
@@ -95,5 +94,6 @@ def reused_in(recording: Recording, original: Recording) -> list[Outcome]:
 
 
 def actions_in(recording: Recording) -> int:
-    """How many unsafe effects the run has made."""
-    return len({without_attempts(one.address) for one in recording.stored.effects if not (one.safe or one.error)})
+    """How many times the run has acted on the world or asked a person."""
+    actions = filter(sandbox.is_action, recording.stored.effects)
+    return len({without_attempts(action.address) for action in actions if not action.error})

@@ -3,10 +3,12 @@ from itertools import count
 
 import pytest
 
-from flowcore import Effect, EffectError, Handlers, Patch, diff, fork, gather, node, replay, retry, run
-from flowcore.effects import AskHuman, Chat, tool
+from flowcore import Effect, EffectError, Handlers, Patch, diff, fork, gather, node, replay, resume, retry, run
+from flowcore.effects import Allow, AskHuman, Chat, Deny, Forget, Memory, Message, Remember, Reply, ToolCall, tool
 from flowcore.handlers import toolbox
+from flowcore.nodes import agent
 from flowcore.testing import evaluate, fake
+from tests.promises.built_ins import Talk
 from tests.testing.evaluation.flows import Charge, Model, Ticket, asking, billing, passes, recorded
 
 
@@ -159,3 +161,41 @@ def test_a_paused_recording_is_no_baseline_and_no_fault_of_the_variant(real):
     assert [trial.status for trial in report.trials] == ["unfinished", "needs_stand_in", "done", "done"]
     assert report.variants["new"].scores["passes"].pairs == 1
     assert report.shortfalls(max_drop={"passes": 0}) == []
+
+
+def test_no_users_memories_are_changed():
+    def noting(text):
+        def note(s: Ticket) -> Effect[Patch[Ticket]]:
+            yield from Forget("old")
+            return Patch(receipt=(yield from Remember(text)).id)
+
+        return node(note, name=f"note {text}")  # Under another name, the fork has nothing at these addresses.
+
+    written, store = [], fake(Forget, lambda _: True) | fake(Remember, lambda request: Memory("m1", request.text))
+    cases = [run(noting("tea"), Ticket("a"), store, meta={"user": "ann"})]
+    real = fake(Forget, written.append) | fake(Remember, written.append)
+    assert receipts(tried(noting("tea").named("renamed"), cases, real)[1]) == ["m1"]
+    assert (tried(noting("coffee"), cases, real)[1][0].status, written) == ("needs_stand_in", [])
+
+
+@pytest.mark.parametrize("answer", [True, False, Deny("Too much."), Allow(arguments={"cents": 1})], ids=str)
+def test_an_agent_with_a_new_prompt_gets_the_recorded_approval(answer):
+    paid = []
+
+    @tool(approve=True)
+    def refund(cents: int) -> str:
+        """Pay an order back."""
+        paid.append(cents)
+        return f"refunded {cents}"
+
+    def reply(chat):
+        last, call = chat.messages[-1], ToolCall(chat.system, "refund", {"cents": 5})
+        return last.text if last.role == "tool" else Reply(tool_calls=(call,))
+
+    handlers, old = fake(Chat, reply) | toolbox(refund), agent([refund], "old")
+    paused = run(old, Talk((Message("user", "Refund me."),)), handlers)
+    done = resume(old, paused.journal, paused.id, handlers, answers={paused.pending[0].id: answer})
+    paid.clear()
+    report, [trial] = tried(agent([refund], "new"), [done], handlers)
+    assert (trial.status, paid, report.variants["new"].paid.calls) == ("done", [], 2)
+    assert trial.recording.last_state["messages"][-1]["content"] == done.state.messages[-1].text
