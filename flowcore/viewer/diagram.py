@@ -19,8 +19,14 @@ class Box:
     kind: Literal["start", "end", "junction", "node", "each", "decision", "frame"]
     label: str = ""
     place: str | None = None
-    notes: tuple[str, ...] = ()
     inside: "Diagram | None" = None
+    tries: tuple[str, ...] = ()
+    timeouts: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """How it is wrapped."""
+        return self.tries + self.timeouts
 
 
 class Condition(NamedTuple):
@@ -127,8 +133,10 @@ class _Builder:
         match shape["type"]:
             case "retry" | "timeout":
                 part = self.single(shape["body"], under)
-                note = f"{shape['attempts']} tries" if "attempts" in shape else f"{float(shape['seconds']):g} s limit"
-                part.entries[0].notes += (note,)
+                if "attempts" in shape:
+                    part.entries[0].tries += (f"{shape['attempts']} tries",)
+                else:
+                    part.entries[0].timeouts += (f"{float(shape['seconds']):g} s limit",)
                 return part
             case "group" | "subflow":
                 own = shape["id"]

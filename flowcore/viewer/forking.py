@@ -1,4 +1,4 @@
-"""The `flowcore fork` command that the page offers."""
+"""The commands that the page offers: to fork a run, and to answer it."""
 
 import shlex
 from collections.abc import Mapping
@@ -37,6 +37,22 @@ class ForkCommand:
             "Add --set, --model or --handlers.",
         ]
         return {"before": " ".join(words), "after": f" -- {run}" * dashed, "hint": " ".join(filter(None, hints))}
+
+
+def resume_parts(recording: Recording, fork: ForkCommand) -> dict[str, str]:
+    """What goes before and after an answer in the command that resumes a run. It finds the code as `fork` does."""
+    options, run = dict(fork.options), shlex.quote(recording.run_id)
+    address = recording.started.meta.get("temporal")
+    if isinstance(address, str) and address.isprintable() and not recording.started.forked_from:
+        options = {name: text for name, text in options.items() if name != "handlers"} | {"temporal": address}
+    dashed = recording.run_id.startswith("-")
+    words = ["flowcore resume", *[run] * (not dashed), *(_option(*pair) for pair in options.items())]
+    hints = [
+        f"For {PLACEHOLDER}, put file.py:name." * (options.get("flow") == PLACEHOLDER),
+        "Add the --journal that has the run." * (fork.run != recording.run_id),
+        fork.hint,
+    ]
+    return {"before": " ".join(words), "after": f" -- {run}" * dashed, "hint": " ".join(filter(None, hints))}
 
 
 def at_option(address: str) -> str:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from flowcore.viewer.diagram import Box, Diagram
+from flowcore.viewer.diagram import Box, Diagram, diagram_of
+from flowcore.viewer.subjects import Drawable, shape_of
 from flowcore.viewer.wording import visible
 
 _SHAPES = {
@@ -15,6 +16,11 @@ _SHAPES = {
     "decision": '{{{{"{}"}}}}',
 }
 _SPECIAL = re.compile(r"[^\w ,.()\-\x80-\U0010ffff]|(?<![^\W_])_|_(?![^\W_])|^ | $|^-|(?<=\d)[.)](?= )|(?<=direction) ")
+
+
+def as_mermaid(flow: Drawable) -> str:
+    """A Mermaid flowchart of a flow, or of the flow that made a run."""
+    return mermaid_of(diagram_of(shape_of(flow)))
 
 
 def mermaid_of(diagram: Diagram) -> str:

@@ -4,8 +4,8 @@ from html import escape
 from typing import Any
 
 from flowcore.core import Node
-from flowcore.viewer.drawing import as_svg
 from flowcore.viewer.page import as_html
+from flowcore.viewer.svg import as_svg
 
 
 def bundle_of(subject: Any) -> dict[str, str]:

@@ -1,30 +1,49 @@
 """A recording as a story: steps in the order in which they began, each with its effects and what became of it.
 
-A recording has no entry for a node that did not finish, and no time for one that made no request. Both are worked
+A recording has no entry for a node that was cut short, and no time for one that made no request. Both are worked
 out here, once, for the text and for the page.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, TypeAlias
 from urllib.parse import unquote
 
 import attrs
 
 from flowcore.core import Checkpoint, enclosing
-from flowcore.core.machine import Decision, Entry, Failure, Opened, Outcome, Resumed, Started, Visit, standing
+from flowcore.core.machine import (
+    Decision,
+    Due,
+    Ended,
+    Entry,
+    Failure,
+    Opened,
+    Outcome,
+    Raised,
+    Resumed,
+    Started,
+    Visit,
+    Waiting,
+    standing,
+)
 from flowcore.journal import Recording
+from flowcore.viewer.refusals import Refusal, refusals_in
 
 StepKind: TypeAlias = Literal["node", "route", "retry", "timeout", "patch", "resume"]
-Status: TypeAlias = Literal["done", "failed", "cancelled", "undone", "waiting", "unfinished"]
+Status: TypeAlias = Literal["done", "failed", "rejected", "cancelled", "undone", "waiting", "unfinished"]
+
+OVER = ("done", "failed", "cancelled")
+"""The statuses of a run that waits for nothing."""
 
 _WITHIN_A_NODE = ("arm:", "attempt:", "backoff:", "call:")
+_OF_ITEMS = ("item:", "item=", "items:")
 _ATTEMPT = re.compile(r"(?:^|/)attempt:(\d+)")
 
 
 @attrs.define
 class Call:
-    """An effect. One that `waits` has the id and the kind of the answer that it needs.
+    """An effect, or a model's call of a tool that was `rejected` before it became one.
 
     Times, here and in a step, are seconds since the run began, less the time that it spent paused.
     """
@@ -33,7 +52,9 @@ class Call:
     start: float
     end: float
     void: bool = False  # a resume has made it again
-    waits: tuple[str, str] | None = None
+    waits: Waiting | None = None
+    run_status: str = ""
+    rejected: bool = False
 
     @property
     def error(self) -> Failure | None:
@@ -42,10 +63,18 @@ class Call:
     @property
     def status(self) -> Status:
         if isinstance(self.entry, Opened):
-            return "waiting" if self.waits or self.entry.why != "started" else "unfinished"
+            if self.entry.why == "started" and not self.waits:
+                return "unfinished"
+            return "cancelled" if self.run_status in OVER else "waiting"
+        if self.rejected:
+            return "rejected"
         if self.error is None:
             return "done"
         return "cancelled" if self.error.kind == "cancelled" else "failed"
+
+    @property
+    def is_effect(self) -> bool:
+        return not (self.retry or self.rejected)
 
     @property
     def retry(self) -> int | None:
@@ -68,8 +97,14 @@ class Step:
     visit: Visit | None = None
     reducers: Mapping[str, str] = attrs.field(factory=dict)  # of the state that it writes to
     error: Failure | None = None
+    raised: Raised | None = None  # without an `error`, this was before a resume
     targets: tuple[str, ...] = ()  # of a route
     idle: float = 0.0  # how long a resume was in coming
+
+    @property
+    def is_between_nodes(self) -> bool:
+        """Whether it is a loop's test or a join, which have a step only if they fail."""
+        return self.address.rpartition("/")[2].startswith(("until:", "join:"))
 
 
 def story_of(recording: Recording) -> list[Step]:
@@ -85,10 +120,26 @@ def story_of(recording: Recording) -> list[Step]:
                 reader.deadlines.add(entry.address)
             elif entry.address not in settled and opened.get(entry.address) is entry:
                 reader.call(entry)
+        elif isinstance(entry, Due):
+            if entry.is_sleep and entry.address not in settled:
+                node = _name_in(owner_of(entry.address))
+                reader.call(Opened(entry.address, node, "Sleep", {"seconds": entry.seconds}, "deadline", entry.time))
         elif position in stands:
             reader.read(entry, position)
     reader.conclude(recording)
+    for refusal in refusals_in(recording):
+        reader.reject(refusal)
     return sorted(reader.steps.values(), key=lambda step: step.rank)
+
+
+def pending_of(recording: Recording) -> tuple[Waiting, ...]:
+    """What a person can still answer. A queued run has had its answer, and a cancelled one takes none."""
+    ended = recording.ended
+    if ended is None or recording.status in (*OVER, "queued"):
+        return ()
+    if recording.started.edition < 2 and len(ended.pending) == 1:  # That edition kept only the earliest deadline.
+        return (attrs.evolve(ended.pending[0], due=ended.wake_at),)
+    return ended.pending
 
 
 def owner_of(address: str) -> str:
@@ -104,7 +155,9 @@ def attempt_of(address: str) -> int:
 
 
 def _name_in(address: str) -> str:
-    last = next((part for part in reversed(address.split("/")) if not part.startswith(("item:", "item="))), "")
+    last = next((part for part in reversed(address.split("/")) if not part.startswith(_OF_ITEMS)), "")
+    if last.startswith(("until:", "join:")):
+        return last.partition(":")[0]
     return unquote(last.rpartition(":")[2].partition("~")[0])
 
 
@@ -115,6 +168,7 @@ class _Reader:
         self.undone: set[str] = set()  # visits that finished, and were taken back
         self.given_up: set[str] = set()  # visits that made effects in work that was taken back
         self.deadlines: set[str] = set()
+        self.fatal: list[Failure] = []  # what ended the run, each time that it failed
         self.zero = started.time
         self.latest = self.now = 0.0  # the last start and the last end so far
 
@@ -147,6 +201,8 @@ class _Reader:
 
     def _time_of(self, entry: Outcome | Opened) -> float | None:
         """A timer belongs where it ran out. For one that guards a question, that is where the recording has it."""
+        if isinstance(entry, Opened) and entry.why == "deadline":
+            return entry.time and entry.time - float(entry.request.get("seconds", 0))  # This is a sleep's end.
         if entry.kind != "Timeout" or entry.time is None:
             return entry.time
         return None if entry.address in self.deadlines else entry.time + float(entry.request["seconds"])
@@ -158,7 +214,7 @@ class _Reader:
                 self.reducers[entry.address.rpartition("/")[0]] = entry.reducers or {}
             case Visit(kind="node" | "patch"):
                 step = self.step(entry.address, "node" if entry.kind == "node" else "patch")
-                step.name, step.visit, step.end = entry.node, entry, max(step.end, self.now)
+                step.name, step.visit, step.end, step.error = entry.node, entry, max(step.end, self.now), None
                 home = [at for at in ("", *enclosing(entry.address)) if at in self.reducers][-1]
                 step.reducers = self.reducers[home]
             case Decision(kind="route"):
@@ -166,23 +222,51 @@ class _Reader:
             case Decision(kind="undo"):
                 self.undone.update(entry.value["visits"])
                 self.given_up.update(owner_of(at) for at in entry.value["effects"] if "/backoff:" not in at)
+            case Raised():
+                step = self.blamed(entry.address)
+                step.raised, step.error, step.end = entry, entry.error, max(step.end, self.now)
+            case Ended(status="failed", error=Failure() as error):
+                self.fatal.append(error)
             case Resumed():
                 idle = max(0.0, entry.time - self.zero - self.now)
                 self.zero += idle
                 self.step(f"resume:{position}", "resume", "resumed").idle = idle
 
+    def blamed(self, address: str) -> Step:
+        """The step of an error's address, which may lie within a node."""
+        address = owner_of(f"{address}/")
+        kinds: dict[str, StepKind] = {"route": "route", "timeout": "timeout"}
+        kind, is_special, _ = address.rpartition("/")[2].partition(":")
+        return self.step(address, kinds.get(kind, "node") if is_special else "node")
+
+    def reject(self, refusal: Refusal) -> None:
+        """Add the call to the step that told the model of it, unless the tool did run and this was its own error."""
+        step = self.steps.get(owner_of(refusal.address) if refusal.in_prompt else refusal.address)
+        if step is None or any(refusal.came_from(call.entry) for call in step.calls if not call.rejected):
+            return
+        address = f"{step.address}/rejected#{sum(call.rejected for call in step.calls)}"
+        request, error = {"name": refusal.tool, "arguments": refusal.arguments}, Failure(refusal.reason, "rejected")
+        before = next((n for n, call in enumerate(step.calls) if call.entry.address == refusal.address), None)
+        time = step.end if before is None else step.calls[before].start
+        call = Call(Outcome(address, step.name, "CallTool", request, error=error), time, time, rejected=True)
+        step.calls.insert(len(step.calls) if before is None else before, call)
+
     def conclude(self, recording: Recording) -> None:
         """Say what became of each step."""
-        ended = recording.ended
-        pending = {waiting.address: (waiting.id, waiting.kind) for waiting in ended.pending} if ended else {}
-        if ended and ended.error and ended.error.node and ended.status == "failed":
-            routing = ended.error.node.rpartition("/")[2].startswith("route:")
-            self.step(ended.error.node, "route" if routing else "node").error = ended.error
-        otherwise: Status = "cancelled" if ended and ended.status != "paused" else "unfinished"
+        ended, is_over = recording.ended, recording.status in OVER
+        pending = {waiting.address: waiting for waiting in pending_of(recording)}
+        error = ended.error if ended and ended.status == "failed" else None
+        for step in self.steps.values():
+            if step.error in self.fatal and step.error != error:
+                step.error = None  # A resume has gone past it.
+        if error and error.node:
+            self.blamed(error.node).error = error
+        otherwise: Status = "cancelled" if is_over else "unfinished"
         inside: dict[str, Status] = {}
         for step in reversed(self.steps.values()):  # so that a subflow's nodes are judged before it is
             for call in step.calls:
                 call.waits = pending.get(call.entry.address) if isinstance(call.entry, Opened) else None
+                call.run_status = recording.status
             step.status = self._status(step) or inside.get(step.address, otherwise)
             step.calls.sort(key=lambda call: call.start)
             if step.status in ("failed", "waiting"):
@@ -204,3 +288,15 @@ class _Reader:
         if "cancelled" in statuses:
             return "cancelled"
         return "failed" if step.address in self.given_up else None
+
+
+def caught_in(story: Iterable[Step], fatal: Failure | None) -> Iterator[Step | Call]:
+    """The failures that did not end the run, each where it began: at its effect if it had one, and else at its node."""
+    for step in story:
+        error = step.error
+        if error and error != fatal and not error.effect and not error.node.startswith(f"{step.address}/"):
+            yield step
+        for call in step.calls:
+            failed = call.status in ("failed", "rejected") or (call.entry.kind, call.status) == ("Timeout", "done")
+            if failed and not call.void and not (fatal and fatal.effect == call.entry.address):
+                yield call if step.kind == "node" else step

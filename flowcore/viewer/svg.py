@@ -7,14 +7,21 @@ from math import copysign
 
 from rich.cells import cell_len
 
-from flowcore.viewer.diagram import Arrow, Box, Diagram
+from flowcore.viewer.diagram import Arrow, Box, Diagram, diagram_of
 from flowcore.viewer.layout import Point, Route, Spot, lay_out
+from flowcore.viewer.subjects import Drawable, asset, shape_of
 from flowcore.viewer.trail import Mark, Trail
 from flowcore.viewer.wording import cut, visible
 
 _COLUMN, _SMALL_COLUMN = 7.25, 6.1  # the width of a character in graph.css's two sizes of type
-_LONGEST = 28
+_LONGEST, _LONGEST_NOTE = 28, 48
 _MARGIN, _PADDING, _HEADING = 14.0, 12.0, 26.0
+
+
+def as_svg(flow: Drawable) -> str:
+    """A picture of a flow, or of the flow that made a run. It is ASCII, so it can be saved in any encoding."""
+    picture = svg_of(diagram_of(shape_of(flow)), style=asset("graph.css"))
+    return picture.encode("ascii", "xmlcharrefreplace").decode()
 
 
 def svg_of(diagram: Diagram, trail: Trail | None = None, style: str = "") -> str:
@@ -39,25 +46,30 @@ def _draw(diagram: Diagram, trail: Trail | None) -> tuple[str, Point]:
     return "".join(parts), (layout.width, layout.height)
 
 
-def _shown(text: str) -> str:
-    return cut(visible(text), _LONGEST)
+def _shown(text: str, longest: int = _LONGEST) -> str:
+    return cut(visible(text), longest)
 
 
-def _width(text: str, column: float) -> float:
-    return cell_len(_shown(text)) * column
+def _width(text: str, column: float, longest: int = _LONGEST) -> float:
+    return cell_len(_shown(text, longest)) * column
 
 
 def _note(box: Box, mark: Mark | None) -> str:
-    """The small print of a box: what happened there, or else how it is wrapped."""
+    """The small print of a box: what happened there, or else how it is wrapped.
+
+    Beside a run, the number of tries that are allowed would read as the number that were made.
+    """
     happened = []
     if mark and box.kind != "decision":
-        happened += [f"×{mark.times:,}"] * (mark.times > 1) + ["retried"] * bool(mark.retried)
-        happened += [mark.status] * (mark.status not in ("done", "skipped"))
-    return ", ".join(happened or (*["each item"] * (box.kind == "each"), *box.notes))
+        happened += [f"×{mark.times:,}"] * (mark.times > 1)
+        for word, count in (("retried", mark.retried), (mark.status, mark.alike)):
+            if count and word not in ("done", "skipped"):
+                happened.append(f"{count:,} {word}" if mark.times > 1 else word)
+    return ", ".join(happened or (*["each item"] * (box.kind == "each"), *(box.timeouts if mark else box.notes)))
 
 
 def _size(box: Box, mark: Mark | None, inside: Point | None) -> Point:
-    label, note = _width(box.label, _COLUMN), _width(_note(box, mark), _SMALL_COLUMN)
+    label, note = _width(box.label, _COLUMN), _width(_note(box, mark), _SMALL_COLUMN, _LONGEST_NOTE)
     if inside:
         return max(inside[0], label + note + 10) + 2 * _PADDING, inside[1] + _PADDING + _HEADING
     if box.kind in ("start", "end", "junction"):
@@ -72,7 +84,7 @@ def _box(box: Box, spot: Spot, mark: Mark | None, inside: tuple[str, Point] | No
     corner = f"{spot.x - width / 2:.1f} {spot.y - height / 2:.1f}"
     yield f'<g class="{" ".join(classes)}"{place} transform="translate({corner})">'
     if box.label:
-        yield f"<title>{escape(visible(', '.join((box.label, *box.notes))))}</title>"
+        yield f"<title>{escape(visible(', '.join(filter(None, (box.label, note)))))}</title>"
     if box.kind == "each":
         yield f'<rect x="5" y="4" width="{width:.1f}" height="{height - 8:.0f}" rx="7"/>'
     rounded = 7 if box.kind in ("node", "each", "frame") else height / 2
@@ -86,7 +98,8 @@ def _box(box: Box, spot: Spot, mark: Mark | None, inside: tuple[str, Point] | No
 
 
 def _text(kind: str, x: float, y: float, text: str) -> str:
-    return text and f'<text class="{kind}" x="{x:.1f}" y="{y:.1f}">{escape(_shown(text))}</text>'
+    shown = _shown(text, _LONGEST_NOTE if kind == "note" else _LONGEST)
+    return text and f'<text class="{kind}" x="{x:.1f}" y="{y:.1f}">{escape(shown)}</text>'
 
 
 def _arrow(arrow: Arrow, route: Route, status: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from flowcore.core import enclosing, without_attempts
@@ -17,11 +17,15 @@ _NAMESAKE = re.compile(r"~\d+$")
 
 
 class Mark(NamedTuple):
-    """What became of a box. `times` counts rounds, items and sends, and `retried` the attempts after the first."""
+    """What became of a box. `times` counts its rounds, items and sends.
+
+    Of those, `retried` had more than one attempt, and `alike` ended as `status` says, which is the gravest.
+    """
 
     status: Reached
     times: int = 0
     retried: int = 0
+    alike: int = 1
 
 
 def place_of(address: str) -> str:
@@ -37,10 +41,10 @@ class Trail:
         self.marks: dict[Box, Mark] = {}
         self.taken: set[Arrow] = set()
         self._statuses: dict[str, dict[str, Status]] = defaultdict(dict)  # of each visit's last attempt, by place
-        self._retries: dict[str, int] = defaultdict(int)
+        self._retried: dict[str, set[str]] = defaultdict(set)
         self._choices: dict[str, set[str]] = defaultdict(set)
         for step in story:
-            if step.kind in ("node", "route"):
+            if step.kind in ("node", "route") and not step.is_between_nodes:
                 self._note(step)
         self._note_loops(recording.standing(Decision))
         for visit in recording.standing(Visit):
@@ -50,7 +54,8 @@ class Trail:
 
     def _note(self, step: Step) -> None:
         place, visit = place_of(step.address), without_attempts(step.address)
-        self._retries[place] += (visit in self._statuses[place]) + sum(bool(call.retry) for call in step.calls)
+        if visit in self._statuses[place] or any(call.retry for call in step.calls):
+            self._retried[place].add(visit)
         self._statuses[place][visit] = step.status
         if step.kind == "route":
             self._choices[place].update(step.targets)
@@ -77,8 +82,9 @@ class Trail:
         for arrow in diagram.arrows:
             out_of[arrow.source].append(arrow)
             recovered = arrow.kind == "error" and self.marks[arrow.target].status != "skipped"
-            if recovered and self.marks[arrow.source].status != "failed":  # a node that raises leaves no entry
-                self.marks[arrow.source] = self.marks[arrow.source]._replace(status="failed")
+            if recovered and self.marks[arrow.source].status != "failed":  # as when its time ran out
+                failures = self.marks[arrow.target].times
+                self.marks[arrow.source] = self.marks[arrow.source]._replace(status="failed", alike=failures)
         todo = [box for box in diagram.boxes if self.marks[box].status != "skipped"]
         for box in todo:
             for arrow in filter(self._chosen, out_of[box]):
@@ -93,11 +99,19 @@ class Trail:
         own = self._statuses.get(box.place or "", {})
         status = _gravest(own.values())
         if box.inside:
-            inner = [self._statuses.get(inner.place or "", {}) for inner in box.inside.all_boxes()]
-            within = _gravest(status for statuses in inner for status in statuses.values())
-            status = status if own else within
+            status = status if own else _gravest(self._within(box.inside))
             self._follow(box.inside, entered=status != "skipped", ends=status == "done")
-        return Mark(status, len(own), self._retries.get(box.place or "", 0))
+        alike = sum(ended == status for ended in own.values())
+        return Mark(status, len(own), len(self._retried.get(box.place or "", ())), alike or 1)
+
+    def _within(self, diagram: Diagram) -> Iterator[Status]:
+        """What became of the work in a frame. Where a fallback took over, that is what became of the fallback."""
+        errors = (arrow for arrow in diagram.arrows if arrow.kind == "error")
+        recovered = {arrow.source for arrow in errors if self._statuses.get(arrow.target.place or "")}
+        for box in diagram.boxes:
+            own = self._statuses.get(box.place or "", {})
+            if box not in recovered:
+                yield from self._within(box.inside) if box.inside and not own else own.values()
 
     def _chosen(self, arrow: Arrow) -> bool:
         source = arrow.source

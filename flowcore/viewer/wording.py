@@ -3,13 +3,14 @@
 import json
 import unicodedata
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from flowcore.core.machine import Opened, Write
+from flowcore.core.machine import Failure, Opened, Write
 from flowcore.core.values import untagged
-from flowcore.viewer.story import Call, Step
+from flowcore.viewer.story import OVER, Call, Step
 
 LONGEST = 400
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian, Hindi and emoji
@@ -121,7 +122,15 @@ def answered(call: Call) -> str:
     """The heart of an outcome, or nothing if there is no reply to speak of."""
     entry = call.entry
     if isinstance(entry, Opened):
-        return _WAITS[call.waits[1] if call.waits else entry.why]
+        if call.status == "cancelled":
+            return "cancelled" if entry.why == "deadline" else "never answered"
+        if entry.why == "deadline":
+            return f"sleeping until {datetime.fromtimestamp(entry.time or 0, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        if call.run_status == "queued":
+            return "waiting for a worker"
+        return _WAITS[call.waits.kind if call.waits else "in_doubt" if call.run_status in OVER else entry.why]
+    if entry.error and call.rejected:
+        return f"rejected: {entry.error.message}"
     if entry.error:
         what = "cancelled" if call.status == "cancelled" else f"failed ({entry.error.kind}): {entry.error.message}"
         return what + (" (in doubt)" if entry.error.in_doubt else "")
@@ -150,6 +159,10 @@ def provenance(call: Call) -> str:
 def adds(step: Step, write: Write) -> bool:
     """Whether `write` went through a reducer."""
     return not write.replace and step.reducers.get(write.field, "overwrite") != "overwrite"
+
+
+def raised(error: Failure) -> str:
+    return f"{error.kind if error.type == 'EffectError' else error.type}: {error.message[:LONGEST]}"
 
 
 def happening(step: Step) -> str:

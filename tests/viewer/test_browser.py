@@ -1,10 +1,6 @@
-"""The page in a real Chromium. Every test also fails on a console error, a dialog, or a request for anything else."""
+"""The page in a real Chromium."""
 
 import base64
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -13,60 +9,16 @@ from flowcore import Journal, Patch, Recording, each, node, resume, run
 from flowcore.effects import Chat, File, Image, Message, Reasoning, Reply
 from flowcore.journal import Visit
 from flowcore.testing.fakes import fake
-from flowcore.viewer import as_html
 from flowcore.viewer.subjects import asset
 from tests.handlers.models.flows import Talk, ask
 from tests.viewer import runs
-from tests.viewer.browser import chromium
+from tests.viewer.browser import listed, marked, select, selected, shell
 
 pytestmark = pytest.mark.services
 
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Open some HTML, or the page of some runs."""
-    context = browser.new_context(viewport={"width": 1280, "height": 900}, permissions=["clipboard-read"], offline=True)
-    page, path, trouble = context.new_page(), tmp_path / "page.html", []
-    page.set_default_timeout(15_000)
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on("dialog", trouble.append)
-    page.on("request", lambda request: request.url.startswith((path.as_uri(), "data:")) or trouble.append(request.url))
-
-    def open_page(*shown):
-        path.write_text(shown[0] if isinstance(shown[0], str) else as_html(*shown), encoding="utf-8")
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    context.close()
-    assert trouble == []
-
-
-def select(page, address):
-    page.click(f'.row[data-address="{address}"]')
-
-
-def selected(page):
-    return page.get_attribute('.row[aria-selected="true"]', "data-address")
-
-
-def listed(page):
-    return page.eval_on_selector_all(".row", "rows => rows.map(row => row.dataset.address)")
-
-
-def marked(page, name):
-    return page.evaluate("name => [...CSS.highlights.get(name)].map(String)", name)
 
 
 def test_a_step_shows_its_prompt_reply_patch_state_tokens_and_time(visit):
@@ -128,7 +80,7 @@ def test_search_keeps_the_steps_that_match_and_marks_the_words(visit):
         "answer/Chat#0",
         ":result",
     ]
-    assert (page.inner_text("#count"), marked(page, "found")) == ("4 of 14 steps match", ["Refunded in"])
+    assert (page.inner_text("#count"), marked(page, "found")) == ("4 of 14 steps match", ["Refunded in"] * 2)
     page.keyboard.press("Shift+Enter")
     assert selected(page) == "answer"
     page.keyboard.type("(.*")
@@ -250,21 +202,16 @@ def test_light_and_dark(visit):
 
 
 def test_the_copied_command_forks_the_run(visit, tmp_path):
-    def shell(command):
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        environment = os.environ | {"PATH": path, "PYTHONPATH": str(Path(__file__).parents[2])}
-        return subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
-
     runs.hostile().save(tmp_path / "my run.jsonl")
     (tmp_path / "it's.py").write_text(
         "from tests.viewer.runs import *\nflow, handlers = hostile_flow(), HOSTILE_HANDLERS"
     )
-    shell("""flowcore view 'my run.jsonl' --no-open --out p.html --flow "it's.py" --handlers "it's.py" """)
+    shell("""flowcore view 'my run.jsonl' --no-open --out p.html --flow "it's.py" --handlers "it's.py" """, tmp_path)
     page = visit((tmp_path / "p.html").read_text(encoding="utf-8"))
     page.locator(".row.effect").nth(1).click()
     page.keyboard.press("c")
     expect(page.locator(".copy")).to_have_text("Copied")
-    assert "1 reused, 2 live" in shell(page.evaluate("navigator.clipboard.readText()")).stderr
+    assert "1 reused, 2 live" in shell(page.evaluate("navigator.clipboard.readText()"), tmp_path).stderr
     assert not (tmp_path / "owned").exists()
 
 

@@ -79,10 +79,11 @@ def test_a_name_is_only_a_name():
 
 def test_the_trail_follows_the_choices_that_were_made():
     marks, taken = trail_of(runs.rag())
-    assert (marks["tickets"], marks["decline"], marks["end"][0]) == (("done", 1, 1), ("skipped", 0, 0), "done")
+    assert (marks["tickets"], marks["decline"], marks["end"][0]) == (("done", 1, 1, 1), ("skipped", 0, 0, 1), "done")
     assert {arrow for arrow in taken if "found >" in arrow} == {"found > answer"}
     marks, taken = trail_of(runs.agent())
-    assert (marks["think"], taken) == (("done", 3, 0), {"start > think", "think > act", "act > think", "think > end"})
+    assert marks["think"] == ("done", 3, 0, 3)
+    assert taken == {"start > think", "think > act", "act > think", "think > end"}
 
 
 def test_the_trail_stops_at_a_failure():
@@ -98,7 +99,7 @@ def test_the_trail_stops_at_a_failure():
 
 def test_the_trail_goes_through_frames_sends_and_recoveries():
     marks, taken = trail_of(runs.tangled())
-    assert (marks["item"], marks["work"], marks["idle"][0]) == (("done", 4, 0), ("done", 2, 0), "skipped")
+    assert (marks["item"], marks["work"], marks["idle"][0]) == (("done", 4, 0, 4), ("done", 2, 0, 2), "skipped")
     assert {"until done > item", "frame > fallback", "plan > work", "child > confirm"} <= taken
     assert not {"frame > child", "plan > idle", "confirm > after"} & taken
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from rich.cells import cell_len
 
@@ -21,8 +23,10 @@ def statuses(run):
 
 
 def test_a_run_reads_as_nodes_requests_replies_and_patches():
-    assert as_text(runs.failed(), width=60).splitlines() == [
-        "run e5529b10: failed, 1.8 s, 5 effects, 94 + 18 tokens",
+    *lines, place = as_text(runs.failed(), width=60).splitlines()
+    assert re.fullmatch(r"  at tests/viewer/runs.py:\d+ in ask", place)
+    assert lines == [
+        "run e5529b10: failed, 1.8 s, 5 effects, 94 + 18 tokens, 1 failure caught",
         '  contract = "The supplier delivers 400 units by 1 March....',
         "",
         "classify",

@@ -12,6 +12,8 @@ _CONTEXT, _SHOWN = 40, 200
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, str, str]]:
     """Each place where they differ: its path, and the old and new value, cut down to the part that changed."""
+    if old is new:
+        return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
             yield from differences(old.get(key, MISSING), new.get(key, MISSING), f"{path}.{key}" if path else key)

@@ -23,6 +23,11 @@ function stateAfter(run, addresses) {
   return state;
 }
 
+/** The state that a node which failed was given. */
+function stateReceived(run, { after, values }) {
+  return Object.assign(stateAfter(run, after), values === null ? {} : valueAt(values));
+}
+
 function visitsOf(run) {
   return (run.visitsByAddress ??= new Map(run.visits));
 }

@@ -2,6 +2,7 @@
 
 // What would be invisible, or would reorder the text around it. Joiners are part of ordinary writing.
 const HIDDEN = /(?![\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
+const byId = (id) => document.getElementById(id);
 const PAGE_SIZE = 50;
 const LONG_TEXT = 3000;
 
@@ -26,6 +27,7 @@ function el(spec, ...children) {
 
 function button(spec, action, ...children) {
   const element = el(`button.${spec}`, children);
+  element.type = "button";
   element.addEventListener("click", action);
   return element;
 }
@@ -40,31 +42,36 @@ function fold(summary, content, open = false) {
   return element;
 }
 
-/** `render(item, index)` for the first items, and a button for more. */
+/** `render(item, index)` for the first items, and for those further on that are wanted. Buttons stand for the rest. */
 function paged(spec, items, render, size = PAGE_SIZE) {
-  const element = el(spec);
-  const show = (from) => {
-    element.append(...items.slice(from, from + size).map((item, i) => render(item, from + i)));
-    const left = items.length - from - size;
-    if (left <= 0) return;
-    const more = button("more", () => (more.remove(), show(from + size)), `${counted(left, "more item")}…`);
-    element.append(more);
+  const gap = (from, to) => {
+    const until = Math.min(from + size, to);
+    const more = () =>
+      element.replaceWith(...items.slice(from, until).map((item, i) => render(item, from + i)), ...gap(until, to));
+    const element = button("more", more, `${counted(to - from, "more item")}…`);
+    return from < to ? [element] : [];
   };
-  show(0);
-  return element;
+  const shown = [];
+  let [next, room] = [0, size];
+  items.forEach((item, index) => {
+    if (index >= size && !item.hasFocus && !(room > 0 && item.isWanted && room--)) return;
+    shown.push(next < index && gap(next, index), render(item, index));
+    next = index + 1;
+  });
+  return el(spec, shown, gap(next, items.length));
 }
 
-/** A text, cut short until it is asked for, unless the search has found something in it. */
-function prose(text, spec = "span.text") {
+/** A text, cut short until it is asked for, unless it has a match or a difference further on. */
+function prose(at, spec = "span.text") {
+  const text = String(at.value);
+  const words = at.isDifference && typeof at.other === "string" ? changedWords(visible(text), visible(at.other)) : null;
   const found = app.needle && text.toLowerCase().includes(app.needle, LONG_TEXT - app.needle.length);
-  if (text.length <= LONG_TEXT || found) return el(spec, text);
-  const rest = button(
-    "more",
-    () => element.replaceChildren(visible(text)),
-    `all ${counted(text.length, "character")}…`,
-  );
-  const element = el(spec, text.slice(0, LONG_TEXT), rest);
-  return element;
+  const whole = text.length <= LONG_TEXT || found || words?.at(-1)[1] >= LONG_TEXT;
+  const showAll = () => element.replaceChildren(visible(text));
+  const rest = !whole && button("more", showAll, `all ${counted(text.length, "character")}…`);
+  const element = at.mark(el(spec, whole ? text : text.slice(0, LONG_TEXT), rest));
+  if (words?.some(([start, end]) => end > start)) element.classList.add("by-word");
+  return Object.assign(element, { words });
 }
 
 function counted(number, noun) {
@@ -75,7 +82,8 @@ function duration(seconds) {
   if (seconds < 0.0005) return seconds > 0 ? "<1 ms" : "0 ms";
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 120) return `${seconds.toFixed(1)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172800 ? `${(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86400)} days`;
 }
 
 function tokens([input, output] = [0, 0]) {
@@ -93,63 +101,19 @@ function pill(status, label = status) {
   return el(`span.pill.${status}`, label);
 }
 
-// Marks over text that is already on the page.
-
-function textNodes(root) {
-  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
-  const nodes = [];
-  while (walker.nextNode()) nodes.push(walker.currentNode);
-  return nodes;
+function moment(seconds) {
+  return new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 }
 
-function stretch(node, start, end) {
-  const range = new Range();
-  range.setStart(node, Math.min(start, node.length));
-  range.setEnd(node, Math.min(end, node.length));
-  return range;
+function dollars(cost) {
+  if (typeof cost !== "number" || cost === 0) return false;
+  return `$${cost.toLocaleString("en", cost < 1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
 }
 
-function mark(name, ranges) {
-  CSS.highlights?.set(name, new Highlight(...ranges.slice(0, 2000)));
-}
-
-function markFound(root, needle) {
-  const ranges = [];
-  for (const node of needle ? textNodes(root) : []) {
-    const text = node.data.toLowerCase();
-    for (
-      let at = text.indexOf(needle);
-      at !== -1 && ranges.length < 2000;
-      at = text.indexOf(needle, at + needle.length)
-    ) {
-      ranges.push(stretch(node, at, at + needle.length));
-    }
-  }
-  mark("found", ranges);
-}
-
-/** Mark the words that differ between the texts of two sides, part by part and in order. */
-function markChanged(left, right) {
-  const ranges = [];
-  const texts = (part) => [...(part?.querySelectorAll(".text, .literal") ?? [])].map((text) => text.firstChild);
-  for (const part of left?.querySelectorAll("[data-part]") ?? []) {
-    const others = texts(right.querySelector(`[data-part="${part.dataset.part}"]`));
-    texts(part).forEach((a, i) => {
-      const b = others[i];
-      if (!a || !b || a.data === b.data) return;
-      const [head, tail] = sharedEnds(a.data, b.data);
-      ranges.push(stretch(a, head, a.length - tail), stretch(b, head, b.length - tail));
-    });
-  }
-  mark("changed", ranges);
-}
-
-/** How many characters two texts share at the start and at the end, in whole words. */
-function sharedEnds(a, b) {
-  const [x, y] = [a, b].map((text) => text.split(/(\s+)/));
-  const most = Math.min(x.length, y.length);
-  let [head, tail] = [0, 0];
-  while (head < most && x[head] === y[head]) head++;
-  while (head + tail < most && x.at(-1 - tail) === y.at(-1 - tail)) tail++;
-  return [x.slice(0, head).join("").length, x.slice(x.length - tail).join("").length];
+/** A link to another page of the served journal. */
+function link(spec, page, query, ...children) {
+  const given = Object.entries(query).filter(([, value]) => value);
+  return Object.assign(el(`a.${spec}`, children), {
+    href: `./${page}${given.length ? "?" : ""}${new URLSearchParams(given)}`,
+  });
 }

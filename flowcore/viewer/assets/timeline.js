@@ -4,12 +4,14 @@ const ROW_HEIGHT = 26; // as in timeline.css
 const SPARE_ROWS = 8;
 const SIGNS = {
   failed: "✕",
+  rejected: "⊘",
   cancelled: "⊘",
   undone: "↶",
   waiting: "?",
   unfinished: "…",
   paused: "?",
   interrupted: "…",
+  running: "…",
 };
 const TYPE_SIGNS = { retry: "↻", route: "↳", resume: "▸", input: "▸", result: "■" };
 
@@ -26,6 +28,7 @@ class Timeline {
   length = 1; // in seconds
 
   constructor(onSelect) {
+    this.onSelect = onSelect;
     this.scroller = document.getElementById("rows");
     this.canvas = document.getElementById("canvas");
     this.scroller.addEventListener("scroll", () => this.draw());
@@ -66,6 +69,7 @@ class Timeline {
       "span.label",
       el(`span.sign.${toneOf(row)}`, SIGNS[row.status] ?? TYPE_SIGNS[row.type]),
       el("span.title", row.title),
+      row.caught && el("span.tag", "caught"),
       row.source && el("span.tag", row.source),
       el("span.summary", row.summary),
     );

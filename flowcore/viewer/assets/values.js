@@ -1,7 +1,13 @@
 // The page's data. Values are numbers in a pool, whose form pool.py describes.
 
-const data = JSON.parse(document.getElementById("data").textContent);
 const decoded = new Map();
+let data = dataOf(document);
+
+/** A served page fetches itself again as the journal changes, and takes the data of that copy. */
+function dataOf(page) {
+  decoded.clear();
+  return JSON.parse(page.getElementById("data").textContent);
+}
 
 /** The value of a pool entry. Objects have no prototype, so that any key is only a key. */
 function valueAt(number) {
