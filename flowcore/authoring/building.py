@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 
 import attrs
 
-from flowcore.authoring import grammar, state
+from flowcore.authoring import grammar, state, talking
 from flowcore.authoring.document import Item
 from flowcore.authoring.forms import Declared
 from flowcore.authoring.reading import nearest, options, read
@@ -29,6 +29,7 @@ class Configured:
     kind: str
     config: Any
     item: Item
+    name: str
 
     def outputs(self, declared: Mapping[str, state.Field]) -> Mapping[str, type]:
         """The type of each field that it writes. A score is text, unless the file has `declared` it a float."""
@@ -38,12 +39,17 @@ class Configured:
             case grammar.Judge():
                 return {"verdict": str, "score": state.score_type(declared.get("score")), "rationale": str}
             case grammar.Extract(fields=fields):
-                return {
-                    state.checked_name(self.item["fields"].keys[name]): state.TYPES[fields[name]] for name in fields
-                }
+                return _typed(self.item["fields"], fields)
+            case grammar.Agent(out=out, output=fields):
+                return {self._field_name(out): str} | _typed(self.item["output"], fields)
+            case grammar.AskHuman(field=field, type=name):
+                return {self._field_name(field): state.TYPES[name]}
             case grammar.Template():
                 return {state.checked_name(self.item["out"]): str}
         return grammar.KINDS[self.kind].outputs if self.kind in grammar.KINDS else {}
+
+    def _field_name(self, name: str) -> str:
+        return state.checked_name(attrs.evolve(self.item["out"], value=name, plain=False))
 
     @property
     def verdicts(self) -> Sequence[str]:
@@ -51,20 +57,27 @@ class Configured:
         if isinstance(self.config, grammar.Classify):
             with self.item["labels"].blamed():
                 return distinct_labels(self.config.labels)
+        if isinstance(self.config, grammar.AskHuman) and self.config.field == "verdict":
+            return self.config.choices
         return PASS_FAIL if isinstance(self.config, grammar.Judge | grammar.Code) else ()
+
+
+def _typed(item: Item, fields: Mapping[str, str]) -> dict[str, type]:
+    return {state.checked_name(item.keys[name]): state.TYPES[fields[name]] for name in fields}
 
 
 def configured(declared: Declared) -> Configured:
     kind = read(str, declared.kind, "a node's kind")
     what = f"the {kind:.80} node {declared.at.value!r:.80}"
-    if kind in grammar.KINDS:
-        return Configured(kind, read(grammar.KINDS[kind].config, declared.config, what), declared.config)
+    name, is_the_users = str(declared.at.value), kind in grammar.LATER_KINDS and kind in registry.kinds.names()
+    if kind in grammar.KINDS and not is_the_users:
+        return Configured(kind, read(grammar.KINDS[kind].config, declared.config, what), declared.config, name)
     with declared.kind.blamed():
         factory = registry.kinds.find(kind)
     if factory is None:
         known = [*registry.kinds.names(), *grammar.KINDS]
         raise declared.kind.mistake(f"There is no kind {kind!r:.80}. {nearest(kind, dict.fromkeys(known))}")
-    return Configured(kind, options(_parameters(factory), declared.config, what), declared.config)
+    return Configured(kind, options(_parameters(factory), declared.config, what), declared.config, name)
 
 
 def _parameters(factory: Callable[..., Any]) -> list[Field]:
@@ -94,6 +107,10 @@ class Builder:
         if isinstance(given.config, grammar.Nothing):
             return node(_change_nothing)
         with given.item.blamed():
+            if isinstance(given.config, grammar.Agent):
+                return self._agent(given.config, given.item)
+            if isinstance(given.config, grammar.AskHuman):
+                return self._question(given.config, given.item, given.name)
             made = registry.kinds.get(given.kind)(**self._options(given))
         if not isinstance(made, Node):
             raise given.item.mistake(f"The kind {given.kind!r} gave a {type(made).__name__}. It must give a node.")
@@ -108,14 +125,37 @@ class Builder:
             if self.usual:  # a kind from another package may ask it too
                 self.models[""] = self.usual
             return dict(config)
+        model = self._model(config, item)
+        key = "query" if getattr(config, "query", None) else "input"
+        field = self._field(getattr(config, key) or grammar.KINDS[given.kind].input, item[key])
+        return {"input": field, "instructions": config.instructions, "model": model} | self._own(config, item)
+
+    def _model(self, config: grammar.Asking, item: Item) -> str | None:
+        """The name by which a node's requests pick its model."""
         name, model = node_model(config, item, self.usual) or ("", self.usual)
         if model is None:
             self.without_model = self.without_model or item
         else:
             self.models.setdefault(name, model)
-        key = "query" if getattr(config, "query", None) else "input"
-        field = self._field(getattr(config, key) or grammar.KINDS[given.kind].input, item[key])
-        return {"input": field, "instructions": config.instructions, "model": name or None} | self._own(config, item)
+        return name or None
+
+    def _agent(self, config: grammar.Agent, item: Item) -> Node:
+        if config.system and config.instructions:
+            raise item["system"].mistake("Give `system` or `instructions`, not both.")
+        self._check_template(config.system or "", item["system"])
+        tools, approved = (list(map(self._tool, item[key].members)) for key in ("tools", "approve"))
+        for tool, at in zip(approved, item["approve"].members, strict=True):
+            if tool not in tools:
+                raise at.mistake(f"{at.value!r:.80} is not among this agent's `tools`. Add it there.")
+        input = config.input or ("question" if "question" in self.fields else None)
+        field = input and self._field(input, item["input"])
+        return talking.agent_node(config, tools, approved, field, self._model(config, item))
+
+    def _question(self, config: grammar.AskHuman, item: Item, name: str) -> Node:
+        if config.choices and config.type != "str":
+            raise item["type"].mistake("`choices` are text. Give them or a `type`, not both.")
+        self._check_template(config.question, item["question"])
+        return talking.asking_node(config, name)
 
     def _own(self, config: grammar.Asking, item: Item) -> dict[str, Any]:
         match config:

@@ -141,6 +141,36 @@ class Template:
     out: str
 
 
+@attrs.frozen(kw_only=True)
+class Budget:
+    tokens: Annotated[int, Interval(ge=0)] | None = None
+    cost: Annotated[float, Interval(ge=0), "In US dollars."] | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Agent(Asking):
+    tools: tuple[str, ...] = ()
+    approve: Annotated[tuple[str, ...], "Those of the tools whose calls wait for a person."] = ()
+    system: Annotated[str | None, "Instructions with {field} placeholders."] = None
+    max_turns: Annotated[int, Interval(ge=1, le=1000)] = 10
+    out: Annotated[str, "The state field that gets the answer."] = "answer"
+    output: Mapping[str, Literal["str", "int", "float", "bool", "list"]] = attrs.field(factory=dict)
+    context_tokens: Annotated[int, Interval(ge=200), "Compact the conversation to fit this."] | None = None
+    budget: Budget | None = None
+
+
+@attrs.frozen(kw_only=True)
+class AskHuman:
+    question: Annotated[Words, "It may have {field} placeholders."]
+    type: Literal["str", "int", "float", "bool"] = "str"
+    choices: tuple[str, ...] = ()
+    out: Annotated[str | None, "The state field that gets the reply."] = None
+
+    @property
+    def field(self) -> str:
+        return self.out or ("verdict" if self.choices else "reply")
+
+
 @attrs.frozen
 class Nothing:
     """This kind changes nothing."""
@@ -166,7 +196,12 @@ KINDS = {
     "code": NodeKind(Code, "task", {"code": str, "run_result": dict, "verdict": str}),
     "rag": NodeKind(Rag, "query", {"answer": str, "citations": list}),
     "template": NodeKind(Template),
+    "agent": NodeKind(Agent, "question"),
+    "ask_human": NodeKind(AskHuman),
     "echo": NodeKind(Nothing),
     "passthrough": NodeKind(Nothing),
     "halt": NodeKind(Nothing),
 }
+
+LATER_KINDS = ("agent", "ask_human")
+"""These came after the first release, so a kind that a user has registered under one of their names keeps it."""

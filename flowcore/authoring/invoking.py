@@ -63,10 +63,16 @@ def invoking_tool(prepare: Callable[[str, Settings], Invocable]) -> Tool[..., In
             raise EffectError(str(error).replace(f"{settings.root}{os.sep}", ""), kind="invalid_arguments") from None
         finally:
             _depth.reset(outer)
-        current_call().report(run.usage)
+        current_call().report(run.usage, cost=_cost(run))
         return _invocation(run, loaded.digest)
 
     return graph_invoke
+
+
+def _cost(run: Run[Any]) -> float | None:
+    """The run may have used several models, so its tokens together have no one price."""
+    costs = [effect.cost for effect in run.recording.effects if effect.cost or effect.usage.total_tokens]
+    return None if None in costs or not costs else sum(filter(None, costs))
 
 
 def _invocation(run: Run[Any], digest: str) -> Invocation:

@@ -7,7 +7,7 @@ from typing import Any, Never, TypeAlias
 
 import attrs
 
-from flowcore.authoring import state
+from flowcore.authoring import grammar, state, talking
 from flowcore.authoring.building import Builder, configured
 from flowcore.authoring.document import Item, YamlError, parse, text_of
 from flowcore.authoring.forms import outline
@@ -120,6 +120,10 @@ def load(path: str | os.PathLike[str], *, allow_import: bool = False, tools: Ite
     fields = dict(file.fields)
     for node in given.values():
         fields |= {name: state.holding(fields.get(name), cls) for name, cls in node.outputs(file.fields).items()}
+    if talker := next((node for node in given.values() if isinstance(node.config, grammar.Agent)), None):
+        if "messages" in fields:
+            raise talker.item.mistake("An agent keeps its conversation in `messages`. Rename the other field.")
+        fields["messages"] = talking.MESSAGES
     places = ways_of(file, fields, {name: node.verdicts for name, node in given.items()})
     known = {**STANDARD_TOOLS, graph_invoke.name: graph_invoke, **{versioned(tool.name): tool for tool in tools}}
     needs = Builder(fields, file.fields, file_model(file.lm, root.keys["lm"]) if file.lm else None, known, file.is_ir)
