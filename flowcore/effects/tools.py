@@ -293,7 +293,7 @@ class _Decorator(Protocol[A_co]):  # type: ignore[misc]
 @overload
 def tool(fn: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T, Never]: ...
 @overload
-def tool(fn: Callable[P, Generator[N, Any, T]], /) -> Tool[P, T, N]: ...
+def tool(fn: Callable[P, Generator[N, Any, T]], /) -> Tool[P, T, N]: ...  # type: ignore[overload-overlap]
 @overload
 def tool(fn: Callable[P, T], /) -> Tool[P, T, Never]: ...  # type: ignore[overload-overlap]
 @overload

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, Never, TypeVar, overload
 
 import attrs
 
 from flowcore.core import Budget, Effect, FlowError, over_budget, retry, within
 from flowcore.core.values import input_schema
-from flowcore.effects import Chat, Extract, Message, Reply, RunInfo, Tool, ToolCall
+from flowcore.effects import Chat, Extract, Message, Reply, Tool, ToolCall
 from flowcore.steps.calling import Ruling, check_whole, checked, llm_call, offered, tool_dispatch
 from flowcore.steps.conversation.compaction import Compaction, Window, sent_within, start_of
 from flowcore.steps.conversation.handoffs import Handoff
@@ -38,13 +38,13 @@ class Speaker:
         if not isinstance(self.context, Compaction | None):
             raise FlowError(f"context takes compact(tokens=...), not {self.context!r:.80}.")
 
-    def paired(self, messages: Sequence[Message]) -> Effect[Sequence[Message], RunInfo]:
+    def paired(self, messages: Sequence[Message]) -> Effect[Sequence[Message], Never]:
         """`messages` itself, unless some call in it lacks a result and had to be given one."""
         start = start_of(messages) if self.context else 0
         recent = yield from settled(messages[start:], self.tools)
         return messages if start + len(recent) == len(messages) else (*messages[:start], *recent)
 
-    def turn(self, messages: Sequence[Message], system: str | None) -> Effect[Message, Chat | RunInfo]:
+    def turn(self, messages: Sequence[Message], system: str | None) -> Effect[Message, Chat]:
         """The model's next message. On its last turn, and once a budget is spent, it is offered no tools."""
         is_last = self.max_turns is not None and tool_turns(messages) + 1 >= self.max_turns
         must_answer = is_last or (bool(self.tools) and (yield from over_budget()))

@@ -5,7 +5,7 @@ ever read through `RunInfo`, whose reply is recorded.
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Never, TypeVar
 
 from flowcore.core.accounts import Account
 from flowcore.core.builtins import RunInfo
@@ -26,10 +26,13 @@ def within(budget: Budget, effect: Work[T, K]) -> Effect[T, K]:
     return result
 
 
-def over_budget() -> Effect[bool, RunInfo]:
-    """Whether one of the budgets around this point is spent. Where there is none, this makes no request."""
-    fiber: Fiber = yield HERE  # type: ignore[misc]
-    return bool(fiber.accounts) and (yield from RunInfo()).over_budget
+def over_budget() -> Effect[bool, Never]:
+    """Whether one of the budgets around this point is spent. Where there is none, this makes no request.
+
+    `RunInfo` needs no handler, so it is left out of the type, as a retry's `Sleep` is.
+    """
+    fiber: Fiber = yield HERE
+    return bool(fiber.accounts) and (yield from RunInfo()).over_budget  # type: ignore[misc]
 
 
 def budgeted(body: FlowPlan, budget: Budget) -> FlowPlan:
