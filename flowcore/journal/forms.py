@@ -46,6 +46,8 @@ def from_data(data: Any) -> Entry:
 def _holds_what_it_should(entry: Entry) -> bool:
     """Check the parts that are declared as any JSON, but that flowcore looks into."""
     objects = [getattr(entry, name, {}) for name in ("request", "input", "state", "flow", "meta")]
+    if isinstance(entry, Resumed) and entry.flow is None:
+        return True
     if isinstance(entry, Visit):
         objects += [entry.values or {}, entry.reducers or {}]
     if isinstance(entry, Decision):
@@ -58,10 +60,12 @@ def check_order(entries: Sequence[Entry]) -> None:
     """Raises `CodecError` unless `entries` can be those of one run."""
     if not entries or [entry for entry in entries if isinstance(entry, Started)] != [entries[0]]:
         raise CodecError("it must have one 'started' entry, before all others")
-    visited = set()
+    visited: set[str] = set()
     for position, entry in enumerate(entries):
         if isinstance(entry, Resumed) and not all(0 < void < position for void in entry.void):
             raise CodecError("a resume names entries that are not before it")
+        if isinstance(entry, Resumed) and entry.upgrade:
+            visited = {entry.upgrade.moved.get(address, address) for address in visited}
         if isinstance(entry, Visit):
             if missing := [address for address in entry.after if address not in visited]:
                 raise CodecError(f"{entry.address!r} follows {missing[0]!r}, which is missing")

@@ -4,12 +4,12 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from flowcore.core import CodecError, Divergence, JournalError, MissingExtra, RunBusy, ThreadBusy
-from flowcore.core.machine import Closed, Forgotten, Started
+from flowcore.core.machine import Closed, Entry, Forgotten, Started
 from flowcore.core.values import state_type
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
@@ -162,12 +162,13 @@ class Journal:
         *,
         closed: bool = False,
         supersedes: Writer | None = None,
+        entries: Sequence[Entry] = (),
         also: Callable[[Connection, int], None] | None = None,
     ) -> Writer:
         """Add a run and own it. In a thread, `after` must still be its head, and can then no longer resume.
 
         The run that it `supersedes` takes the place of `after`, and is ended for good if it is unfinished. `also` is
-        called with the new run's number. All of this is one transaction.
+        called with the new run's number, and `entries` follow `started`. All of this is one transaction.
         """
         packer, closing = packer or Packer(), None
         text, uses = packer.pack([to_data(started)])
@@ -184,14 +185,17 @@ class Journal:
                     writer = self._own(db, started.run_id, rows.Row(number, "running", closed), packer)
                     unless_committed.enter_context(writer)
                     batches.write(db, number, 0, text, uses)
+                    writer.recall([started])
+                    writer.added()
+                    if entries:
+                        writer.adding(list(entries))(db)
+                        writer.added()
                     if also is not None:
                         also(db, number)
                 unless_committed.pop_all()
             return writer
 
         writer = persist(transact)
-        writer.recall([started])
-        writer.added()
         if supersedes is not None and closing is not None:
             supersedes.added()
         return writer

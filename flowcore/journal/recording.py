@@ -19,6 +19,7 @@ from flowcore.core.machine import (
     Resumed,
     Send,
     Started,
+    Upgrade,
     Visit,
     Write,
     standing,
@@ -75,6 +76,11 @@ class Recording(Displayable):
         """Those that the run last had."""
         return next(entry for entry in reversed(self.entries) if isinstance(entry, Started | Resumed)).limits
 
+    @property
+    def upgrade(self) -> Upgrade | None:
+        """The run's last upgrade, if it has had one."""
+        return next((one.upgrade for one in reversed(self.entries) if isinstance(one, Resumed) and one.upgrade), None)
+
     @cached_property
     def stored(self) -> "Recording":
         """This recording, whose views keep the tags by which values are read back as their own types."""
@@ -129,6 +135,10 @@ class Recording(Displayable):
         return f"<Recording of run {self.run_id}: {self.status}, {counts}>"
 
     @cached_property
+    def _input(self) -> Any:
+        return self.standing(Started)[0].input
+
+    @cached_property
     def _visits(self) -> dict[str, Visit]:
         return {visit.address: visit for visit in self.standing(Visit)}
 
@@ -145,7 +155,7 @@ class Recording(Displayable):
                 todo += [(earlier, False) for earlier in reversed(visit.after) if visit.kind != "input"]
 
     def _fold(self, addresses: Sequence[str]) -> dict[str, Any]:
-        state, reducers, own = dict(self.started.input), self.started.reducers, set[str]()
+        state, reducers, own = dict(self._input), self.started.reducers, set[str]()
         for visit in self._upstream_first(addresses):
             if visit.kind == "input":
                 state, reducers = {}, visit.reducers or {}

@@ -19,6 +19,7 @@ from flowcore.runtime.result import Run
 from flowcore.runtime.session import Session
 from flowcore.runtime.starting import NewRun, fork_of, recorded_input, start_effect, start_replay
 from flowcore.runtime.stored import open_resume, open_run
+from flowcore.runtime.superseding import open_superseding
 
 S = TypeVar("S")
 N = TypeVar("N")
@@ -95,6 +96,8 @@ def resume(
     handlers: Handlers[N] = NO_HANDLERS,
     *,
     answers: Mapping[str, Any] | None = None,
+    upgrade: bool = False,
+    renamed: Mapping[str, str] | None = None,
     state_type: type | None = None,
     limits: Limits | None = None,
     observers: Iterable[Observer] = (),
@@ -103,8 +106,12 @@ def resume(
     """Go on with a run that paused, failed, was cancelled or lost its process. No finished effect is repeated.
 
     `answers` are by the ids of `Run.pending`. `limits` default to those that the run had.
+
+    With `upgrade`, the flow may have changed: the run's past stands, and its future follows the new code. `renamed`
+    maps nodes' old names to their new ones. `Run.upgrade` says what was skipped and what was removed.
     """
-    opening = partial(open_resume, flow, journal, run_id, answers, Setup(handlers, limits, observers, state_type))
+    setup = Setup(handlers, limits, observers, state_type, upgrade=upgrade, renamed=renamed)
+    opening = partial(open_resume, flow, journal, run_id, answers, setup)
     return checked(Driver(opening, journal).block(), raises)
 
 
@@ -115,13 +122,16 @@ async def aresume(
     handlers: Handlers[N] = NO_HANDLERS,
     *,
     answers: Mapping[str, Any] | None = None,
+    upgrade: bool = False,
+    renamed: Mapping[str, str] | None = None,
     state_type: type | None = None,
     limits: Limits | None = None,
     observers: Iterable[Observer] = (),
     raises: bool = True,
 ) -> Run[S]:
     """`resume`, on asyncio or trio."""
-    opening = partial(open_resume, flow, journal, run_id, answers, Setup(handlers, limits, observers, state_type))
+    setup = Setup(handlers, limits, observers, state_type, upgrade=upgrade, renamed=renamed)
+    opening = partial(open_resume, flow, journal, run_id, answers, setup)
     return checked(await Driver(opening, journal).drive(), raises)
 
 
@@ -136,6 +146,7 @@ def fork(
     replies: Mapping[str, Any] | None = None,
     live: Collection[type] = (),
     allow_unsafe: bool = False,
+    supersede: bool = False,
     state_type: type | None = None,
     journal: JournalLike | None = None,
     run_id: str | None = None,
@@ -149,11 +160,13 @@ def fork(
     `state` is another input. `at` is a node's name or an address from which all goes live, after `patch` is written.
     `replies` are what-ifs by address, and `live` the kinds of request never to reuse. An unsafe effect that would go
     live pauses the fork, unless `allow_unsafe`.
+
+    With `supersede`, the fork takes the original's place in `journal`, with its thread, and the original is closed.
+    It reuses every unsafe effect that happened, or else is refused with a `Divergence`. Further ones go live.
     """
-    new = fork_of(
-        NewRun(flow, state, run_id, meta), as_recording(recording), at, patch, replies, live, allow_unsafe, state_type
-    )
-    driver = Driver(partial(open_run, new, Setup(handlers, limits, observers), journal), journal)
+    new = NewRun(flow, state, run_id, meta)
+    of = partial(fork_of, new, at=at, patch=patch, replies=replies, live=live, allow_unsafe=allow_unsafe)
+    driver = _fork(of, as_recording(recording), supersede, Setup(handlers, limits, observers, state_type), journal)
     return checked(driver.block(), raises)
 
 
@@ -168,6 +181,7 @@ async def afork(
     replies: Mapping[str, Any] | None = None,
     live: Collection[type] = (),
     allow_unsafe: bool = False,
+    supersede: bool = False,
     state_type: type | None = None,
     journal: JournalLike | None = None,
     run_id: str | None = None,
@@ -177,11 +191,19 @@ async def afork(
     raises: bool = True,
 ) -> Run[S]:
     """`fork`, on asyncio or trio."""
-    new = fork_of(
-        NewRun(flow, state, run_id, meta), as_recording(recording), at, patch, replies, live, allow_unsafe, state_type
-    )
-    driver = Driver(partial(open_run, new, Setup(handlers, limits, observers), journal), journal)
+    new = NewRun(flow, state, run_id, meta)
+    of = partial(fork_of, new, at=at, patch=patch, replies=replies, live=live, allow_unsafe=allow_unsafe)
+    driver = _fork(of, as_recording(recording), supersede, Setup(handlers, limits, observers, state_type), journal)
     return checked(await driver.drive(), raises)
+
+
+def _fork(
+    of: Callable[..., NewRun], recording: Recording, supersede: bool, setup: Setup, journal: JournalLike | None
+) -> Driver:
+    of = partial(of, state_type=setup.state_type, supersede=supersede)
+    if supersede:
+        return Driver(partial(open_superseding, of, recording, setup, journal), journal)
+    return Driver(partial(open_run, of(recording), setup, journal), journal)
 
 
 def perform(

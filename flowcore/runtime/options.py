@@ -3,7 +3,7 @@
 import inspect
 import os
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from flowcore.core import NEED_NO_HANDLER, FlowError, Handlers, Limits, Pricer
@@ -30,6 +30,8 @@ class Setup(NamedTuple):
     clock: Callable[[], float] = time.time
     find: Callable[[type], Any] | None = None
     list_price: Pricer = list_price
+    upgrade: bool = False
+    renamed: Mapping[str, str] | None = None
 
     def finder(self) -> Callable[[type], Any]:
         if not isinstance(self.handlers, Handlers):

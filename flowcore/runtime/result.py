@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from flowcore.core import NotDone
-from flowcore.core.machine import Draft, Entry, Job, Opened, OpenedDraft, Outcome, Pending, entry_of
+from flowcore.core.machine import Draft, Entry, Job, Opened, OpenedDraft, Outcome, Pending, Upgrade, entry_of
 from flowcore.display import Displayable
 from flowcore.journal import Journal, Recording, RunUsage
 
@@ -65,6 +65,11 @@ class Run(Displayable, Generic[S]):
         """The addresses of the unsafe effects that may or may not have happened. Even a done run can have some."""
         unsafe = any(isinstance(item, Opened | OpenedDraft) for item in self._log)
         return self.recording.in_doubt if unsafe else ()
+
+    @property
+    def upgrade(self) -> Upgrade | None:
+        """The nodes that were `skipped`, `removed` and `renamed`, if the run has been upgraded."""
+        return self.recording.upgrade
 
     @cached_property
     def usage(self) -> RunUsage:

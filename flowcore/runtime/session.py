@@ -31,7 +31,7 @@ from flowcore.core import (
     Timeout,
     exceeded,
 )
-from flowcore.core.machine import STARTED, Due, Ended, Ending, Entry, Job, Machine, RunEnded, RunPaused
+from flowcore.core.machine import STARTED, Due, Ended, Ending, Entry, Job, Machine, RunEnded, RunPaused, amended
 from flowcore.journal import Journal, Recording, RunUsage
 from flowcore.runtime.recorder import Recorder
 from flowcore.runtime.result import Run
@@ -336,7 +336,7 @@ class Session:
 def _standing_dues(entries: Sequence[Entry]) -> dict[str, Due]:
     """A sleep keeps its deadline for ever. Other timers start again once the run has paused or ended."""
     dues: dict[str, Due] = {}
-    for entry in entries:
+    for entry in amended(entries):
         if isinstance(entry, Due):
             dues[entry.address] = entry
         elif isinstance(entry, Ended):

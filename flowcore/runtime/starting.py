@@ -3,17 +3,30 @@
 import os
 import random
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from flowcore.core import AnswerError, Cancelled, FlowError, Limits, Node, Patch, did_you_mean
+from flowcore.core import AnswerError, Cancelled, Divergence, FlowError, Limits, Node, Patch, did_you_mean
 from flowcore.core.flow import as_effect, check_node
-from flowcore.core.history import Fork, Replay, Resume
-from flowcore.core.machine import Fiber, Frame, Machine, Past, Pending, Rules, StartedDraft, Steps, writes_of
+from flowcore.core.history import Fork, Replay, Resume, Superseding, check_renamed, plan_upgrade, shape_of
+from flowcore.core.machine import (
+    Fiber,
+    Frame,
+    Machine,
+    Past,
+    Pending,
+    Resumed,
+    Rules,
+    Started,
+    StartedDraft,
+    Steps,
+    writes_of,
+)
 from flowcore.core.values import StateType, encode
 from flowcore.journal import Recording
 from flowcore.journal.spending import price_of
-from flowcore.runtime.options import DEFAULT_LIMITS, Setup, broadcast, check_id
+from flowcore.runtime.options import DEFAULT_LIMITS, Setup, any_but_built_ins, broadcast, check_id
 from flowcore.runtime.session import Session
 from flowcore.runtime.states import first_state, read_state, recorded_schema
 
@@ -76,10 +89,38 @@ def start(new: NewRun, setup: Setup, schema: StateType | None = None, like: Any 
 def start_resume(
     flow: Node[Any, Any], recording: Recording, answers: Mapping[str, Any], setup: Setup, waits_for_doubt: bool = True
 ) -> Session:
-    past = Resume(recording.entries, answers, setup.clock(), setup.finder())
-    rules = Rules.of(recording.started)._replace(waits_for_doubt=waits_for_doubt)
     setup = setup._replace(limits=setup.limits or recording.limits)
+    rules = Rules.of(recording.started)._replace(waits_for_doubt=waits_for_doubt)
+    coming = _upgrade(flow, recording, setup, rules) if check_upgrade(flow, setup) else None
+    past = Resume(recording.entries, answers, setup.clock(), setup.finder(), flow.compiled.shape, coming)
     return _session(recording.run_id, flow.compiled.start, *recorded_input(flow, recording, setup), setup, rules, past)
+
+
+def check_upgrade(flow: Node[Any, Any], setup: Setup) -> bool:
+    """Whether `setup` asks for an upgrade."""
+    if setup.renamed:
+        check_renamed(setup.renamed, flow.compiled.shape)
+        if not setup.upgrade:
+            raise FlowError("renamed= is part of an upgrade. Pass upgrade=True with it.")
+    return setup.upgrade
+
+
+def _upgrade(flow: Node[Any, Any], recording: Recording, setup: Setup, rules: Rules) -> Resumed | None:
+    """A run that replays under `flow` needs no upgrade, and all of it can then still be checked by a replay."""
+    quiet = Setup(limits=setup.limits, state_type=setup.state_type, clock=setup.clock, find=any_but_built_ins)
+    shape = flow.compiled.shape
+    with suppress(Divergence):
+        if shape == shape_of(recording.entries):
+            session = start_replay(flow, recording, quiet._replace(find=None), rules=rules)
+            session.advance()
+            session.conclude()
+            return None
+
+    def rehearse(past: Past) -> None:
+        state = recorded_input(flow, recording, quiet)
+        _go_through(_session(recording.run_id, flow.compiled.start, *state, quiet, rules, past).machine)
+
+    return plan_upgrade(recording.entries, shape, setup.renamed or {}, rehearse)
 
 
 def start_replay(
@@ -128,13 +169,15 @@ def fork_of(
     live: Collection[type] = (),
     allow_unsafe: bool = False,
     state_type: type | None = None,
+    supersede: bool = False,
 ) -> NewRun:
     """`new` as a fork of `recording`, whose input it has unless it has a state of its own.
 
     It inherits the recording's `meta`, but for the keys that its own sets to None.
     """
     flow, state = check_node(new.flow, "fork").compiled, new.state
-    past = Fork(recording.entries, at=at, replies=replies or {}, live=(live,) if isinstance(live, type) else live)
+    kind, live = Superseding if supersede else Fork, (live,) if isinstance(live, type) else live
+    past = kind(recording.entries, at=at, replies=replies or {}, live=live)
     if at is not None and past.at not in (places := past.places | set(_names(flow.shape))):
         raise FlowError(
             f"Neither the flow nor the recording has a node or address {at!r}. {did_you_mean(at, sorted(places))}"
@@ -149,14 +192,22 @@ def fork_of(
             state = schema.apply(state, changes)
         else:
             details["fork_patch"] = past.write_at_start(writes_of(changes))
-    rules = Rules.of(recording.started)._replace(thread=None, ask_before_unsafe=not allow_unsafe)
+    rules = Rules.of(recording.started)
+    if isinstance(past, Superseding):
+        rules = rules._replace(ask_before_unsafe=past.is_unsure or (rules.ask_before_unsafe and not allow_unsafe))
+        details["patch"] = recording.started.patch if new.state is None else None
+    else:
+        rules = rules._replace(thread=None, ask_before_unsafe=not allow_unsafe)
     meta = new.meta if rules.user is None else {"user": rules.user, **(new.meta or {})}
     return new._replace(state=state, meta=meta, rules=rules, details=details, fork=past)
 
 
 def rehearse(flow: Node[Any, Any], recording: Recording, answers: Mapping[str, Any], setup: Setup) -> list[Pending]:
     """Take a resume as far as its recording goes, and give what then waits for a person. Any refusal is raised."""
-    machine = start_resume(flow, recording, answers, setup).machine
+    return _go_through(start_resume(flow, recording, answers, setup).machine)
+
+
+def _go_through(machine: Machine) -> list[Pending]:
     machine.advance()
     pending = [Pending(name, job.waits_as.kind, job.request) for name, job in machine.pending.items()]
     machine.halt()
@@ -167,7 +218,7 @@ def rehearse(flow: Node[Any, Any], recording: Recording, answers: Mapping[str, A
 
 def recorded_input(flow: Node[Any, Any], recording: Recording, setup: Setup) -> tuple[StateType, Any]:
     schema = recorded_schema(flow.compiled, recording, setup.state_type)
-    return schema, read_state(schema, recording.started.input, recording.run_id)
+    return schema, read_state(schema, recording.standing(Started)[0].input, recording.run_id)
 
 
 def _new_id() -> str:

@@ -169,6 +169,8 @@ def stream_resume(
     *,
     on_exit: OnExit = "cancel",
     answers: Mapping[str, Any] | None = None,
+    upgrade: bool = False,
+    renamed: Mapping[str, str] | None = None,
     state_type: type | None = None,
     limits: Limits | None = None,
     observers: Iterable[Observer] = (),
@@ -176,4 +178,5 @@ def stream_resume(
 ) -> Stream[S]:
     """`resume`, as a stream of what happens from now on."""
     opening = partial(open_resume, flow, journal, run_id, answers)
-    return Stream(opening, Setup(handlers, limits, observers, state_type), journal, on_exit, raises)
+    setup = Setup(handlers, limits, observers, state_type, upgrade=upgrade, renamed=renamed)
+    return Stream(opening, setup, journal, on_exit, raises)

@@ -5,19 +5,22 @@ from flowcore.core.flow.combinators import branch, each, loop, parallel
 from flowcore.core.flow.control import as_effect, attempt, gather, race, retry, timeout
 from flowcore.core.flow.graph import Graph
 from flowcore.core.flow.nodes import Compiled, Node, build_as, check_node, node
+from flowcore.core.flow.regions import Block, blocks_around
 from flowcore.core.flow.subflows import subflow
 from flowcore.core.flow.traversal import END, START
-from flowcore.core.flow.visit import Site, commit, recorded_patch
+from flowcore.core.flow.visit import Site, commit, recorded_patch, writes_now
 
 __all__ = [
     "END",
     "START",
+    "Block",
     "Compiled",
     "Graph",
     "Node",
     "Site",
     "as_effect",
     "attempt",
+    "blocks_around",
     "branch",
     "build_as",
     "check_node",
@@ -34,4 +37,5 @@ __all__ = [
     "subflow",
     "timeout",
     "within",
+    "writes_now",
 ]

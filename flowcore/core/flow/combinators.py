@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date
 from enum import Enum
+from functools import partial
 from itertools import count
 from pathlib import PurePath
 from typing import Any, Never, overload
@@ -92,8 +93,9 @@ def branch(
             return [label_of(key) if label is None else label]
 
         def run(fiber: Fiber, prefix: str) -> Steps[None] | None:
-            [label] = decide(fiber, prefix + own, "route", choose, name)
-            plan = plans.get(label, fallback)
+            if not (chosen := decide(fiber, prefix + own, "route", choose, name)):
+                return None  # The run was upgraded, and none of these cases is in its past.
+            plan = plans.get(label := chosen[0], fallback)
             if plan is None:
                 raise FlowError(f"The run took the case {label!r}, which is gone. {did_you_mean(label, plans)}")
             return plan.run(fiber, prefix)
@@ -113,7 +115,7 @@ def label_of(key: Any) -> str:
 def decide(fiber: Fiber, address: str, kind: Any, fn: Callable[[Any], T], node: str = "") -> T:
     """`fn(state)`, or what a resumed run had decided."""
     past = fiber.scheduler.past
-    if past is None or (value := past.decision(address)) is None:
+    if past is None or (value := past.decide(fiber, address, partial(fn, fiber.state))) is None:
         value = ask(fiber, fn, address)
     fiber.scheduler.record(DecisionDraft(address, kind, value, node))
     return value  # type: ignore[no-any-return]
@@ -226,12 +228,12 @@ def _items(fiber: Fiber, site: Site, address: str, items_fn: Any, key: Any) -> t
     past, where = fiber.scheduler.past, f"{address}/items:"
     if past is not None:
         past.reach(fiber, address, site.name)
-        was = past.decision(where)
+        was = past.decide(fiber, where, None)
         if was and all(past.holds(_item_address(address, was["keys"], i)) for i in range(len(was["items"]))):
             return was["items"], was["keys"]  # All have finished, so no function will see them.
 
     def listed(state: Any) -> tuple[list[Any], dict[str, Any]]:
-        given = items_fn(state)
+        given = items_fn(state if past is None else past.state_for(fiber, address))
         if isinstance(given, str | bytes | set | frozenset) or not isinstance(given, Iterable):
             raise FlowError(f"each {site.name!r} needs items in a fixed order, such as a list, not {brief(given)}.")
         items = list(given)

@@ -64,6 +64,8 @@ def join(fiber: Fiber, children: Sequence[Fiber], address: str | None, node: str
     fiber.after = tuple(after) or fiber.after
     if address is not None:
         log_join(fiber, address, node, changes)
+    if fiber.scheduler.past is not None:
+        fiber.scheduler.past.arrive(fiber)
 
 
 def log_join(fiber: Fiber, address: str, node: str, changes: Iterable[Change]) -> None:

@@ -24,6 +24,8 @@ def nested(
     outer = fiber.schema, fiber.state, fiber.after, fiber.visits, fiber.frame
     fiber.schema, fiber.state, fiber.after, fiber.visits = schema, state, address, []
     try:
+        if scheduler.past is not None:
+            scheduler.past.arrive(fiber, prefix)
         yield from run(fiber, prefix) or ()
         return fiber.state, changes_of([fiber])
     except (Exception, Cancelled):

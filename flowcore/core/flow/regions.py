@@ -148,3 +148,15 @@ def loops(region: Region) -> Iterator[Block]:
             if block.inside is not None:
                 yield block
                 yield from loops(block.inside)
+
+
+def blocks_around(edges: Edges, start: str) -> dict[str, tuple[tuple[int, int, Block], ...]]:
+    """For each node but `start`, the blocks that it is in, outermost first, each with its stage and its place there."""
+
+    def walk(region: Region) -> Iterator[tuple[str, tuple[tuple[int, int, Block], ...]]]:
+        for number, stage in enumerate(region.stages):
+            for index, block in enumerate(stage):
+                inside = walk(block.inside) if block.inside else [(block.nodes[0], ())]
+                yield from ((node, ((number, index, block), *path)) for node, path in inside)
+
+    return dict(walk(region_of(edges, [node for node in edges if node != start], breadth_first(edges, start))))

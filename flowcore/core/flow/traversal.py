@@ -260,6 +260,8 @@ class _Stage:
             if child.schema.custom:
                 own = self.graph.vertices[block.nodes[0]].plan.first
                 log_join(child, f"{self.prefix}joins:{own}", "join", changes_of([base, *rest]))
+            if child.scheduler.past is not None:
+                child.scheduler.past.arrive(child)
 
     def _finish(self, child: Fiber) -> None:
         index = self.places[child]

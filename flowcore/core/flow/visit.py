@@ -18,9 +18,18 @@ def patch_from(changes: Iterable[Change]) -> Patch[Any]:
     return patch_of(*(Op(verbs[c.overwrites and bool(c.slot.reducer)], c.slot.key, c.value) for c in changes))
 
 
+def writes_now(schema: StateType, writes: Sequence[Write]) -> Sequence[Write]:
+    """Recorded writes, by what the state class declares of its former fields."""
+    if not schema.former:
+        return writes
+    carried = ((write, schema.stored_now({write.field: write.value})) for write in writes)
+    return [Write(field, value, write.replace) for write, now in carried for field, value in now.items()]
+
+
 def recorded_patch(schema: StateType, entry: Visit) -> Patch[Any]:
-    def ops(writes: Iterable[Write]) -> list[Op]:
-        return [Op("replace" if w.replace else "write", w.field, schema.slot(w.field).read(w.value)) for w in writes]
+    def ops(writes: Sequence[Write]) -> list[Op]:
+        read = ((write, schema.read({write.field: write.value})) for write in writes)
+        return [Op("replace" if write.replace else "write", *field) for write, now in read for field in now.items()]
 
     sends = [Op("send", send.to, [patch_of(*ops(copy)) for copy in send.copies]) for send in entry.sends]
     return patch_of(*ops(entry.writes), *(Op("goto", target) for target in entry.goto), *sends)
@@ -53,7 +62,8 @@ class Site:
         if scheduler.log.watch is not None:
             scheduler.log.tell(NodeStarted, address, self.name)
         try:
-            result = self.fn(fiber.state) if extra is MISSING else self.fn(fiber.state, extra)
+            state = fiber.state if past is None else past.state_for(fiber, address)
+            result = self.fn(state) if extra is MISSING else self.fn(state, extra)
             if type(result) is GeneratorType:
                 return self._step(fiber, address, result)
             return commit(fiber, self, address, result, not self.only_merged)

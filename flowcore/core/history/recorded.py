@@ -20,20 +20,24 @@ from flowcore.core.machine import (
     Opened,
     Outcome,
     Past,
+    Resumed,
     Started,
     Steps,
     Stopped,
     Visit,
     Write,
+    amended,
     standing,
 )
 from flowcore.core.values import Patch, explain
 
 
 class RecordedPast(Past):
-    """Each table has an entry with its position in the recording."""
+    """Each table has an entry with its position in the recording. A resume that is `coming` has its say already."""
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[Entry], coming: Resumed | None = None) -> None:
+        stands = list(standing([*entries, coming] if coming else entries))
+        entries = amended([*entries, coming])[:-1] if coming else amended(entries)
         started = entries[0]
         assert isinstance(started, Started)
         self.entries, self.started = entries, started
@@ -46,7 +50,7 @@ class RecordedPast(Past):
         self.stops: list[tuple[int, Stopped]] = []
         self.fork_patch = started.fork_patch
         self._patched: set[str] = set()
-        for position, entry in standing(entries):
+        for position, entry in stands:
             if isinstance(entry, Outcome | Visit | Decision):
                 self.table_of(entry)[entry.address] = (position, entry)
             elif isinstance(entry, Opened):
@@ -90,11 +94,11 @@ class RecordedPast(Past):
     def opened_at(self, address: str) -> list[Opened]:
         return [entry for _, entry in self.opened.get(address, ())]
 
-    def check(self, job: Job, entry: Outcome | Opened) -> None:
+    def check(self, job: Job, entry: Outcome | Opened, advice: str = "") -> None:
         """Raise `Divergence` unless `job` is the request that was recorded."""
         if not job.repeats(entry):
             keyed = " Give a question a key= to be free to reword it." if entry.kind == AskHuman.request_tag else ""
-            how = f"the {entry.kind} request differs.{keyed}{explain(entry.request, job.request_data)}"
+            how = f"the {entry.kind} request differs.{keyed}{advice}{explain(entry.request, job.request_data)}"
             raise divergence(job.address, how)
 
     def still_open(self, job: Job) -> Open:
@@ -104,6 +108,11 @@ class RecordedPast(Past):
         assert last.why != "deadline"
         starts = sum(entry.why == "started" for entry in opened) if last.why == "started" else 0
         return Open(last.why, not self.logs_again, last.time if starts else None, starts)
+
+
+def shape_of(entries: Sequence[Entry]) -> Any:
+    """The shape of the flow that last had the run."""
+    return next(entry.flow for entry in reversed(entries) if isinstance(entry, Started | Resumed) and entry.flow)
 
 
 def write_again(fiber: Fiber, entry: Visit, write: Callable[[Patch[Any]], object]) -> None:

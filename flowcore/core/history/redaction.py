@@ -9,6 +9,7 @@ import attrs
 
 from flowcore.core.addresses import enclosing
 from flowcore.core.errors import CodecError, FlowError
+from flowcore.core.flow import writes_now
 from flowcore.core.history.replay import Replay
 from flowcore.core.machine import (
     NO_SLOT,
@@ -24,7 +25,6 @@ from flowcore.core.machine import (
     Write,
 )
 from flowcore.core.values import (
-    Slot,
     StateType,
     admit,
     decode,
@@ -62,6 +62,11 @@ class _Renamed(dict[str, Any]):
 class Redaction(Replay):
     def __init__(self, entries: Sequence[Entry], fn: Callable[[str], str]) -> None:
         super().__init__(entries)
+        if self.upgraded_at:
+            raise FlowError(
+                "This run was upgraded, so the code that made its past is gone, and its patches cannot be made again "
+                "from redacted strings. Redact a fork of it."
+            )
         self.fn, self._first = fn, None
         self.items: dict[str, str] = {}  # Keys are made of the strings too, so these items have moved.
         self.outcomes, self.visits, self.decisions, self.opened = (
@@ -95,6 +100,7 @@ class Redaction(Replay):
         return self.writes(fiber.schema, patch.writes)
 
     def writes(self, schema: StateType, writes: Sequence[Write]) -> tuple[Write, ...]:
+        writes = writes_now(schema, writes)
         types = [schema.slot(write.field).type for write in writes]
         values = [encode(tp, self.mapped(tp, decode(tp, w.value))) for tp, w in zip(types, writes, strict=True)]
         return tuple(attrs.evolve(write, value=value) for write, value in zip(writes, values, strict=True))
@@ -116,7 +122,7 @@ class Redaction(Replay):
             return outcome
         return attrs.evolve(outcome, reply=encode(tp, self.mapped(tp, reply)))
 
-    def check(self, job: Job, entry: Outcome | Opened) -> None:
+    def check(self, job: Job, entry: Outcome | Opened, advice: str = "") -> None:
         """Requests are made again, from the changed strings."""
 
     def compare(self, was: Any, now: Any, draft: Any) -> None:
@@ -126,9 +132,9 @@ class Redaction(Replay):
             for after, before in zip(now.value["keys"] or (), was.value["keys"] or (), strict=False):
                 self.items[f"{new}item={after}"] = f"{old}item={before}"
 
-    def compare_ends(self, slots: Mapping[str, Slot], was: Ended, now: Ended) -> None:
+    def compare_ends(self, schema: StateType, was: Ended, now: Ended) -> None:
         """So is the last state."""
-        super().compare_ends(slots, attrs.evolve(was, state={}), now)
+        super().compare_ends(schema, attrs.evolve(was, state={}), now)
 
     def text(self, text: str) -> str:
         if not isinstance(changed := self.fn(text), str):

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
+from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import Timeout
 from flowcore.core.errors import CodecError, LimitExceeded, divergence, text_of
-from flowcore.core.history.recorded import RecordedPast
+from flowcore.core.flow import writes_now
+from flowcore.core.history.recall import Recall
 from flowcore.core.machine import (
     RECORDED,
     Decision,
@@ -27,10 +29,12 @@ from flowcore.core.machine import (
     Write,
     writes_of,
 )
-from flowcore.core.values import Slot, explain, same_data, show
+from flowcore.core.values import Slot, StateType, explain, same_data, show
+
+T = TypeVar("T")
 
 
-class Replay(RecordedPast):
+class Replay(Recall):
     """Each entry leaves its table as the run makes it again. What is left at the end, the code no longer does."""
 
     is_live = False
@@ -41,14 +45,21 @@ class Replay(RecordedPast):
         if self.ended and (self.ended.cut_short or (self.ended.status == "cancelled" and not self.stops)):
             self.ended = None  # Ctrl-C caught the run in the middle of a step, so its recording just stops.
         self._unrecorded: list[Job] = []
+        self._schemas: dict[str, StateType] = {}  # This has the state type of the run, and of each subflow, by prefix.
 
     def begin(self, root: Fiber) -> None:
+        super().begin(root)
         self._scheduler = scheduler = root.scheduler
+        self._schemas[""] = root.schema
         for position, stop in self.stops:
             scheduler.schedule(RECORDED, position, partial(scheduler.stop_now, stop.error.error()))
 
     def first_state(self, state: Any) -> Any:
         return state
+
+    def input(self, fiber: Fiber, address: str, schema: StateType, state: Any) -> Any:
+        self._schemas[address.removesuffix("input:")] = schema
+        return super().input(fiber, address, schema, state)
 
     def look_up(self, job: Job) -> Recorded | Open | Unanswered:
         if found := self.outcomes.get(job.address):
@@ -76,6 +87,8 @@ class Replay(RecordedPast):
         return address in self.outcomes
 
     def is_new(self, draft: Draft) -> bool:
+        if self.is_of_other_code(draft):
+            return False
         made = draft.entry()
         assert isinstance(made, Visit | Decision | Outcome)
         _, was = self.table_of(made).pop(made.address, (0, None))
@@ -103,13 +116,16 @@ class Replay(RecordedPast):
                 raise fatal
             self._check_all_done(error)
             if self.ended is not None:
-                self.compare_ends(root.schema.slots, self.ended, ended())
+                self.compare_ends(root.schema, self.ended, ended())
         except BaseException as found:
             raise found from error
 
     def _check_all_done(self, error: Exception | None) -> None:
         left: list[tuple[int, Any]] = [*self.outcomes.values(), *self.visits.values(), *self.decisions.values()]
         left += [(position, entry) for *_, (position, entry) in self.opened.values() if entry.why != "deadline"]
+        if self.upgraded_at:
+            left = [(at, one) for at, one in left if at not in self.met and not self.was_passed_over(at, one.address)]
+            left = [(at, one) for at, one in left if at > self.upgraded_at or one.kind != "join"]
         if left:
             _, entry = min(left)
             raised = "" if error is None else f" It raised {type(error).__name__}: {text_of(error)}"
@@ -117,25 +133,35 @@ class Replay(RecordedPast):
                 entry.address, f"the recording has {_said(entry)}, which the code no longer reaches.{raised}"
             )
 
-    def compare_ends(self, slots: Mapping[str, Slot], was: Ended, now: Ended) -> None:
+    def compare_ends(self, schema: StateType, was: Ended, now: Ended) -> None:
         old, new = ({"status": end.status, "error": end.error and end.error.type} for end in (was, now))
         if old != new:
             raised = f" It raised {now.error.type}: {now.error.message}" if now.error else ""
             raise divergence(
                 now.error.node if now.error else "", f"the run ends differently.{raised}{explain(old, new)}"
             )
-        old, new = was.state, {key: value for key, value in now.state.items() if key in was.state}
+        old = dict(_carried(schema.stored_now, was.state))
+        new = {key: value for key, value in now.state.items() if key in old}
         if not same_data(old, new, self.started.edition):
-            old = {key: _rewritten(slots, key, value) for key, value in old.items()}
+            old = {key: _rewritten(schema.slots, key, value) for key, value in old.items()}
         if not same_data(old, new, self.started.edition):
             raise divergence("", f"the last state differs.{explain(old, new)}")
 
     def compare(self, was: Visit | Decision | Outcome, now: Visit | Decision | Outcome, draft: Draft) -> None:
         old, new = content_of(was), content_of(now)
         if not same_data(old, new, self.started.edition) and isinstance(was, Visit) and isinstance(draft, VisitDraft):
-            old = content_of(_as_written_now(was, draft))
+            scope = next((f"{at}/" for at in reversed([*enclosing(was.address)]) if f"{at}/" in self._schemas), "")
+            old = content_of(_as_written_now(was, draft, self._schemas[scope]))
         if not same_data(old, new, self.started.edition):
             raise divergence(now.address, f"{_said(now)} differs.{explain(old, new)}")
+
+
+def _carried(carry: Callable[[T], T], stored: T) -> T:
+    """What is `stored`, by what its state class declares of former fields. If that fails, the difference is shown."""
+    try:
+        return carry(stored)
+    except CodecError:
+        return stored
 
 
 def _rewritten(slots: Mapping[str, Slot], key: str, data: Any) -> Any:
@@ -146,19 +172,21 @@ def _rewritten(slots: Mapping[str, Slot], key: str, data: Any) -> Any:
         return data
 
 
-def _as_written_now(was: Visit, draft: VisitDraft) -> Visit:
+def _as_written_now(was: Visit, draft: VisitDraft, schema: StateType) -> Visit:
     slots = draft.slots()
 
     def writes(recorded: Sequence[Write]) -> tuple[Write, ...]:
-        return tuple(attrs.evolve(write, value=_rewritten(slots, write.field, write.value)) for write in recorded)
+        carried = _carried(partial(writes_now, schema), recorded)
+        return tuple(attrs.evolve(write, value=_rewritten(slots, write.field, write.value)) for write in carried)
 
-    known = {write.field for write in was.writes}
+    values = was.values and _carried(schema.stored_now, was.values)
+    known = {write.field for write in writes(was.writes)}
     gained = writes_of(change for change in draft.changes if change.slot.key not in known and was.kind == "input")
     return attrs.evolve(
         was,
         writes=writes(was.writes) + gained,
         sends=tuple(Send(send.to, tuple(map(writes, send.copies))) for send in was.sends),
-        values=was.values and {key: _rewritten(slots, key, value) for key, value in was.values.items()},
+        values={key: _rewritten(slots, key, value) for key, value in values.items()} if values else None,
     )
 
 

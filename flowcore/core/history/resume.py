@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import Checkpoint, Emit, Timeout
-from flowcore.core.errors import CodecError, FlowError, PatchError, divergence, text_of
-from flowcore.core.history.recorded import RecordedPast, write_again
+from flowcore.core.errors import divergence, text_of
+from flowcore.core.history.layout import Layout
+from flowcore.core.history.recall import Recall, Write
+from flowcore.core.history.recorded import shape_of
+from flowcore.core.history.restating import restated_patch, restated_state
 from flowcore.core.machine import (
     EXPIRED,
-    RECORDED,
-    WAIT,
     Decision,
     Entry,
     Fiber,
@@ -25,38 +25,52 @@ from flowcore.core.machine import (
     Outcome,
     Recorded,
     Resumed,
-    Steps,
     Visit,
     addresses_in,
     give_answers,
 )
-from flowcore.core.values import Patch, StateType, explain, same_data
+from flowcore.core.values import StateType, explain, same_data
 
-_OF_NO_CONSEQUENCE = (Emit.request_tag, Checkpoint.request_tag, Timeout.request_tag)
+OF_NO_CONSEQUENCE = (Emit.request_tag, Checkpoint.request_tag, Timeout.request_tag)
+TO_SUPERSEDE = "To apply the change to the run's past, fork it with supersede=True."
+_BOTH_WAYS = f"To let its past stand and go on under this code, resume it with upgrade=True. {TO_SUPERSEDE}"
 
 
-class Resume(RecordedPast):
+class Resume(Recall):
     """It is also the draft of the `Resumed` entry that begins its log.
 
     `answers` are by the id of what is pending, and `now` says which timeouts of questions have run out. A waiting
-    question that has no answer goes to a handler, if `find` now gives one.
+    question that has no answer goes to a handler, if `find` now gives one. `shape` is that of the flow as it is now.
     """
 
     is_live = False
 
     def __init__(
-        self, entries: Sequence[Entry], answers: Mapping[str, Any], now: float, find: Callable[[type], Any]
+        self,
+        entries: Sequence[Entry],
+        answers: Mapping[str, Any],
+        now: float,
+        find: Callable[[type], Any],
+        shape: Any = None,
+        coming: Resumed | None = None,
     ) -> None:
-        super().__init__(entries)
-        self.earlier, self._answers, self._now, self._find = entries, answers, now, find
-        self._void: list[int] = []
-        self._met: set[int] = set()  # These are the positions of the entries that have been accounted for.
+        super().__init__(entries, coming)
+        self.earlier, self._now, self._find, self.settled = entries, now, find, len(entries)
+        self._upgrade = coming.upgrade if coming else None
+        self._answers = {self._id_now(name): answer for name, answer in answers.items()}
+        self._shape = None if shape == (was := shape_of(entries)) else shape
+        self._layouts = (Layout(was), Layout(shape)) if self._shape and not coming else None
+        self._restated: dict[str, Any] = {}
         self._aftermath = len(entries)  # From here on, entries may have followed from what is withheld.
-        self._skipped: list[tuple[str, int]] = []  # Each flow that was passed over has its prefix and its end here.
         self._in_doubt: set[str] = set()  # These effects' failures were withheld, but they may have run.
         self._timers: list[Job] = []
-        self._inside: dict[str, list[int]] = {}  # For each finished visit, this has the positions of its entries.
         self._failure = self.ended.error if self.ended else None
+
+    def _id_now(self, name: str) -> str:
+        """Whoever answers a run that is being upgraded knows its questions by the ids that they had."""
+        moved = self._upgrade.moved if self._upgrade else {}
+        address, mark, start = str(name).rpartition("~")
+        return moved.get(name) or (moved[address] + mark + start if address in moved else name)
 
     def begin(self, root: Fiber) -> None:
         scheduler, failure = root.scheduler, self._failure
@@ -70,13 +84,16 @@ class Resume(RecordedPast):
         for address in (failure.effect, *self.ended.also_failed) if self.ended and failure else ():
             if address in self.outcomes and not self._was_dealt_with(address):
                 self._withhold(address)
-        for position, entry in self._all():
-            for address in enclosing(entry.address):
-                if address in self.visits:
-                    self._inside.setdefault(address, []).append(position)
+        self._restate("", restated_state(root.schema, self.started.input, root.state))
+        super().begin(root)
 
     def entry(self) -> Resumed:
-        return Resumed(self._now, tuple(sorted(self._void)), self._limits)
+        void = tuple(sorted(self.withheld))
+        return Resumed(self._now, void, self._limits, self._shape, self._upgrade, self._restated or None)
+
+    def _restate(self, address: str, writes: object) -> None:
+        if writes is not None:
+            self._restated[address] = writes
 
     # Effects.
 
@@ -93,7 +110,7 @@ class Resume(RecordedPast):
         if not self.opened.get(job.address) or job.kind.cls is Timeout:
             # The doubt may be an earlier attempt's, which has no start at this address.
             return Open("started", started=self._now, times_started=1) if job.address in self._in_doubt else None
-        self._meet(job.address)
+        self.meet(job.address)
         verdict = self.still_open(job)
         is_answered = job.address in self._answers or getattr(job.request, "key", None) in self._answers
         return None if verdict.why == "question" and self._find(job.kind.cls) and not is_answered else verdict
@@ -104,21 +121,20 @@ class Resume(RecordedPast):
                 self._withhold(job.address)
                 return None
             self.check(job, outcome)
-        self._meet(job.address)
+        self.meet(job.address)
         return outcome
+
+    def check(self, job: Job, entry: Outcome | Opened, advice: str = "") -> None:
+        super().check(job, entry, f" {TO_SUPERSEDE}")
 
     def wants_checkpoint(self, address: str, due: bool) -> bool:
         return due or address in self.outcomes
 
     def deadline(self, timer: Job) -> Opened | None:
         if found := self.opened.get(timer.address):
-            self._met.update(position for position, _ in found)
+            self.met.update(position for position, _ in found)
             self._timers.append(timer)
         return super().deadline(timer)
-
-    def _meet(self, address: str) -> None:
-        found = [*self.opened.get(address, ()), *filter(None, [self.outcomes.get(address)])]
-        self._met.update(position for position, _ in found)
 
     def _may_have_run(self, outcome: Outcome) -> bool:
         error = outcome.error
@@ -154,8 +170,8 @@ class Resume(RecordedPast):
                 self._drop(at, has_aftermath=False)
 
     def _drop(self, position: int, has_aftermath: bool = True) -> None:
-        self._void.append(position)
-        self._met.add(position)
+        self.withheld.add(position)
+        self.met.add(position)
         entry = self.entries[position]
         if isinstance(entry, Outcome | Visit | Decision):
             self.table_of(entry).pop(entry.address, None)
@@ -166,67 +182,48 @@ class Resume(RecordedPast):
 
     # Visits and decisions.
 
-    def holds(self, address: str) -> bool:
-        return address in self.visits or address in self.outcomes
-
-    def decision(self, address: str) -> Any:
-        if address not in self.decisions:
-            return None
-        position, decision = self.decisions[address]
-        self._met.add(position)
-        return decision.value
+    def decide(self, fiber: Fiber, address: str, ask: Callable[[], Any] | None) -> Any:
+        """A recorded route stands, unless its router has other ways to go now and would take one of them."""
+        recorded = super().decide(fiber, address, ask)
+        was, now = (layout.decider(address) for layout in self._layouts) if self._layouts else (None, None)
+        if recorded is None or ask is None or was is None or now is None or was.targets == now.targets:
+            return recorded
+        chosen = ask() if now.targets - was.targets else [to for to in recorded if to in now.targets or not now.source]
+        if chosen == recorded or (
+            now.targets.isdisjoint({*chosen, *recorded} - was.targets) and {*recorded} <= now.targets
+        ):
+            return recorded
+        position, _ = self.decisions.get(address, (0, None))
+        if position < max(at for at, _ in self.addressed()) or position < self.upgraded_at:
+            how = f"the run went on to {_listed(recorded)}, and the code no longer goes straight there. {_BOTH_WAYS}"
+            raise fiber.scheduler.abort(divergence(address, how))
+        self._drop(position, has_aftermath=False)  # Nothing came of it yet.
+        return None
 
     def input(self, fiber: Fiber, address: str, schema: StateType, state: Any) -> Any:
-        if address not in self.visits:
-            return state
-        _, visit = self.visits[address]
-        try:
-            return schema.decode({write.field: write.value for write in visit.writes})
-        except CodecError as error:
-            raise fiber.scheduler.abort(
-                divergence(address, f"the subflow's recorded input cannot be read: {error}.")
-            ) from None
+        state = super().input(fiber, address, schema, state)
+        if address in self.visits:
+            stored = {write.field: write.value for write in self.visits[address][1].writes}
+            self._restate(address, restated_state(schema, stored, state))
+        return state
 
-    def enter(self, fiber: Fiber, address: str, name: str, write: Callable[[Patch[Any]], object]) -> Steps[None] | None:
-        self.reach(fiber, address, name)
-        return self._recall(fiber, write, *self.visits[address]) if address in self.visits else None
-
-    def _recall(self, fiber: Fiber, write: Callable[[Patch[Any]], object], position: int, entry: Visit) -> Steps[None]:
-        inside = [at for at in sorted(self._inside.get(entry.address, ())) if at not in self._met]
-        self._met.update(inside)
-        made = [self.entries[at] for at in inside]
-        if any(isinstance(inner, Visit) and inner.kind == "patch" for inner in made):
-            self.fork_patch = None
-        yield from _pass(fiber, position, made)
-        try:
-            write_again(fiber, entry, write)
-        except (PatchError, FlowError) as error:
-            raise fiber.scheduler.abort(
-                divergence(entry.address, f"its recorded patch no longer fits. {error}")
-            ) from None
-        yield from fiber.scheduler.checkpoint(fiber, entry.address, entry.node, due=False) or ()
-
-    def skip(self, fiber: Fiber, prefix: str, undo: str) -> Steps[None] | None:
-        if undo not in self.decisions:
-            return None
-        position, decision = self.decisions[undo]
-        self._skipped.append((prefix, position))
-        made = sorted(self.outcomes[address] for address in self.decision(undo)["effects"] if address in self.outcomes)
-        for _, outcome in made:
-            self._meet(outcome.address)
-        return _pass(fiber, position, [*(outcome for _, outcome in made), decision])
+    def write_again(self, fiber: Fiber, entry: Visit, write: Write) -> None:
+        super().write_again(fiber, entry, write)
+        self._restate(entry.address, restated_patch(fiber.schema, entry, fiber.visits[-1].changes))
 
     def is_new(self, draft: Any) -> bool:
+        if self.is_of_other_code(draft):
+            return False
         found = self.visits.get(draft.address) or self.decisions.get(draft.address) or self.outcomes.get(draft.address)
         if found is None:
             return True
         position, was = found
-        self._met.add(position)
+        self.met.add(position)
         if isinstance(was, Visit) and set(was.after) != set(now := addresses_in(draft.after)):
             raise divergence(
                 was.address,
                 f"node {was.node!r} has finished, and it followed {_listed(was.after)}. It would now follow "
-                f"{_listed(now)}, whose writes it never saw. Put the flow back as it was, or fork the run.",
+                f"{_listed(now)}, whose writes it never saw. {_BOTH_WAYS}",
             )
         if isinstance(was, Decision) and was.kind in ("winner", "items"):
             value = draft.entry().value
@@ -241,7 +238,7 @@ class Resume(RecordedPast):
 
     def catch_up(self, root: Fiber) -> None:
         self.is_live, scheduler = True, root.scheduler
-        for position, entry in sorted(found for found in self._all() if found[0] not in self._met):
+        for position, entry in sorted(found for found in self.addressed() if found[0] not in self.met):
             if not scheduler.halted:
                 self._left_over(root, position, entry)
         if not scheduler.halted:
@@ -250,22 +247,18 @@ class Resume(RecordedPast):
                 if timer.meter.due is not None and timer.meter.due <= self._now:
                     scheduler.schedule(EXPIRED, 0, partial(scheduler.expire, timer))
 
-    def _all(self) -> list[tuple[int, Any]]:
-        opened = [found for several in self.opened.values() for found in several]
-        return [*self.outcomes.values(), *self.visits.values(), *self.decisions.values(), *opened]
-
     def _left_over(self, root: Fiber, position: int, entry: Any) -> None:
         """Deal with an entry that the code did not come to."""
         is_effect = not isinstance(entry, Visit | Decision)
-        was_skipped = any(position < end and entry.address.startswith(prefix) for prefix, end in self._skipped)
-        if was_skipped and (not is_effect or entry.kind in _OF_NO_CONSEQUENCE):
+        was_skipped = self.was_passed_over(position, entry.address)
+        if was_skipped and (not is_effect or entry.kind in OF_NO_CONSEQUENCE):
             return
         failure, outcome = self._failure, self.outcome_at(entry.address)
         in_failed_node = failure is not None and failure.node and entry.address.startswith(failure.node + "/")
         aftermath = position > self._aftermath or in_failed_node
         never_ran = outcome is not None and _is_cancellation(outcome) and not self._may_have_run(outcome)
         unsafe = is_effect and (not entry.safe if isinstance(entry, Outcome) else entry.why == "started")
-        if isinstance(entry, Decision) or entry.kind in _OF_NO_CONSEQUENCE or never_ran or (aftermath and not unsafe):
+        if isinstance(entry, Decision) or entry.kind in OF_NO_CONSEQUENCE or never_ran or (aftermath and not unsafe):
             self._drop(position, has_aftermath=False)
         elif root.scheduler.stopped is not None:  # A limit is lower than what the run has done already.
             root.scheduler.abort(root.scheduler.stopped)
@@ -277,28 +270,12 @@ class Resume(RecordedPast):
             )
         else:
             what = f"a {entry.kind} request was made" if is_effect else f"node {entry.node!r} finished"
-            error = root.error
+            error, ways = root.error, TO_SUPERSEDE if self._upgrade else _BOTH_WAYS
             raised = f" It raised {type(error).__name__}: {text_of(error)}." if isinstance(error, Exception) else ""
             raise divergence(
                 entry.address,
-                f"{what} here, but the code does not come to that, or puts new work before it.{raised} "
-                "Put the flow back as it was, or fork the run.",
+                f"{what} here, but the code does not come to that, or puts new work before it.{raised} {ways}",
             )
-
-
-def _pass(fiber: Fiber, position: int, made: Sequence[Entry]) -> Steps[None]:
-    """Have `fiber` wait until the place in the recording where the work that `made` these entries was over."""
-    scheduler = fiber.scheduler
-    waited = [
-        one for one in made if isinstance(one, Outcome) and (one.kind, one.source) != (Emit.request_tag, "machine")
-    ]
-    if waited:
-        scheduler.schedule(RECORDED, position, partial(scheduler.wake, fiber))
-        yield WAIT
-    undos = [one for one in made if isinstance(one, Decision) and one.kind == "undo"]
-    for cause in [*waited, *undos]:
-        assert isinstance(cause, Outcome | Decision)
-        scheduler.add_cause(fiber, cause)
 
 
 def _is_cancellation(outcome: Outcome) -> bool:

@@ -33,9 +33,12 @@ from flowcore.core.machine.entries import (
     Send,
     Started,
     Stopped,
+    Upgrade,
     Visit,
     Waiting,
     Write,
+    addresses_of,
+    amended,
     standing,
 )
 from flowcore.core.machine.events import (
@@ -58,6 +61,7 @@ from flowcore.core.machine.fiber import HERE, WAIT, Cause, Frame, Steps, Upstrea
 from flowcore.core.machine.groups import Group
 from flowcore.core.machine.job import NO_SLOT, Job, missing_handler
 from flowcore.core.machine.jobs import STARTED
+from flowcore.core.machine.log import Log
 from flowcore.core.machine.machine import Ending, Machine
 from flowcore.core.machine.past import Open, Past, Recorded, Unanswered, WhatIf
 from flowcore.core.machine.retries import Attempts, failure_of, outcomes_since
@@ -96,6 +100,7 @@ __all__ = [
     "Frame",
     "Group",
     "Job",
+    "Log",
     "Machine",
     "Moves",
     "NodeFinished",
@@ -123,6 +128,7 @@ __all__ = [
     "Token",
     "TokenReset",
     "Unanswered",
+    "Upgrade",
     "Upstream",
     "Visit",
     "VisitDraft",
@@ -130,6 +136,8 @@ __all__ = [
     "WhatIf",
     "Write",
     "addresses_in",
+    "addresses_of",
+    "amended",
     "current_user",
     "edition_of_last_reply",
     "entry_of",

@@ -6,7 +6,7 @@ it its events in `log`. A replay or a resume ignores it until `RecordedPast` sor
 cannot read it, so it needs a new `FORMAT` in `journal/forms.py`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -288,12 +288,40 @@ class Ended:
 
 
 @attrs.frozen
+class Upgrade:
+    """How a run's past was fitted to changed code.
+
+    `skipped` has the addresses of the new nodes that lay in its past, `removed` those of the visits that keep their
+    writes although the flow has no place for them now, and `renamed` each node's new name by its old one.
+
+    The rest is for resumes and replays. The earlier entries' addresses have `moved`. What was `decided` leads through
+    the new flow to where the run went. The past's writes keep their `order`, and a node that had begun is shown the
+    visits that it `saw`.
+    """
+
+    skipped: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    renamed: Mapping[str, str] = attrs.field(factory=dict)
+    moved: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    decided: Mapping[str, Json] = attrs.field(factory=dict, repr=False)
+    order: tuple[str, ...] = attrs.field(default=(), repr=False)
+    saw: Mapping[str, tuple[str, ...]] = attrs.field(factory=dict, repr=False)
+
+
+@attrs.frozen
 class Resumed:
-    """The run went on. `void` has the positions of the earlier entries that count no longer."""
+    """The run went on. `void` has the positions of the earlier entries that count no longer.
+
+    `flow` is the flow's shape, if that has changed. `restated` has new writes for the visits at these addresses, and
+    for the input at "", since a factory has given them a field that they lacked.
+    """
 
     time: float
     void: tuple[int, ...] = ()
     limits: Limits = attrs.field(default=Limits())
+    flow: Json = None
+    upgrade: Upgrade | None = None
+    restated: Mapping[str, tuple[Write, ...]] | None = None
 
 
 @attrs.frozen
@@ -307,6 +335,67 @@ Entry: TypeAlias = Started | Visit | Opened | Outcome | Decision | Due | Raised 
 
 
 def standing(entries: Sequence[Entry]) -> Iterable[tuple[int, Entry]]:
-    """The entries that no resume has made void, with their positions."""
+    """The entries that no resume has made void, as they have been `amended`, with their positions."""
     void = {position for entry in entries if isinstance(entry, Resumed) for position in entry.void}
-    return ((position, entry) for position, entry in enumerate(entries) if position not in void)
+    return ((position, entry) for position, entry in enumerate(amended(entries)) if position not in void)
+
+
+def amended(entries: Sequence[Entry]) -> Sequence[Entry]:
+    """The entries, at the addresses that upgrades have moved them to, and with the writes that were restated."""
+    for position, entry in enumerate(entries):
+        if isinstance(entry, Resumed) and (entry.restated or (entry.upgrade and entry.upgrade.moved)):
+            entries = [*(_amend(earlier, entry) for earlier in entries[:position]), *entries[position:]]
+    return entries
+
+
+def addresses_of(entry: Entry) -> set[str]:
+    """All the addresses that an entry names."""
+    found: set[str] = set()
+
+    def note(address: str) -> str:
+        found.add(address)
+        return address
+
+    _readdressed(entry, note, {})
+    return found - {""}
+
+
+def _amend(entry: Entry, resumed: Resumed) -> Entry:
+    if (upgrade := resumed.upgrade) and (moved := upgrade.moved):
+        entry = _readdressed(entry, lambda address: moved.get(address, address), upgrade.renamed)
+    restated = resumed.restated or {}
+    if isinstance(entry, Started) and "" in restated:
+        return attrs.evolve(entry, input={write.field: write.value for write in restated[""]})
+    if isinstance(entry, Visit) and entry.address in restated:
+        return attrs.evolve(entry, writes=restated[entry.address])
+    return entry
+
+
+def _readdressed(part: Any, move: Callable[[str], str], names: Mapping[str, str]) -> Any:
+    """An entry, or a part of one, with its addresses moved and its nodes renamed."""
+
+    def renamed(name: str) -> str:
+        return names.get(name, name)
+
+    changes: dict[str, Any] = {"address": move(part.address)} if hasattr(part, "address") else {}
+    if isinstance(part, Visit | Opened | Outcome):
+        changes["node"] = renamed(part.node)
+    match part:
+        case Visit():
+            sends = tuple(Send(renamed(send.to), send.copies) for send in part.sends)
+            changes |= {"after": tuple(map(move, part.after)), "goto": tuple(map(renamed, part.goto)), "sends": sends}
+        case Decision(kind="undo"):
+            changes["value"] = {key: list(map(move, addresses)) for key, addresses in part.value.items()}
+        case Raised():
+            changes |= {"after": tuple(map(move, part.after)), "error": _readdressed(part.error, move, names)}
+        case Failure():
+            changes |= {"node": move(part.node), "effect": move(part.effect)}
+        case Waiting():
+            changes["id"] = changes["address"] + part.id.removeprefix(part.address)
+        case Ended():
+            changes["error"] = part.error and _readdressed(part.error, move, names)
+            changes["pending"] = tuple(_readdressed(one, move, names) for one in part.pending)
+            changes["also_failed"] = tuple(map(move, part.also_failed))
+        case Started(fork_patch=ForkPatch(at=at, by_name=by_name) as patch):
+            changes["fork_patch"] = attrs.evolve(patch, at=renamed(at) if by_name else move(at))
+    return attrs.evolve(part, **changes) if changes else part

@@ -76,6 +76,10 @@ class Past:
         """A recorded outcome's turn has come. Give None if it does not count after all."""
         return outcome
 
+    def holds_back(self) -> bool:
+        """Whether no unsafe effect may start just now."""
+        return False
+
     def was_handled(self, emit: Job) -> bool | None:
         """Whether a handler answered this `Emit`, if that is known."""
 
@@ -109,6 +113,17 @@ class Past:
 
     def decision(self, address: str) -> Any:
         """The decision that stands at `address`, or None."""
+
+    def decide(self, fiber: Fiber, address: str, ask: Callable[[], Any] | None) -> Any:
+        """The same, as `fiber` comes to it. `ask()` gives what a router would say now; items have none."""
+        return self.decision(address)
+
+    def arrive(self, fiber: Fiber, scope: str | None = None) -> None:
+        """`fiber` has been given other fibers' writes, or has begun the subflow with the prefix `scope`."""
+
+    def state_for(self, fiber: Fiber, address: str) -> Any:
+        """The state that the node at `address` is to see."""
+        return fiber.state
 
     def input(self, fiber: Fiber, address: str, schema: StateType, state: Any) -> Any:
         """A subflow's first state."""

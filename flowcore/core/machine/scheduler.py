@@ -345,10 +345,13 @@ class Scheduler:
             self._refuse(job, missing_handler(kind.cls, job.node))
         elif job.handler is None and isinstance(job.request, AskHuman):
             self.park(job, Open("question"))
-        elif not (job.safe or job.allowed) and (self.rules.ask_before_unsafe or self._is_forgotten(job)):
+        elif not (job.safe or job.allowed) and (self._asks_before_unsafe() or self._is_forgotten(job)):
             self.park(job, Open("held"))
         else:
             self.jobs.move(job, QUEUED)
+
+    def _asks_before_unsafe(self) -> bool:
+        return self.rules.ask_before_unsafe or (self.past is not None and self.past.holds_back())
 
     def _is_forgotten(self, job: Job) -> bool:
         """Whether an earlier turn did this already. A request may say that a person has accepted that."""

@@ -8,7 +8,7 @@ import attrs
 from flowcore.core.addresses import enclosing, without_attempts
 from flowcore.core.editions import edition
 from flowcore.core.machine.drafts import DecisionDraft, entry_of
-from flowcore.core.machine.entries import Decision, Ended, Entry, Forgotten, Opened, Outcome, Visit, standing
+from flowcore.core.machine.entries import Decision, Ended, Entry, Forgotten, Opened, Outcome, Resumed, Visit, standing
 from flowcore.core.machine.fiber import HERE
 from flowcore.core.machine.retries import causes_since, outcomes_since
 from flowcore.core.request import Effect
@@ -35,6 +35,9 @@ class Doubts:
             elif isinstance(entry, Ended):
                 for waiting in entry.pending:
                     self._note(waiting.address, waiting.kind == "in_doubt")
+            elif isinstance(entry, Resumed) and entry.upgrade:
+                moved = [entry.upgrade.moved.get(address, address) for address in self.addresses]
+                self._addresses = {without_attempts(address): address for address in moved}
 
     def _note(self, address: str, in_doubt: bool) -> None:
         if in_doubt:

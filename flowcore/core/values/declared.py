@@ -30,7 +30,7 @@ from uuid import UUID
 import attrs
 from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 
-from flowcore.core.errors import CodecError
+from flowcore.core.errors import CodecError, FlowError, did_you_mean
 from flowcore.core.values.caching import per_type
 
 FormKind = Literal[
@@ -200,6 +200,48 @@ def fields_of(form: Form, *, init: bool = True) -> tuple[Field, ...]:
     fields = _class_fields(form.cls, init)
     filled = dict(zip(getattr(form.cls, "__parameters__", ()), form.args, strict=False))
     return tuple(attrs.evolve(f, type=_substitute(f.type, filled)) for f in fields) if filled else fields
+
+
+@attrs.frozen
+class Former:
+    """What became of a field. It has the `name` now, or None if it was dropped, and old values may need `convert`."""
+
+    name: str | None
+    convert: Callable[[Any], Any] | None = None
+
+
+@per_type
+def former_fields(cls: type) -> dict[str, Former]:
+    """What a class and its bases declare in `__former__`, by the name that each field was stored under."""
+    found: dict[str, Former] = {}
+    for declared in (vars(base)["__former__"] for base in reversed(cls.__mro__) if "__former__" in vars(base)):
+        if not isinstance(declared, Mapping):
+            raise FlowError(f"{cls.__name__}.__former__ must be a dict, such as {{'old': 'new', 'dropped': None}}.")
+        found |= {old: _former(cls, old, fate) for old, fate in declared.items()}
+    present = {name for f in _class_fields(cls, True) for name in (f.name, f.alias)} if found else set()
+    for old, former in found.items():
+        where, path = f"{cls.__name__}.__former__[{old!r}]", [old]
+        if old in present and former.name != old:
+            raise FlowError(f"{where} is about a field that the class still has. A name cannot be used again.")
+        while (name := found[path[-1]].name) in found.keys() - present - {*path}:
+            path.append(str(name))
+        if name is not None and name not in present:
+            raise FlowError(f"{where} leads to {name!r}, which is no field. {did_you_mean(name, sorted(present))}")
+    return found
+
+
+def _former(cls: type, old: str, fate: Any) -> Former:
+    match fate:
+        case None | str():
+            return Former(fate)
+        case (str(name), convert) if callable(convert):
+            return Former(name, convert)
+        case convert if callable(convert):
+            return Former(old, convert)
+    raise FlowError(
+        f"{cls.__name__}.__former__[{old!r}] is {fate!r}. Give the field's new name, a function of its old value, "
+        "a pair of the two, or None if it was dropped."
+    )
 
 
 def init_only_fields(form: Form) -> list[Field]:

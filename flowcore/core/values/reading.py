@@ -8,7 +8,7 @@ import json
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
@@ -28,6 +28,7 @@ from flowcore.core.values.declared import (
     Json,
     fields_of,
     form_of,
+    former_fields,
     init_only_fields,
     inside,
     member_names,
@@ -80,6 +81,63 @@ def accepted(tp: Any, answer: Any) -> Any:
             return admit(tp, parse(tp, answer))
         except CodecError as problem:
             raise (problem if isinstance(answer, dict) else error) from None
+
+
+def stored_now(cls: type, types: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored fields of `cls` as it would store them today, by its `__former__`. Its fields have these `types` now."""
+    former, found, sources = former_fields(cls), dict[str, Any](), dict[str, str]()
+    for old, part in data.items():
+        key: str | None = old
+        value = MISSING
+        while key is not None and key in former and key not in types:
+            key, convert = former[key].name, former[key].convert
+            if convert is not None:
+                value = _converted(cls, old, convert, decode(Any, part) if value is MISSING else value)
+        if key is None:
+            continue
+        # Nothing says which release stored a value, so one under a name that is still in use is old if it does not fit.
+        if value is MISSING and key in former and not _fits(types[key], part):
+            value = _converted(cls, old, former[key].convert, decode(Any, part))
+        if key in found:
+            raise CodecError(f"both {sources[key]!r} and {old!r} are stored for {cls.__name__}.{key}; drop one")
+        try:
+            found[key], sources[key] = part if value is MISSING else encode(types[key], value), old
+        except CodecError as error:
+            raise CodecError(f"{cls.__name__}.__former__[{old!r}] gave what does not fit {key!r}: {error}") from None
+    return found
+
+
+def _converted(cls: type, field: str, convert: Any, value: Any) -> Any:
+    try:
+        return convert(value)
+    except Exception as error:
+        raise CodecError(f"{cls.__name__}.__former__[{field!r}] raised {type(error).__name__}: {error}") from error
+
+
+def _fits(tp: Any, data: Any) -> bool:
+    with suppress(CodecError):
+        admit(tp, decode(tp, data))
+        return True
+    return False
+
+
+def how_to_declare(cls: type, field: str, fate: str) -> str:
+    """The line that says what became of a stored field."""
+    return (
+        f'add "{field}": {fate} to {cls.__name__}.__former__'
+        if former_fields(cls)
+        else (f'add this line to {cls.__name__}: __former__ = {{"{field}": {fate}}}')
+    )
+
+
+def if_it_is_gone(cls: type, field: str, unstored: Iterable[str]) -> str:
+    """The end of the error for a stored field that `cls` lacks. It may have become one of those that are `unstored`."""
+    from difflib import get_close_matches
+
+    if cls.__module__.startswith("flowcore."):
+        return ""
+    [new] = get_close_matches(field, list(unstored), n=1, cutoff=0) or ["new_name"]
+    return f'. If it was dropped, {how_to_declare(cls, field, "None")}. If it was renamed, put "{new}" for None'
 
 
 def _read(read: Hook, data: Any) -> Any:
@@ -271,12 +329,20 @@ def _record_reader(form: Form, source: Source) -> Hook:
     fields += init_only_fields(form) if source == "outside" else ()
     readers = late(lambda: [(field, _reader(field.type, source)) for field in fields])
     others = {field.name: field.type for field in fields_of(form, init=False)}
+    types = {field.name: field.type for field in fields}
+    has_changed = source.startswith("stored") and bool(former_fields(form.cls))
 
     def read(data: Any) -> Any:
         if not isinstance(data, dict):
             raise expected(f"an object for {name}", data)
         if source != "outside" and data.keys() == {TAGS[dict]}:
             data = _reader(dict[str, Json], source)(data)
+        if has_changed:
+            try:
+                data = stored_now(form.cls, types, data)
+            except CodecError as error:
+                raise Mismatch(str(error)) from None
+        stored = source.startswith("stored") and form.kind == "record"
         values = {}
         for field, read_part in readers():
             if field.name in data:
@@ -284,11 +350,12 @@ def _record_reader(form: Form, source: Source) -> Hook:
                     values[field.name] = read_part(data[field.name])
                 except Mismatch as error:
                     raise error.under(f".{field.name}") from None
-            elif field.required:
+            elif field.required and not (stored and data.keys() - types.keys() - {ATTRIBUTES}):
                 raise Mismatch(f"{name} needs the field {field.name!r}")
-        stored = source.startswith("stored") and form.kind == "record"
         if len(values) < len(data) and (unknown := data.keys() - values.keys() - ({ATTRIBUTES} if stored else set())):
-            raise Mismatch(f"{name} has no field {min(unknown, key=str)!r}")
+            gone = min(unknown, key=str)
+            advice = if_it_is_gone(form.cls, gone, sorted(types.keys() - data.keys())) if stored else ""
+            raise Mismatch(f"{name} has no field {gone!r}{advice}")
         if form.kind == "typeddict":
             return {key: values[key] for key in data}
         if stored:

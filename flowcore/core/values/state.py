@@ -18,9 +18,19 @@ from flowcore.core.values import models
 from flowcore.core.values.admission import admitter, can_change
 from flowcore.core.values.caching import per_type
 from flowcore.core.values.codec import writer
-from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, is_frozen, name_of
+from flowcore.core.values.declared import (
+    MISSING,
+    PRIMITIVES,
+    Field,
+    Form,
+    fields_of,
+    form_of,
+    former_fields,
+    is_frozen,
+    name_of,
+)
 from flowcore.core.values.patch import Op, Patch, ops_of, patch_of
-from flowcore.core.values.reading import decode
+from flowcore.core.values.reading import decode, how_to_declare, if_it_is_gone, stored_now
 from flowcore.core.values.readonly import ReadOnlyDict, ReadOnlyList, freeze
 from flowcore.core.values.records import (
     FIELDS_SET,
@@ -116,6 +126,7 @@ class StateType:
         self.cls, self.name = cls, cls.__name__
         self.slots = {field.alias: Slot(field, index) for index, field in enumerate(self._fields())}
         self.reducers = {key: slot.kind for key, slot in self.slots.items()}
+        self.former = former_fields(cls)
         self.mutable = any(slot.mutable for slot in self.slots.values())
         self.custom = "custom" in self.reducers.values()
         self._admit, self._own_class = admitter(cls), (cls,)
@@ -276,11 +287,32 @@ class StateType:
         state = self.admit(self._new({key: change.value for key, change in first.items()}))
         return self.apply(state, [change for change in changes if change is not first[change.slot.key]])
 
-    def slot(self, key: str) -> Slot:
-        """The field that a recording names."""
+    def slot(self, key: str, stored: Collection[str] = ()) -> Slot:
+        """The field that a recording names, among the others that it has `stored`."""
         if key not in self.slots:
-            raise CodecError(f"{self.name} no longer has the field {key!r}")
+            advice = if_it_is_gone(self.cls, key, (new for new in self.slots if new not in stored))
+            raise CodecError(f"{self.name} no longer has the field {key!r}{advice}")
         return self.slots[key]
+
+    def stored_now(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Stored fields under their present names, converted, and without those that the class has dropped."""
+        if not self.former:
+            return data
+        return stored_now(self.cls, {key: slot.type for key, slot in self.slots.items()}, data)
+
+    def read(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        """The values of stored fields, by their present names."""
+        data, values = self.stored_now(data), {}
+        for key in filter(ATTRIBUTES.__ne__, data):
+            slot = self.slot(key, data)
+            try:
+                values[key] = slot.read(data[key])
+            except CodecError as error:
+                if "__former__" in str(error):
+                    raise
+                line = how_to_declare(self.cls, key, "lambda old: ...")
+                raise CodecError(f"{error}. To convert what is stored, {line}") from None
+        return values
 
     def encode(self, state: Any, like: tuple[Any, Mapping[str, Any]] | None = None) -> dict[str, Any]:
         """`state` as JSON data. `like` is an earlier state and its data, which spare the work for what they share."""
@@ -301,7 +333,7 @@ class StateType:
         return data
 
     def decode(self, data: Mapping[str, Any]) -> Any:
-        values = {key: self.slot(key).read(part) for key, part in data.items() if key != ATTRIBUTES}
+        values = self.read(data := self.stored_now(data))
         if missing := [key for key, slot in self.slots.items() if slot.required and key not in values]:
             raise CodecError(f"{self.name} now needs the field {missing[0]!r}; give it a default")
         if ATTRIBUTES in data:  # It is not stable, so it is read as a record inside a state is.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from flowcore.core import Usage
-from flowcore.core.machine import Closed, Doubts, Ended, Entry, Failure, Opened, Outcome, Pending
+from flowcore.core.machine import Closed, Doubts, Ended, Entry, Failure, Opened, Outcome, Pending, Resumed
 from flowcore.core.values import decode, untagged, writer
 
 STATUSES = ("queued", "running", "sleeping", "interrupted", "paused", "done", "failed", "cancelled")
@@ -90,6 +90,8 @@ class Tally:
                 self._cost = None if cost is None or self._cost is None else self._cost + cost
             elif isinstance(entry, Opened):
                 self._opened[entry.address] = entry
+            elif isinstance(entry, Resumed) and entry.upgrade:
+                self._opened = {entry.upgrade.moved.get(at, at): opened for at, opened in self._opened.items()}
             self._end = entry if isinstance(entry, Ended | Closed) else None
 
     @property

@@ -1,0 +1,114 @@
+"""Which part of a new flow is which of the old one, and so where each recorded address lies now.
+
+An address moves when its node is renamed. It also moves when a namesake comes or goes before it, and when the wrapper
+or the decision that it belongs to is named after a first node which is first no longer.
+"""
+
+import re
+from collections.abc import Mapping
+from difflib import SequenceMatcher
+
+from flowcore.core.history.layout import Construct, Layout, Part
+
+_ATTEMPT = re.compile(r"(attempt:\d+)(.*)")
+_NAMED_AFTER_A_PART = re.compile(r"(undo:|sends:|route:|joins:|)([^#]*)(.*)")
+
+
+class Matching:
+    """`renamed` maps names, or the segments of namesakes such as `pay~2`. `unsure` has those that could be another."""
+
+    def __init__(self, old: Layout, new: Layout, renamed: Mapping[str, str]) -> None:
+        self.old, self.new = old, new
+        self.parts, self.unsure = _pairs(old, new, renamed)
+        self.inner = {
+            own: Matching(was, now, renamed)
+            for own, to in self.parts.items()
+            if (was := old.parts[own].inner) and (now := new.parts[to].inner)
+        }
+        self.constructs: dict[Construct, Construct] = {}
+        free = list(new.constructs)
+        for made in old.constructs:
+            kept = {self.parts[own] for own in made.members if own in self.parts}
+            alike = [one for one in free if one.kind == made.kind and not kept.isdisjoint(one.members)]
+            if alike:
+                self.constructs[made] = min(alike, key=lambda one: len(kept ^ {*one.members} & {*self.parts.values()}))
+                free.remove(self.constructs[made])
+
+    def names(self) -> dict[str, str]:
+        """The nodes that were renamed."""
+        pairs = ((self.old.parts[own].name, self.new.parts[to].name) for own, to in self.parts.items())
+        found = {was: now for was, now in pairs if was != now}
+        return found | {was: now for inner in self.inner.values() for was, now in inner.names().items()}
+
+    def is_new(self, path: list[str]) -> bool:
+        """Whether the part with these segments, outermost first, is none of the old flow's."""
+        own = next((own for own, to in self.parts.items() if to == path[0]), None)
+        return own is None or (len(path) > 1 and (own not in self.inner or self.inner[own].is_new(path[1:])))
+
+    def is_unsure(self, address: str) -> bool:
+        matching: Matching | None = self
+        for step in self.old.steps(address) or ():
+            if matching is None or step.part.own in matching.unsure:
+                return matching is not None
+            matching = matching.inner.get(step.part.own)
+        return False
+
+    def moved(self, address: str) -> str:
+        """A part that is gone keeps its address, unless a namesake has taken that."""
+        head, slash, rest = address.partition("/")
+        if attempt := _ATTEMPT.fullmatch(head):
+            return self._attempt(attempt[1], attempt[2], rest)
+        for was, now in self.constructs.items():
+            if was.own == head and was.kind != "retry":
+                return now.own + slash + rest
+        named = _NAMED_AFTER_A_PART.fullmatch(head)
+        if named is None or named[2] not in self.old.parts:
+            return head + slash + (self.moved(rest) if head.startswith(("round:", "send:")) else rest)
+        own = to = named[2]
+        while own not in self.parts and to in self.new.parts:
+            to = f"{to}~gone"
+        rest = self.inner[own].moved(rest) if rest and own in self.inner else rest
+        return named[1] + self.parts.get(own, to) + named[3] + slash + rest
+
+    def _attempt(self, number: str, own: str, rest: str) -> str:
+        named = {segment.rpartition(":")[2].partition("#")[0] for segment in rest.split("/")}
+        for was, now in self.constructs.items():
+            if was.kind == "retry" and was.own == own and not named.isdisjoint(was.members):
+                first, new_first = was.members[0], now.members[0]
+                for form in ("undo:{}", "{}/backoff:/"):
+                    if rest == form.format(first) or (form[-1] == "/" and rest.startswith(form.format(first))):
+                        return f"{number}{now.own}/{form.format(new_first)}{rest[len(form.format(first)) :]}"
+                return f"{number}{now.own}/{self.moved(rest)}"
+        return f"{number}{own}/{self.moved(rest)}"
+
+
+def _pairs(old: Layout, new: Layout, renamed: Mapping[str, str]) -> tuple[dict[str, str], set[str]]:
+    """Namesakes are told apart by their neighbours. Where those leave a doubt, the two directions disagree."""
+    names = {part.name for part in old.parts.values()}
+
+    def name_now(part: Part) -> str:
+        to = renamed.get(part.name, part.name)
+        return part.name if to in names and to not in renamed else to
+
+    given = {own: to for own, to in renamed.items() if own in old.parts and to in new.parts}
+    given = {own: to for own, to in given.items() if old.parts[own].name == new.parts[to].name or "~" in own + to}
+    was = [(own, name_now(part)) for own, part in old.parts.items() if own not in given]
+    now = [(own, part.name) for own, part in new.parts.items() if own not in given.values()]
+    forwards, backwards = _aligned(was, now), _aligned(was[::-1], now[::-1])
+    return given | forwards, {own for own, _ in was if forwards.get(own) != backwards.get(own)}
+
+
+def _aligned(was: list[tuple[str, str]], now: list[tuple[str, str]]) -> dict[str, str]:
+    old: dict[str, list[str]] = {}
+    new: dict[str, list[str]] = {}
+    for table, parts in ((old, was), (new, now)):
+        for own, name in parts:
+            table.setdefault(name, []).append(own)
+    found: dict[str, str] = {}
+    matcher = SequenceMatcher(None, [name for _, name in was], [name for _, name in now], autojunk=False)
+    by_neighbours = {was[a + i][0]: now[b + i][0] for a, b, size in matcher.get_matching_blocks() for i in range(size)}
+    for name, owns in old.items():
+        sure = {own: by_neighbours[own] for own in owns if own in by_neighbours and len(owns) != len(new[name])}
+        others = [own for own in new.get(name, ()) if own not in sure.values()]
+        found |= sure | dict(zip((own for own in owns if own not in sure), others, strict=False))
+    return found

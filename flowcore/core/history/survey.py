@@ -1,0 +1,280 @@
+"""A survey: a rehearsal that finds where a run's recorded work lies in a changed flow. Its log is thrown away.
+
+It leaves out each node that the recording does not have, and steers each decision towards recorded work. Such a guess
+is confirmed if recorded work then turns up downstream of it, which shows that it is in the run's past.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from flowcore.core.addresses import enclosing
+from flowcore.core.flow import START
+from flowcore.core.history.layout import Construct, Decider
+from flowcore.core.history.matching import Matching
+from flowcore.core.history.recall import Write
+from flowcore.core.history.resume import OF_NO_CONSEQUENCE, Resume
+from flowcore.core.machine import Cause, Decision, Due, Entry, Fiber, Job, Opened, Outcome, Resumed, Steps, Visit
+
+_ROUNDS = re.compile(r"round:\d+/")
+_NO_ITEMS: dict[str, Any] = {"items": [], "keys": None}
+
+
+class Survey(Resume):
+    """`coming` has the upgrade as far as it is known. Addresses are the new flow's."""
+
+    def __init__(self, entries: Sequence[Entry], coming: Resumed, matching: Matching) -> None:
+        super().__init__(entries, {}, 0.0, lambda kind: None, coming=coming)
+        self.matching, self.layout = matching, matching.new
+        self.confirmed: set[str] = set()
+        self.guessed: set[str] = set()
+        self.entered: dict[str, int] = {}  # This has each node that had begun, with the past visits that it has now.
+        self.came_to: set[str] = set()  # These are the finished visits whose nodes the flow came to.
+        self.out_of_order: set[str] = set()
+        self.bypassed: dict[str, list[str]] = {}  # A decision that stands leads past these new nodes.
+        self.work: dict[str, list[int]] = {}  # This has the positions of the recorded work at or under each address.
+        self.failure: BaseException | None = None
+        self._guesses: dict[Cause, str] = {}
+        self._behind_work: set[Cause | None] = {None}
+        self._since_work: set[str] = set()
+
+    def begin(self, root: Fiber) -> None:
+        super().begin(root)
+        # A node that sleeps has begun, although it has no outcome yet.
+        sleeps = [(at, one) for at, one in enumerate(self.entries) if isinstance(one, Due) and one.is_sleep]
+        for position, entry in sorted(
+            [*self.addressed(), *(one for one in sleeps if one[1].address not in self.outcomes)]
+        ):
+            if "/backoff:/" not in entry.address and _is_work(entry):
+                for address in ("", *enclosing(entry.address), entry.address):
+                    self.work.setdefault(address, []).append(position)
+
+    # Nothing is compared, since the resume that follows does that.
+
+    def check(self, job: Job, entry: Outcome | Opened, advice: str = "") -> None:
+        pass
+
+    def is_new(self, draft: Any) -> bool:
+        return not self.is_of_other_code(draft)
+
+    def catch_up(self, root: Fiber) -> None:
+        self.failure = root.error
+
+    # Nodes.
+
+    def enter(self, fiber: Fiber, address: str, name: str, write: Write) -> Steps[None] | None:
+        if address in self.visits:
+            self._confirm(fiber)
+            self.came_to.add(address)
+            if self.removed.needs[address] & ~self.removed.had_by(fiber):
+                self.out_of_order.add(address)
+            self._steer_gotos(fiber, address, self.visits[address][1])
+        elif address in self.work:
+            self._confirm(fiber)
+            self.entered[address] = self.removed.had_by(fiber)
+        elif not self._may_have_raised(address):
+            self.reach(fiber, address, name)
+            return self._guess_left_out(fiber, address, name, write)
+        return super().enter(fiber, address, name, write)
+
+    def skip(self, fiber: Fiber, prefix: str, undo: str) -> Steps[None] | None:
+        if undo in self.decisions:
+            self._confirm(fiber)
+        return super().skip(fiber, prefix, undo)
+
+    def _guess_left_out(self, fiber: Fiber, address: str, name: str, write: Write) -> Steps[None]:
+        scope = re.sub(r"(/arm:[^/]*)*(/call:\d+)?/$", "", self.removed.scope_of(address))
+        is_over = all(position in self.met for position in reversed(self.work.get(scope, ())))
+        if is_over or _ROUNDS.sub("", address) in self._since_work or re.search(r"/item[:=][^/]*$", address):
+            # The job never starts, so the fiber waits here unless the recording cancels it.
+            yield from fiber.scheduler.checkpoint(fiber, f"{address}#future", name, due=True) or ()
+        self._since_work.add(_ROUNDS.sub("", address))
+        self._guess(fiber, address)
+        self._steer_gotos(fiber, address, None)
+        yield from self._leave_out(fiber, address, write)
+
+    def _may_have_raised(self, address: str) -> bool:
+        """A node that raised at once left no entry, but the `recover` around it did. It must raise again."""
+        steps = self.layout.steps(address) or []
+        recovers = [made.shape["id"] for step in steps for made, arm in step.part.trail if made.kind == "recover"]
+        undos = (f"{outer}undo:{own}" for own in recovers for outer in ("", *(f"{at}/" for at in enclosing(address))))
+        return not self.is_new_node(address) and any(undo in self.decisions for undo in undos)
+
+    def is_new_node(self, address: str) -> bool:
+        """A flow that a node calls has no recorded shape, so any node in it may be new."""
+        path = [step.part.own for step in self.layout.steps(address) or ()]
+        return address in self.skipped or "/call:" in address or self.matching.is_new(path)
+
+    def _guess(self, fiber: Fiber, address: str) -> None:
+        fiber.causes = Cause(0, None, fiber.causes)
+        self._guesses[fiber.causes] = address
+        self.guessed.add(address)
+
+    def _confirm(self, fiber: Fiber) -> None:
+        self._since_work.clear()
+        todo = [fiber.causes]
+        while todo:
+            if (cause := todo.pop()) not in self._behind_work and cause is not None:
+                self._behind_work.add(cause)
+                todo += cause.earlier
+                if cause in self._guesses:
+                    self.confirmed.add(self._guesses[cause])
+
+    # Decisions.
+
+    def decide(self, fiber: Fiber, address: str, ask: Callable[[], Any] | None) -> Any:
+        prefix, recorded = address[: address.rfind("/") + 1], self.decision(address)
+        if ask is None:  # These are the items of an `each`.
+            if address in self.decisions:
+                self._confirm(fiber)
+                self.entered[prefix[:-1]] = self.removed.had_by(fiber)
+                return recorded
+            self._guess(fiber, prefix[:-1])
+            return self.decided.setdefault(address, _NO_ITEMS)
+        self._guess(fiber, address)
+        decider = self.layout.decider(address)
+        if decider is None:
+            value = _try(ask, None) if recorded is None else recorded
+        elif decider.construct.kind == "loop":
+            outer, _, number = prefix[:-1].rpartition("round:")
+            value = not self._has_work(f"{outer}round:{int(number) + 1}/", decider.construct.members)
+        elif decider.construct.kind == "branch":
+            value = self._case(prefix, decider.construct, recorded, _try(ask, []))
+        else:
+            value = self._route(fiber, prefix, decider, recorded)
+            arms, chosen = decider.construct.arms, _try(ask, [])
+            self.bypassed[address] = [prefix + arms[to][0] for to in chosen if to in arms and to not in value]
+        value = (True if "until:" in address else []) if value is None else value
+        self.decided[address] = value
+        return value
+
+    def _has_work(self, prefix: str, members: Sequence[str]) -> bool:
+        inside = (self.entries[position] for position in self.work.get(prefix[:-1], ()))
+        parts = (re.sub(r"^((round|attempt|send):[^/]*/)*", "", one.address[len(prefix) :]) for one in inside)  # type: ignore[union-attr]
+        return any(part.partition("/")[0] in members for part in parts)
+
+    def _case(self, prefix: str, branch: Construct, recorded: list[str] | None, chosen: list[str]) -> list[str]:
+        """The case that has recorded work; or else one that is all new, which is left out; or else none."""
+
+        def arm_of(label: str) -> list[str]:
+            return branch.arms.get(label if label in branch.arms else None, [])
+
+        labels = [*(recorded or ()), *chosen, *(label for label in branch.arms if label is not None), "(default)"]
+        if with_work := [label for label in labels if self._has_work(prefix, arm_of(label))]:
+            return with_work[:1]
+        new = (label for label in recorded or chosen if all(self.is_new_node(prefix + own) for own in arm_of(label)))
+        return [label for label in new if arm_of(label)]
+
+    # Graphs.
+
+    def _route(self, fiber: Fiber, prefix: str, decider: Decider, recorded: list[str] | None) -> list[str]:
+        names = [self.upgrade.renamed.get(name, name) for name in recorded or ()]
+        if recorded is not None and decider.targets.issuperset(names):
+            return names
+        return self._towards(fiber, prefix, decider.construct, decider.source, sorted(decider.targets))
+
+    def _steer_gotos(self, fiber: Fiber, address: str, visit: Visit | None) -> None:
+        step = next(reversed(self.layout.steps(address) or ()), None)
+        vertices = [(made, arm) for made, arm in step.part.trail if made.kind == "graph"] if step else []
+        if not vertices or step is None or step.prefix + step.part.own != address:
+            return
+        graph, name = vertices[-1]
+        allowed, went = graph.targets(name, "goto"), [*visit.goto, *(s.to for s in visit.sends)] if visit else []
+        went = self.decided.get(address, went)
+        if (allowed or went) and not (went and {*went} <= {*allowed}):
+            others = self._towards(fiber, step.prefix, graph, name, graph.targets(name, "edge", "route"), visit)
+            chosen = self._towards(fiber, step.prefix, graph, name, allowed, visit)
+            self.decided[address] = [] if others and not went else chosen
+
+    def _towards(
+        self, fiber: Fiber, prefix: str, graph: Construct, source: str, targets: list[str], visit: Visit | None = None
+    ) -> list[str]:
+        """Those of `targets` that lead, through new nodes alone, to where the run went from here."""
+        old = next((was for was, now in _constructs(self.matching) if now is graph), None)
+        if old is None:
+            return [to for to in targets if self._has_work(prefix, _members_from(graph, to))][:1]
+        had = self.removed.had_by(fiber) | (self.removed.bits[visit.address] if visit else 0)
+        known = {self.upgrade.renamed.get(name, name): name for name in (START, *old.arms)}
+
+        def through_new(name: str) -> set[str]:
+            return graph.reached_from(name, graph.arms.keys() - known.keys())
+
+        sources = (
+            [source]
+            if source in known
+            else [name for name in known if any(source in through_new(to) for to in graph.targets(name))]
+        )
+        since = {name: self._last_visit(graph, name, had) for name in sources}
+        latest = max(since, key=since.__getitem__, default=START)
+        wanted = set(self._went(prefix, old, graph, known[latest], since.get(latest, 0), set()))
+        direct = [to for to in targets if to in wanted]
+        wanted -= {
+            *direct,
+            *(to for edge in graph.targets(source, "edge") if edge not in targets for to in through_new(edge)),
+        }
+        for to in targets:
+            if to not in direct and wanted & through_new(to):
+                direct.append(to)
+                wanted -= through_new(to)
+        return direct
+
+    def _last_visit(self, graph: Construct, name: str, had: int) -> int:
+        own = graph.arms.get(name, [None])[0]
+        found = (at for address, (at, _) in self.visits.items() if had >> at & 1 and own in address.split("/"))
+        return max(found, default=0 if name == START else -1)
+
+    def _went(
+        self, prefix: str, old: Construct, new: Construct, name: str, since: int, seen: set[str]
+    ) -> Iterator[str]:
+        """Where the old node `name` led on its visit at or after `since`, through the nodes that are gone."""
+        own = self._own(old, new, name)
+        base = re.sub(r"((round|send):\d+/)*$", "", prefix)
+
+        def first(found: Iterator[tuple[int, Any]], segment: str) -> tuple[int, Any]:
+            here = re.compile(rf"{re.escape(base)}((round|send):\d+/)*{re.escape(segment)}(~\d+)?")
+            return min(((at, e) for at, e in found if at >= since and here.fullmatch(e.address)), default=(since, None))
+
+        since, visit = first(iter(self.visits.values()), own)
+        went = [*visit.goto, *(send.to for send in visit.sends)] if visit else []
+        if not (visit and visit.goto):
+            _, route = first(iter(self.decisions.values()), f"route:{own}")
+            earlier = self.upgrade.decided
+            routed = route.value if route else earlier.get(f"{prefix}route:{own}", [])
+            went += earlier.get(prefix + own) or [
+                *old.targets(name, "edge"),
+                *earlier.get(route and route.address, routed),
+            ]
+        for to in went:
+            now = self.upgrade.renamed.get(to, to)
+            if now in new.arms or to not in old.arms:
+                yield now
+            elif to not in seen:
+                yield from self._went(prefix, old, new, to, since, seen | {to})
+
+    def _own(self, old: Construct, new: Construct, name: str) -> str:
+        """The segment under which the recording has an old graph's node."""
+        return (new.arms.get(self.upgrade.renamed.get(name, name)) or old.arms.get(name) or [START])[0]
+
+
+def _constructs(matching: Matching) -> Iterator[tuple[Construct, Construct]]:
+    yield from matching.constructs.items()
+    for inner in matching.inner.values():
+        yield from _constructs(inner)
+
+
+def _members_from(graph: Construct, name: str) -> list[str]:
+    return [own for to in graph.reached_from(name) for own in graph.arms.get(to, ())]
+
+
+def _is_work(entry: Entry) -> bool:
+    if isinstance(entry, Visit | Decision):
+        return entry.kind in ("node", "input", "items")
+    return not isinstance(entry, Outcome | Opened) or entry.kind not in OF_NO_CONSEQUENCE
+
+
+def _try(ask: Callable[[], Any], otherwise: Any) -> Any:
+    """A router may fail on a state that lacks the writes of the nodes that were left out."""
+    with suppress(Exception):
+        return ask()
+    return otherwise
