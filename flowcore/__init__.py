@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     )
     from flowcore.journal import Journal, Recording, diff
     from flowcore.runtime import (
+        Engine,
         Run,
         Stream,
         afork,
@@ -101,6 +102,7 @@ __all__ = [
     "Divergence",
     "Effect",
     "EffectError",
+    "Engine",
     "FlowError",
     "FlowcoreError",
     "Graph",

@@ -55,6 +55,7 @@ def open_resume(
         elif writer.closed:
             why = "it was cancelled for good" if recording.status == "cancelled" else "it is a copy from Temporal"
             why = "a later turn of its thread has begun" if recording.started.thread else why
+            why = "it waits for its turn, which a worker will begin" if recording.status == "queued" else why
             raise JournalError(f"Run {run_id!r} can no longer resume: {why}. Fork it instead.")
         else:
             setup.check_handlers(flow.compiled, {visit.node for visit in recording.stored.visits})
@@ -68,20 +69,28 @@ def open_resume(
 def _create(new: NewRun, setup: Setup, journal: Journal, held: ExitStack) -> Session:
     thread = new.rules.thread
     head = None if thread is None else journal.head(thread)
-    if thread is not None and isinstance(new.state, Patch):
-        session, packer = _next_turn(new, setup, journal, head)
-    elif head is None:
-        session, packer = start(new, setup), Packer()
-    else:
-        raise FlowError(
-            f"Thread {thread!r} has a state already, which a whole new one would wipe out. "
-            f"Give the turn as a patch: Patch({type(new.state).__name__}, field=value)."
-        )
+    session, packer = first_session(new, setup, journal, head)
     [started] = map(entry_of, log := session.machine.log)
     assert isinstance(started, Started)
     writer = held.enter_context(journal.create(started, head, packer))
     session.recorder, session.journal = Recorder(writer, log, 1, held.pop_all()), journal
     return session
+
+
+def first_session(new: NewRun, setup: Setup, journal: Journal, head: Head | None) -> tuple[Session, Packer]:
+    """The session of a run that is not in the journal yet. In a thread, it comes after `head`."""
+    if new.rules.thread is not None and isinstance(new.state, Patch):
+        return _next_turn(new, setup, journal, head)
+    if head is not None:
+        raise not_a_patch(new)
+    return start(new, setup), Packer()
+
+
+def not_a_patch(new: NewRun) -> FlowError:
+    return FlowError(
+        f"Thread {new.rules.thread!r} has a state already, which a whole new one would wipe out. "
+        f"Give the turn as a patch: Patch({type(new.state).__name__}, field=value)."
+    )
 
 
 def _next_turn(new: NewRun, setup: Setup, journal: Journal, head: Head | None) -> tuple[Session, Packer]:
@@ -100,7 +109,8 @@ def _next_turn(new: NewRun, setup: Setup, journal: Journal, head: Head | None) -
     return start(new, setup, schema, like=(state, data)), packer
 
 
-def _repeat(new: NewRun, setup: Setup, journal: JournalLike, recording: Recording) -> Session:
+def check_same_input(new: NewRun, recording: Recording) -> type:
+    """Refuse a run that has the id of a recorded one, but another input. Give the class of their state."""
     started, flow, thread = recording.started, new.flow, new.rules.thread
     if started.patch is not None and isinstance(new.state, Patch):
         schema = named_schema(flow.compiled, new.state, lambda: recording)
@@ -114,9 +124,13 @@ def _repeat(new: NewRun, setup: Setup, journal: JournalLike, recording: Recordin
             f"The journal has a run {started.run_id!r} with another input. Give this one another id."
             + explain({**was, "(thread)": started.thread}, {**now, "(thread)": thread})
         )
-    setup = setup._replace(state_type=schema.cls)
+    return schema.cls
+
+
+def _repeat(new: NewRun, setup: Setup, journal: JournalLike, recording: Recording) -> Session:
+    flow, setup = new.flow, setup._replace(state_type=check_same_input(new, recording))
     if recording.status == "cancelled":
         return start_ended(flow, recording, None, setup)
     if recording.status == "failed":
-        return start_replay(flow, recording, Setup(state_type=schema.cls))
-    return open_resume(flow, journal, started.run_id, {}, setup)
+        return start_replay(flow, recording, Setup(state_type=setup.state_type))
+    return open_resume(flow, journal, recording.run_id, {}, setup)

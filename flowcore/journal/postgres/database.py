@@ -91,6 +91,10 @@ class PostgresDatabase:
         assert isinstance(lease, Lease)
         self._here.release(lease)
 
+    def connect(self) -> Link:
+        """A connection of the caller's own, outside the pool."""
+        return self._here.server.connect()
+
     def scrub(self) -> None:
         """That is left to the server's vacuum."""
 

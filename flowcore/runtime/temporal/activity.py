@@ -13,10 +13,11 @@ from flowcore.core import Cancelled, EffectError, Handlers, Node, Request
 from flowcore.core.machine import Failure, Job, Outcome, missing_handler
 from flowcore.journal.forms import to_data
 from flowcore.runtime.calls import LiveCall
+from flowcore.runtime.engine.answers import loads
 from flowcore.runtime.options import Setup
 from flowcore.runtime.starting import start_effect, start_replay, start_resume
 from flowcore.runtime.temporal import portable
-from flowcore.runtime.temporal.messages import ActivityInput, Transcript, fingerprint, loads
+from flowcore.runtime.temporal.messages import ActivityInput, Transcript, fingerprint
 from flowcore.runtime.temporal.service import patiently, query
 
 _BEATS_A_LEASE = 8

@@ -16,14 +16,15 @@ from flowcore.core.flow import check_node
 from flowcore.core.machine import Pending
 from flowcore.core.values import canonical, in_format_1
 from flowcore.journal import Recording
+from flowcore.runtime.engine.answers import Resumption
+from flowcore.runtime.engine.results import first_entry, run_of
 from flowcore.runtime.entry import checked
 from flowcore.runtime.options import NO_HANDLERS, Setup
 from flowcore.runtime.result import Run
 from flowcore.runtime.tasks import on_a_loop
 from flowcore.runtime.temporal.activity import Served
 from flowcore.runtime.temporal.executions import Executions
-from flowcore.runtime.temporal.messages import Resumption, Transcript, digest
-from flowcore.runtime.temporal.results import first_entry, run_of
+from flowcore.runtime.temporal.messages import Transcript, digest
 from flowcore.runtime.temporal.service import patiently, query
 from flowcore.runtime.temporal.workers import working
 

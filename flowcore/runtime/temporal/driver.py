@@ -19,10 +19,11 @@ from flowcore.core import CodecError, EffectError, FlowError
 from flowcore.core.machine import STARTED, Entry, Job, OpenedDraft, Outcome, entry_of
 from flowcore.journal import Recording
 from flowcore.journal.forms import from_data
+from flowcore.runtime.engine.answers import Resumption, dumps
 from flowcore.runtime.starting import start_resume
 from flowcore.runtime.temporal import portable
 from flowcore.runtime.temporal.activity import Served
-from flowcore.runtime.temporal.messages import ActivityInput, Resumption, dumps, fingerprint
+from flowcore.runtime.temporal.messages import ActivityInput, fingerprint
 
 LONGEST = timedelta(days=3650)
 

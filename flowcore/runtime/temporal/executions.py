@@ -34,10 +34,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from flowcore.core import AnswerError, Divergence, FlowError, JournalError, Node, RunBusy
 from flowcore.core.machine import Closed
 from flowcore.journal import Recording
+from flowcore.runtime.engine.answers import Resumption, dumps
+from flowcore.runtime.engine.results import check_resume
 from flowcore.runtime.temporal import runs
 from flowcore.runtime.temporal.chunks import INLINE, with_chunks
-from flowcore.runtime.temporal.messages import Resumption, Transcript, digest, dumps
-from flowcore.runtime.temporal.results import check_resume
+from flowcore.runtime.temporal.messages import Transcript, digest
 from flowcore.runtime.temporal.service import arguments_of, patiently, query, warn
 
 _TO_ANSWER = timedelta(seconds=15)

@@ -17,10 +17,11 @@ from temporalio.exceptions import ApplicationError
 from flowcore.core import FlowcoreError
 from flowcore.core.machine import Closed, Ended, Opened, Waiting
 from flowcore.core.values import decode
+from flowcore.runtime.engine.answers import Resumption, dumps, loads
 from flowcore.runtime.starting import rehearse
 from flowcore.runtime.temporal.activity import Served
 from flowcore.runtime.temporal.driver import LONGEST, WorkflowDriver
-from flowcore.runtime.temporal.messages import Resumption, Transcript, dumps, loads
+from flowcore.runtime.temporal.messages import Transcript
 
 NAME = "flowcore.run"
 

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import attrs
+
 from flowcore.core import Divergence, Limits, Node
-from flowcore.core.machine import Pending, Started, entry_of
+from flowcore.core.machine import Started, entry_of
 from flowcore.journal import Recording
+from flowcore.runtime.engine.answers import waiting
 from flowcore.runtime.entry import replay
 from flowcore.runtime.options import Setup, any_but_built_ins
 from flowcore.runtime.result import Run
@@ -37,11 +40,23 @@ def run_of(flow: Node[Any, Any], recording: Recording, cls: type | None) -> Run[
     run: Run[Any] = Run(recording.run_id, status, state, recording.entries)  # type: ignore[arg-type]
     if ended is not None and status == "paused":
         setup = Setup(state_type=schema.cls, clock=lambda: 0.0, find=any_but_built_ins)
-        parked = {one.id: one.request for one in rehearse(flow, recording, {}, setup)}
-        run.pending = tuple(Pending(one.id, one.kind, parked.get(one.id)) for one in ended.pending)
+        parked = {}
+        with suppress(Divergence):  # The worker had other code, so the requests are given as JSON data.
+            parked = {one.id: one.request for one in rehearse(flow, recording, {}, setup)}
+        stored = waiting(recording.entries)
+        run.pending = tuple(attrs.evolve(one, request=parked.get(one.id, one.request)) for one in stored)
         run.wake_at = ended.wake_at
     elif ended is not None and ended.error is not None:
         run.error = ended.error.error()
         with suppress(Divergence):  # A replay raises a node's own exception again, with its traceback.
-            run.error = replay(flow, recording, raises=False, state_type=schema.cls).error
+            if not ended.cut_short:
+                run.error = replay(flow, recording, raises=False, state_type=schema.cls).error
+    return run
+
+
+def run_that_never_began(recording: Recording) -> Run[Any]:
+    """A turn that ended while it still waited for its input has no state."""
+    run: Run[Any] = Run(recording.run_id, recording.status, None, recording.entries)  # type: ignore[arg-type]
+    if recording.ended is not None and recording.ended.error is not None:
+        run.error = recording.ended.error.error()
     return run

@@ -1,0 +1,152 @@
+"""Putting a run in the queue, and a thread's turns in their order.
+
+A turn that is started while its thread is busy cannot know its input yet. It is `unbegun`: its first entry is a
+provisional one, which has only its patch. It is also `blocked` until the turns before it have ended, so that no worker
+looks at it meanwhile.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+from flowcore.core import ThreadBusy
+from flowcore.core.machine import Started
+from flowcore.journal import batches
+from flowcore.journal.database import Connection, Database, persist
+from flowcore.journal.forms import to_data
+from flowcore.journal.journal import RunExists
+from flowcore.journal.queue import bell
+from flowcore.journal.runs import rows, threads
+from flowcore.journal.runs.summaries import UNFINISHED
+from flowcore.journal.runs.threads import Head
+from flowcore.journal.sharing import Packer
+from flowcore.journal.writer import Writer
+
+_UNFINISHED = "IN ('queued', 'running', 'sleeping', 'paused')"
+_IS_A_TURN = f"(unbegun = 0 OR status {_UNFINISHED})"  # One that ended before it began left its thread as it was.
+_IS_FREE = f"""blocked = 1 AND NOT EXISTS (
+    SELECT 1 FROM runs AS earlier
+    WHERE earlier.thread = runs.thread AND earlier.number < runs.number AND earlier.status {_UNFINISHED}
+)"""
+_LAST = (1 << 63) - 1
+
+
+class Place(NamedTuple):
+    """The queue that a run goes in, which is its flow's name, and when it is due."""
+
+    queue: str
+    at: float
+
+
+def add(database: Database, started: Started, place: Place, after: Head | None, packer: Packer) -> None:
+    """Queue a run whose input is known. In a thread, `after` must still be the head."""
+
+    def transact() -> None:
+        with database.writing() as db:
+            _reserve(database, db, started)
+            if after is not None:
+                database.exclude(db, f"run:{after.run_id}")
+            if started.thread is not None and threads.head(database, db, started.thread) != after:
+                raise ThreadBusy(f"Thread {started.thread!r} got another turn just now. Send this one again.")
+            if after is not None:
+                db.execute("UPDATE runs SET closed = 1 WHERE number = ?", (after.number,))
+            number = rows.add(db, started, status="queued", queue=place.queue, wake_at=place.at)
+            batches.write(db, number, 0, *packed)
+            bell.ring(database, db, place.queue)
+
+    packed = packer.pack([to_data(started)])
+    persist(transact)
+
+
+def add_behind(database: Database, started: Started, place: Place) -> list[str]:
+    """Queue a turn behind all that its thread has, and give the ids of those that are unfinished."""
+
+    def transact() -> list[str]:
+        with database.writing() as db:
+            _reserve(database, db, started)
+            if started.replaces is not None:
+                check_last(db, started)
+            ahead = f"SELECT id FROM runs WHERE thread = ? AND status {_UNFINISHED} ORDER BY number"
+            found = [run_id for (run_id,) in db.execute(ahead, (started.thread,)).fetchall()]
+            waits = {"status": "queued", "closed": 1, "blocked": 1, "unbegun": 1}
+            number = rows.add(db, started, queue=place.queue, wake_at=place.at, **waits)
+            batches.write(db, number, 0, *packed)
+            return found
+
+    packed = Packer().pack([to_data(started)])
+    found = persist(transact)
+    # The turn ahead may have ended meanwhile, and its worker have looked for this one too early.
+    unblock(database, thread=started.thread)
+    return found
+
+
+def check_last(db: Connection, started: Started) -> None:
+    """Only a thread's last turn can be replaced."""
+    last = turn_before(db, str(started.thread), _LAST)
+    if last is None or last[0].run_id != started.replaces:
+        raise ThreadBusy(f"Run {started.replaces!r} is not the last turn of thread {started.thread!r}, so it stays.")
+
+
+def turn_before(db: Connection, thread: str, number: int) -> tuple[Head, str] | None:
+    """The turn that comes before the run of this number, and its status."""
+    last = f"SELECT id, started, number, status FROM runs WHERE thread = ? AND number < ? AND {_IS_A_TURN}"
+    for run_id, started, found, status in db.execute(
+        f"{last} ORDER BY number DESC LIMIT 1", (thread, number)
+    ).fetchall():
+        return Head(run_id, started, found, batches.count(db, found)), status
+    return None
+
+
+def follows(database: Database, db: Connection, thread: str, number: int) -> Head | None:
+    """The turn that an unbegun one follows. This raises `ThreadBusy` unless that has ended."""
+    head, status = turn_before(db, thread, number) or (None, "done")
+    if head is not None and (status in UNFINISHED or database.is_owned(db, head.number)):
+        raise ThreadBusy(f"Thread {thread!r} is busy with its run {head.run_id!r}.")
+    return head
+
+
+def begin(writer: Writer, started: Started, after: Head | None) -> None:
+    """Give an unbegun turn its true first entry. `after` must still be the turn before it."""
+    database, thread = writer.database, str(started.thread)
+
+    def transact() -> None:
+        with database.writing() as db:
+            database.exclude(db, f"thread:{thread}")
+            database.fence(db, writer.number, writer.lease)
+            if after is not None:
+                database.exclude(db, f"run:{after.run_id}")
+            if follows(database, db, thread, writer.number) != after:
+                raise ThreadBusy(f"Thread {thread!r} has changed.")
+            if after is not None:
+                db.execute("UPDATE runs SET closed = 1 WHERE number = ?", (after.number,))
+            batches.delete(db, [writer.number])
+            batches.write(db, writer.number, 0, *packed)
+            db.execute("UPDATE runs SET closed = 0, unbegun = 0 WHERE number = ?", (writer.number,))
+
+    packed = writer.packer.pack([to_data(started)])
+    persist(transact)
+    writer.closed, writer.size = False, 1
+
+
+def unblock(database: Database, *, thread: str | None = None, queue: str | None = None) -> bool:
+    """Free the turns of a thread, or of a queue, that have nothing left to wait for. Say whether there were any."""
+    column, value = ("queue", queue) if thread is None else ("thread", thread)
+    with database.reading() as db:
+        found = db.execute(f"SELECT number, queue FROM runs WHERE {column} = ? AND {_IS_FREE}", (value,)).fetchall()
+    if found:
+        persist(partial(_free, database, sorted(found)))
+    return bool(found)
+
+
+def _free(database: Database, found: list[tuple[int, str]]) -> None:
+    with database.writing() as db:
+        for number, queue in found:
+            db.execute("UPDATE runs SET blocked = 0 WHERE number = ?", (number,))
+            bell.ring(database, db, queue)
+
+
+def _reserve(database: Database, db: Connection, started: Started) -> None:
+    if started.thread is not None:
+        database.exclude(db, f"thread:{started.thread}")
+    database.exclude(db, f"run:{started.run_id}")
+    if db.execute("SELECT 1 FROM runs WHERE id = ?", (started.run_id,)).fetchall():
+        raise RunExists(f"The journal has a run {started.run_id!r} already. Choose another id.")

@@ -1,0 +1,113 @@
+"""Taking runs from the queue, and putting them back.
+
+A run is due when its `wake_at` has come, whether it is queued, sleeping or paused. A row that says "running" and has no
+owner is an orphan, and `tries` counts how often in a row a run has been found so.
+"""
+
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from flowcore.journal import batches
+from flowcore.journal.database import Connection, Database, persist
+from flowcore.journal.queue import bell
+from flowcore.journal.runs import rows
+from flowcore.journal.sharing import Packer
+from flowcore.journal.writer import Writer
+
+_WAITS = "queue = ? AND wake_at IS NOT NULL AND blocked = 0"
+_IS_TAKEN = "queue = ? AND status = 'running'"
+_COLUMNS = "number, id, thread, status, wake_at, tries, unbegun, closed"
+
+
+class Claim(NamedTuple):
+    """A run that a worker owns. It `was` of this status, and has lost its worker `deaths` times in a row."""
+
+    writer: Writer
+    run_id: str
+    thread: str | None
+    was: str
+    wake_at: float | None
+    deaths: int
+    is_unbegun: bool
+
+
+def listed(numbers: Iterable[int]) -> str:
+    """Numbers for an `IN (...)`, which must not be empty. No run has the number 0."""
+    return ", ".join(map(str, map(int, numbers))) or "0"
+
+
+def next_due(db: Connection, queue: str, passing: Collection[int]) -> float | None:
+    query = f"SELECT wake_at FROM runs WHERE {_WAITS} AND number NOT IN ({listed(passing)}) ORDER BY wake_at LIMIT 1"
+    return next((float(wake_at) for (wake_at,) in db.execute(query, (queue,)).fetchall()), None)
+
+
+def orphans(database: Database, db: Connection, queue: str, passing: Collection[int]) -> list[tuple[int, int]]:
+    """Each orphan's number, and how many workers it has lost with this one."""
+    taken = db.execute(f"SELECT number, tries + 1 FROM runs WHERE {_IS_TAKEN}", (queue,)).fetchall()
+    return sorted(row for row in taken if row[0] not in passing and not database.is_owned(db, row[0]))
+
+
+def claim(
+    database: Database, queue: str, now: float, most: int, passing: Collection[int], lost: Collection[int]
+) -> list[Claim]:
+    """Own the `lost` runs, and those that have been due longest, up to the `most` in all."""
+    lock = "FOR NO KEY UPDATE SKIP LOCKED" if database.remote else ""
+    of_lost = f"SELECT {_COLUMNS} FROM runs WHERE number IN ({listed(lost)}) AND {_IS_TAKEN} {lock}"
+    of_due = (
+        f"SELECT {_COLUMNS} FROM runs WHERE {_WAITS} AND wake_at <= ? AND number NOT IN ({listed(passing)}) "
+        f"ORDER BY wake_at LIMIT {max(0, most - len(lost))} {lock}"
+    )
+
+    def transact() -> list[Claim]:
+        with ExitStack() as unless_committed:
+            with database.writing() as db:
+                found = db.execute(of_lost, (queue,)).fetchall() if lost else []
+                found += db.execute(of_due, (queue, now)).fetchall()
+                claims = [claim for row in found if (claim := _own(database, db, row, unless_committed))]
+                if claims:
+                    db.execute(
+                        "UPDATE runs SET tries = CASE WHEN status = 'running' THEN tries + 1 ELSE 0 END, "
+                        "status = 'running', wake_at = NULL "
+                        f"WHERE number IN ({listed(claim.writer.number for claim in claims)})"
+                    )
+            unless_committed.pop_all()
+        return claims
+
+    return persist(transact)
+
+
+def _own(database: Database, db: Connection, row: Any, held: ExitStack) -> Claim | None:
+    number, run_id, thread, status, wake_at, tries, unbegun, closed = row
+    if (lease := database.own(db, number)) is None:
+        return None
+    writer = held.enter_context(Writer(database, number, lease, "running", bool(closed), Packer()))
+    return Claim(writer, run_id, thread, status, wake_at, tries + 1 if status == "running" else 0, bool(unbegun))
+
+
+def recount(db: Connection, writer: Writer) -> None:
+    """Tell a writer how many batches its run has. Until it does, it must not write."""
+    writer.size = batches.count(db, writer.number)
+
+
+def put_back(
+    writer: Writer, queue: str, status: str, wake_at: float | None, note: str | None = None, blocked: bool = False
+) -> None:
+    """Say what a run waits for, as its owner is about to let go of it with no entry that would say so."""
+    database = writer.database
+
+    def transact() -> None:
+        with database.writing() as db:
+            database.fence(db, writer.number, writer.lease)
+            db.execute(
+                "UPDATE runs SET status = ?, wake_at = ?, note = ?, blocked = ? WHERE number = ?",
+                (status, wake_at, note and rows.text(note), int(blocked), writer.number),
+            )
+            bell.ring(database, db, queue)
+
+    persist(transact, when_lost=True)
+
+
+def acquit(db: Connection, number: int) -> None:
+    """A run that has got further since it was an orphan is not what killed its worker there."""
+    db.execute("UPDATE runs SET tries = 0 WHERE number = ?", (number,))
