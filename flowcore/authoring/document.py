@@ -14,7 +14,7 @@ import attrs
 import yaml
 
 from flowcore.core import CodecError, FlowError
-from flowcore.retrieval.documents.charsets import as_text
+from flowcore.retrieval.documents.decoding import as_text
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32

@@ -14,6 +14,7 @@ from flowcore.cli import terminal
 COMMANDS = {
     "ask": "answer a question from a folder of documents, with sources",
     "chat": "chat with a folder of documents",
+    "search": "print the passages of a folder of documents that match a query",
     "index": "index a folder of documents",
     "run": "run a flow, and record it",
     "runs": "list the recorded runs",

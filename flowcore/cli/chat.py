@@ -5,10 +5,11 @@ Questions can be piped in, one on each line.
 
 import codecs
 import io
+import json
 import secrets
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
 from importlib import import_module
 from typing import Any, cast
@@ -20,14 +21,16 @@ from flowcore.cli import exits, folders, live, options, outcome, terminal, value
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Handlers, Node, Patch, ThreadBusy
-from flowcore.core.values import plain
+from flowcore.core.values import decode, plain
 from flowcore.handlers import sources
 from flowcore.journal import Journal
 from flowcore.nodes.rag_chat import LARGE_PROMPTS, SMALL_PROMPTS, Citation, RagChat, Retrieval, rag_chat, user_turn
+from flowcore.retrieval.documents.decoding import as_text
 from flowcore.runtime import Run, run
 from flowcore.steps.rag_chat.markers import marked
 
 HELP = "Type a question, or a suggestion's number. /new starts afresh, Ctrl-C stops an answer, Ctrl-D or /quit leaves."
+_ANY_TYPE = Retrieval(general=True)  # A folder has one type of passage.
 _STEPS = {
     "detect_intent": "reading the question ...",
     "retrieve": "searching ...",
@@ -42,10 +45,12 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--thread", metavar="NAME", help="the conversation to go on with, or to start")
     parser.add_argument("-k", type=int, help="passages for the model (default: 3 for a local one, or else 15)")
     parser.add_argument("--no-suggestions", action="store_true", help="suggest no questions, which saves a model call")
+    folders.add_where(parser)
     options.add_set(parser)
     options.add_flow(parser)
     options.add_handlers(parser)
     folders.add_index(parser)
+    folders.add_reading(parser)
     options.add_journal(parser)
     options.add_json(parser)
 
@@ -54,27 +59,23 @@ def main(args: Namespace) -> int:
     if args.new and args.thread is not None:
         raise UsageError("Give either --new or --thread. A --thread that does not exist yet is a new conversation.")
     loaded = Loaded(rag_chat) if args.flow is None else options.flow(args)
-    settings, given = _settings(args, loaded), options.handlers(args, loaded)
+    settings, where, given = _settings(args, loaded), folders.where(args), options.handlers(args, loaded)
     with options.journal(args) as journal:
-        handlers = sources(docs=folders.searchable(args.folder, args.index)) | given
-        chat = _Conversation(args, journal, loaded.flow, handlers, settings)
+        handlers = sources(docs=folders.searchable(args.folder, args.index, args)) | given
+        chat = _Conversation(args, journal, loaded.flow, handlers, settings, where)
         chat.begin(args.thread if args.thread is not None or args.new else chat.last_thread())
         return _with_a_person(chat) if sys.stdin is not None and sys.stdin.isatty() else _with_a_pipe(chat)
 
 
 def _settings(args: Namespace, loaded: Loaded) -> Patch[Any]:
-    """What the options make of each turn's state. A folder has one type of passage, so types are ignored."""
+    """What the options make of each turn's state."""
     cls = loaded.state_class
     if not issubclass(cls, RagChat):
         raise UsageError(f"{args.flow} is no chat: its state is a {cls.__name__}. Make one with rag_chat_with(...).")
-    size = SMALL_PROMPTS if (options.model_name(args) or "local").partition("/")[0] == "local" else LARGE_PROMPTS
+    size = SMALL_PROMPTS if folders.has_small_model(args) else LARGE_PROMPTS
     if args.k is not None:
-        if not 1 <= args.k <= LARGE_PROMPTS.passages:
-            raise UsageError(f"-k takes a number of passages from 1 to {LARGE_PROMPTS.passages}, not {args.k}.")
-        size = attrs.evolve(size, passages=args.k)
-    usual = Patch(
-        RagChat, prompt_size=size, retrieval=Retrieval(general=True), enable_suggestions=not args.no_suggestions
-    )
+        size = attrs.evolve(size, passages=folders.checked_k(args.k, LARGE_PROMPTS.passages))
+    usual = Patch(RagChat, prompt_size=size, enable_suggestions=not args.no_suggestions)
     chosen = values.patch_of(cls, args.set)
     try:
         RagChat(**{name: chosen[name] for name in attrs.fields_dict(RagChat) if name in chosen})
@@ -90,6 +91,8 @@ class _Conversation:
     flow: Node[Any, Any]
     handlers: Handlers[Any]
     settings: Patch[Any]
+    where: Mapping[str, Any] | None
+    retrieval: Retrieval = _ANY_TYPE
     thread: str = ""
     suggestions: Sequence[str] = ()
 
@@ -99,13 +102,22 @@ class _Conversation:
         return earlier[0].thread if earlier else None
 
     def begin(self, thread: str | None) -> None:
-        """Go on with `thread`, or without one, start afresh."""
+        """Go on with `thread`, or without one, start afresh. A thread keeps its filter until another is given."""
+        self.retrieval = _ANY_TYPE
         self.thread, self.suggestions = f"chat-{secrets.token_hex(4)}" if thread is None else thread, ()
         for last in self.journal.runs(thread=self.thread, last=1):
             if last.status == "interrupted":
                 self.journal.cancel(last.id)
-            asked = terminal.one_line(str(self.journal.recording(last.id).last_state.get("user_query", ""))[:80])
+            state = self.journal.recording(last.id).stored.last_state
+            self.retrieval = decode(Retrieval, state["retrieval"]) if "retrieval" in state else _ANY_TYPE
+            asked = terminal.one_line(str(state.get("user_query", ""))[:80])
             terminal.note(f'Going on with thread {self.thread}, last about "{asked}". --new starts afresh.')
+        if "retrieval" in self.settings:
+            self.retrieval = self.settings["retrieval"]
+        if self.where is not None:
+            self.retrieval = attrs.evolve(self.retrieval, where=self.where)
+        if self.retrieval.where:
+            terminal.note(f"This thread searches only where {json.dumps(plain(self.retrieval.where))}.")
 
     def ask(self, question: str) -> int:
         """Run a turn, show it, and give its exit code."""
@@ -114,7 +126,7 @@ class _Conversation:
             with redirect_stdout(sys.stderr) if self.args.json else nullcontext():
                 done = run(
                     self.flow,
-                    self.settings + user_turn(question),
+                    self.settings + user_turn(question, retrieval=self.retrieval),
                     self.handlers,
                     journal=self.journal,
                     thread=self.thread,
@@ -183,18 +195,14 @@ def _with_a_pipe(chat: _Conversation) -> int:
 
 
 def _piped() -> Iterator[str]:
-    """The lines of stdin as they come, in UTF-8, UTF-16 or Windows-1252, whatever the locale."""
+    """The lines of stdin as they come, whatever their encoding and the locale."""
     if sys.stdin is None:
         return
     stream = cast(io.BufferedReader, sys.stdin.buffer)
     if stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        yield from map(str.strip, io.TextIOWrapper(stream, "utf-16", "replace"))
-        return
-    for line in iter(stream.readline, b""):
-        try:
-            yield line.decode("utf-8-sig").strip()
-        except UnicodeDecodeError:
-            yield line.decode("cp1252", "replace").strip()
+        yield from map(str.strip, as_text(stream.read()).split("\n"))  # Its line ends are not single bytes.
+    else:
+        yield from (as_text(line).strip() for line in iter(stream.readline, b""))
 
 
 @attrs.define
@@ -244,9 +252,8 @@ class _Display:
         if citations:
             self._say("\nSources:")
         for cited in citations:
-            numbers = f"{sorted(cited.numbers)} " if marked(text) else ""
             where = ", ".join(filter(None, (cited.url or cited.title, cited.place)))
-            self._say(f"  {numbers}{terminal.one_line(where)}")
+            self._say(folders.source_line(where, sorted(cited.numbers) if marked(text) else []))
 
     def _say(self, text: str) -> None:
         if not self.quiet:

@@ -5,13 +5,15 @@ import shlex
 from argparse import Namespace
 from typing import Any
 
-from flowcore.cli import authored, exits, options, terminal, values
+from flowcore.cli import authored, exits, folders, options, terminal, values
 from flowcore.core import Usage, text_of
 from flowcore.core.machine import Pending, RunPaused
 from flowcore.core.values import encode, plain, untagged
 from flowcore.journal.journal import is_url
 from flowcore.nodes.ask import Question
 from flowcore.runtime import Run
+from flowcore.steps.ask import source_of
+from flowcore.steps.rag_chat.markers import marked
 
 _REPEATED = ("flow", "state", "handlers", "model", "base_url", "api_key_env", "index", "temporal")
 
@@ -93,7 +95,8 @@ def usage_data(usage: Usage) -> object:
 
 def _print_answer(state: Question, streamed: bool) -> None:
     if not state.hits:
-        terminal.say("Nothing in the documents matches the question, so no model was asked.")
+        filtered = " and the filter" if state.where else ""
+        terminal.say(f"Nothing in the documents matches the question{filtered}, so no model was asked.")
         return
     if not state.answer:
         terminal.say("The model gave no answer.")
@@ -101,9 +104,11 @@ def _print_answer(state: Question, streamed: bool) -> None:
         terminal.say(state.answer)
     if state.cut_short:
         terminal.note("(The model was stopped before the end of its answer.)")
-    terminal.say("\nSources:")
+    terminal.say("\nSources:" if state.sources else "\nThis answer cites no passage.")
+    named = set(marked(state.answer)) if state.numbered else set()
     for source in state.sources:
-        terminal.say(f"  {terminal.one_line(source)}")
+        numbers = [number for number, hit in enumerate(state.hits, 1) if number in named and source_of(hit) == source]
+        terminal.say(folders.source_line(source, numbers))
 
 
 def _failed_node(run: Run[Any]) -> str:

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -21,14 +22,21 @@ class Grounded:
 
 
 def rag(
-    query: str, stores: Sequence[str] = (), *, k: int = 5, instructions: str | None = None, model: str | None = None
+    query: str,
+    stores: Sequence[str] = (),
+    *,
+    k: int = 5,
+    instructions: str | None = None,
+    model: str | None = None,
+    where: Mapping[str, Any] | None = None,
 ) -> Effect[Grounded, Search | Chat]:
     """Answer `query` from the best `k` passages of the sources named `stores`, or of all if none is named.
 
+    `where` filters the passages.
     With no hits there is no answer and no model call. A source that failed is named in the answer, or raised.
     """
     names: Sequence[str | None] = stores or [None]
-    found = yield from gather(*(_searched(Search(query, k=k, source=name)) for name in names))
+    found = yield from gather(*(_searched(Search(query, k=k, source=name, where=where)) for name in names))
     failures = {name: error for name, error in zip(names, found, strict=True) if isinstance(error, EffectError)}
     hits = fused([ranking for ranking in found if not isinstance(ranking, EffectError)], k)
     if not hits:

@@ -1,5 +1,7 @@
+import io
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,14 +9,15 @@ import pytest
 from tests.cli.processes import CTRL_C, at_a_terminal, piped
 from tests.cli.programs import recordings
 from tests.handlers.models.server import KEY, Refuse, Say, refusing_url
+from tests.retrieval.documents.samples import write
 
 QUESTION = "When does the office open?"
 
 
 def test_it_answers_with_sources_and_replays_with_model_and_index_gone(flowcore, model, notes):
-    model.will(Say([" At ", "7:45.\n"]))
+    model.will(Say([" At ", "7:45 [1].\n"]))
     asked = flowcore("ask", notes, QUESTION, "-k", "1", *model.options)
-    assert (asked.code, asked.out) == (0, "At 7:45.\n\nSources:\n  office.md: Office > Hours\n")
+    assert (asked.code, asked.out) == (0, "At 7:45 [1].\n\nSources:\n  [1] office.md: Office > Hours, line 5\n")
     assert "opens at 7:45" in model.body["messages"][-1]["content"]
 
     shutil.rmtree(notes)
@@ -31,15 +34,43 @@ def test_no_hits_says_so_and_calls_no_model(flowcore, model, notes):
 
 
 def test_each_question_sees_its_own_folder_as_it_is_now(flowcore, model, notes):
-    model.will(Say("Yes."))
+    model.will(Say("Yes [1]."))
 
     def sources(folder):
         return flowcore("ask", folder, "any", "soup", "--json", *model.options).json["state"]["sources"]
 
     shutil.copytree(notes, "other")
-    assert sources(notes) == ["lunch.txt"]
+    assert sources(notes) == ["lunch.txt: line 1"]
     Path("notes/lunch.txt").rename("notes/menu.txt")
-    assert (sources(notes), sources("other")) == (["menu.txt"], ["lunch.txt"])
+    assert (sources(notes), sources("other")) == (["menu.txt: line 1"], ["lunch.txt: line 1"])
+
+
+def test_an_answer_that_cites_nothing_is_given_no_source(flowcore, model, notes):
+    model.will(Say("The office opens at 7:45 on weekdays."))
+    assert flowcore("ask", notes, QUESTION, *model.options).out.endswith("weekdays.\n\nThis answer cites no passage.\n")
+
+
+def test_a_strong_model_reads_many_passages_each_under_its_path(flowcore, model):
+    contract = "# Agreement\n\n## Termination\n\nThe notice period is {} days."
+    names = ["acme", "globex", "initech", "umbrella", "wonka"]
+    write(Path("contracts"), {f"{name}/contract.md": contract.format(days) for days, name in enumerate(names)})
+    model.will(Say("Three days【1】."))
+    asked = flowcore("ask", "contracts", "What is Umbrella's notice period?", *model.options)
+    prompt = model.body["messages"][-1]["content"]
+    assert prompt.startswith("[1] umbrella/contract.md: Agreement: Termination\nThe notice period is 3 days.")
+    assert "[5] " in prompt
+    assert asked.out.endswith("Sources:\n  [1] umbrella/contract.md: Agreement > Termination, line 5\n")
+
+
+def test_a_question_comes_from_stdin_is_filtered_and_is_told_what_the_sync_removed(flowcore, model, notes, monkeypatch):
+    write(Path(notes), {"hr/soup.md": "Soup costs 2 €.", "eng/soup.md": "Soup is free."})
+    flowcore("index", notes)
+    Path("notes/office.md").unlink()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("Is soup\r\n2 €?\r\n".encode("utf-16"))))
+    model.will(Say("Yes [1]."))
+    asked = flowcore("ask", notes, "-", "--where", "folder=hr/", *model.options)
+    assert model.body["messages"][-1]["content"] == "[1] hr/soup.md\nSoup costs 2 €.\n\nQuestion: Is soup\n2 €?"
+    assert "Removed 1 file from the index: office.md." in asked.err
 
 
 def test_it_survives_a_429(flowcore, model, notes):
@@ -93,6 +124,9 @@ def test_a_terminal_sees_the_answer_as_it_comes_and_ctrl_c_keeps_what_came(flowc
         (["empty", QUESTION], "holds no document"),
         (["notes", "  "], "The question is empty"),
         (["notes", QUESTION, "-k", "0"], "from 1 to"),
+        (["notes", QUESTION, "--where", "hr"], "KEY=VALUE"),
+        (["notes", QUESTION, "--encoding", "klingon"], "no encoding 'klingon'"),
+        (["notes", QUESTION, "--passage-bytes", "5"], "bytes from 100"),
         (["notes", QUESTION, "--model", "opnai/gpt"], "Did you mean 'openai'?"),
         (["notes", QUESTION, "--model", "gpt-4o"], "provider/model"),
         (["notes", QUESTION, "--model", "m", "--base-url", "localhost"], "http://"),
@@ -143,9 +177,9 @@ def test_a_server_that_is_down_fails_the_run_and_loses_nothing(flowcore, model, 
 
 
 def test_a_fork_with_another_question_searches_the_same_index(flowcore, model, notes):
-    model.will(Say("At 7:45."), Say("Fridays."))
+    model.will(Say("At 7:45."), Say("Fridays [1]."))
     flowcore("ask", notes, QUESTION, *model.options)
-    assert flowcore("fork", "--set", "question=soup", *model.options).out == "Fridays.\n\nSources:\n  lunch.txt\n"
+    assert flowcore("fork", "--set", "question=soup", *model.options).out.endswith("  [1] lunch.txt: line 1\n")
 
 
 @pytest.mark.services
@@ -153,7 +187,10 @@ def test_the_local_model_answers_and_the_run_replays_without_it(notes, tmp_path)
     asked = piped("ask", notes, QUESTION)
     assert asked.code == 0, asked.err
     answer, sources = asked.out.split("\n\nSources:\n")
-    assert ("7:45" in answer, sources.split("\n")[0]) == (True, "  office.md: Office > Hours")
+    assert ("7:45" in answer, sources.split("\n")[0]) == (
+        True,
+        "  office.md: Office > Hours, line 5 (matched by wording)",
+    )
 
     shutil.rmtree(notes)
     shutil.rmtree(".flowcore/indexes")
@@ -166,4 +203,4 @@ def test_the_demo_gets_the_right_answer_from_the_docs():
     root = Path(__file__).parents[2]
     [question] = re.findall(r'flowcore ask docs "(.*)"', (root / "Makefile").read_text())
     asked = piped("ask", root / "docs", question)
-    assert "flowcore view" in asked.out.partition("\n\nSources:")[0], asked.err
+    assert "flowcore view" in asked.out.partition("\n\n")[0], asked.err

@@ -15,7 +15,7 @@ from tests.retrieval.documents.samples import pdf, word, write
 
 OPENS = "When does the office open?"
 ANSWER = Say(["At 7:45", " [1]."])
-SOURCES = "\nSources:\n  [1] office.md, Hours\n"
+SOURCES = "\nSources:\n  [1] office.md, Hours, line 5\n"
 
 
 def answering(model, *answers):
@@ -51,6 +51,19 @@ def chat(flowcore, notes, monkeypatch):
 
 def turns(result):
     return [json.loads(line) for line in result.out.splitlines()]
+
+
+@pytest.mark.parametrize("given", [("--where", "folder=eng"), ("--set", 'retrieval={"where": {"folder": "eng"}}')])
+def test_a_thread_keeps_its_filter_until_it_is_given_another(chat, model, notes, given):
+    write(Path(notes), {"eng/oncall.md": "On call pay is 200 euros.", "hr/pay.md": "Senior pay is 120,000 euros."})
+
+    def cited(*words):
+        [turn] = turns(chat("What is the pay?", "--json", *words, *answering(model, Say("So much [1-2]."))))
+        return sorted(citation["url"] for citation in turn["citations"])
+
+    assert cited("--thread", "ann", *given) == cited("--thread", "ann") == cited() == ["eng/oncall.md"]
+    assert cited("--thread", "ann", "--where", "folder=hr") == ["hr/pay.md"]
+    assert cited("--new") == ["eng/oncall.md", "hr/pay.md"]
 
 
 def test_a_piped_question_gets_its_answer_sources_and_suggestions(chat, model):

@@ -11,7 +11,7 @@ def test_each_skip_is_listed_with_its_reason_and_the_rest_is_indexed(flowcore, n
     indexed = flowcore("index", notes, "--index", "here")
     assert indexed.out.splitlines() == [
         "skipped blank.md: it is empty",
-        "skipped photo.png: flowcore does not read .png files",
+        "skipped photo.png: flowcore does not read .png files without OCR",
         f"Files: 2 added, 0 updated, 0 removed, 0 unchanged, 2 skipped. 3 passages in {Path('here').resolve()}.",
     ]
     assert [hit.url for hit in Index.open("here").search("soup")] == ["lunch.txt"]
@@ -41,7 +41,7 @@ def test_a_folder_with_nothing_to_read_says_why(flowcore):
 def test_an_index_that_was_made_hybrid_is_searched_by_meaning_from_then_on(flowcore, model, notes, monkeypatch):
     def serve(body):
         if "input" not in body:
-            return Say("Fridays.")
+            return Say("Fridays [1].")
         vectors = [[1.0, 0.0] if "Soup" in text or "broth" in text else [0.0, 1.0] for text in body["input"]]
         data = [{"object": "embedding", "index": at, "embedding": vector} for at, vector in enumerate(vectors)]
         usage = {"prompt_tokens": 1, "total_tokens": 1}
@@ -54,4 +54,4 @@ def test_an_index_that_was_made_hybrid_is_searched_by_meaning_from_then_on(flowc
     monkeypatch.setenv("OPENAI_BASE_URL", model.url)
     assert sources() == []
     assert flowcore("index", notes, "--hybrid", "--embed", "openai/e").out.endswith("embedded with openai/e.\n")
-    assert sources() == ["lunch.txt"]
+    assert sources() == ["lunch.txt: line 1"]

@@ -101,7 +101,7 @@ def test_a_missing_handler_says_which_option_gives_one(flowcore):
 def test_a_registered_flow_searches_the_folder_that_is_named(flowcore, model, notes):
     model.will(Say("Fridays."))
     done = flowcore("run", "ask", "--set", "question=soup", "--folder", notes, *model.options)
-    assert done.out == "Fridays.\n\nSources:\n  lunch.txt\n"
+    assert done.out == "Fridays.\n\nSources:\n  lunch.txt: line 1 (matched by wording)\n"
 
 
 def test_a_threads_later_turn_patches_its_last_state(flowcore, count):

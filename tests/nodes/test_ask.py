@@ -8,8 +8,10 @@ HOURS = [Hit(f"office.md#{n}", f"part {n}", url="office.md", metadata={"headings
 
 
 def test_the_answer_comes_with_each_source_once():
-    done = run(ask, Question(question="When?"), fake(Search, tuple(HOURS)) | fake(Chat, " At eight.\n"))
-    assert (done.state.answer, done.state.sources) == ("At eight.", ("office.md: Hours",))
+    done = run(
+        ask, Question(question="When?", numbered=True), fake(Search, tuple(HOURS)) | fake(Chat, " At eight [1-2].\n")
+    )
+    assert (done.state.answer, done.state.sources) == ("At eight [1-2].", ("office.md: Hours",))
     assert replay(registered_flow(done.recording.started.flow["name"]), done.recording).state == done.state
 
 

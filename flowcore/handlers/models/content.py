@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 from flowcore.effects.chat import File, Image, Message, ToolCall
-from flowcore.retrieval.documents.charsets import as_text as text_of
+from flowcore.retrieval.documents.decoding import as_text as text_of
 
 Part: TypeAlias = str | Image | File
 

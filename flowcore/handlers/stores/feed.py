@@ -93,7 +93,7 @@ def _hit(entry: Any, base: str, feed: str) -> Hit:
 
 def _text(part: Mapping[str, str] | None) -> str:
     from flowcore.retrieval.documents.decoding import tidy
-    from flowcore.retrieval.documents.html import html_text
+    from flowcore.retrieval.documents.formats.html import html_text
 
     if not part:
         return ""

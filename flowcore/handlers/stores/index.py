@@ -1,19 +1,24 @@
 """`Index`: when to lock, write, catch up and reload."""
 
+import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from hashlib import sha256
 from pathlib import Path
 from sqlite3 import Error as SqliteError
 from sqlite3 import OperationalError
 from threading import Lock
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
+
+import attrs
 
 from flowcore.core import MissingExtra
 from flowcore.effects.search import Hit
 from flowcore.handlers.models.embedding import embedding
+from flowcore.retrieval.documents.cutting import PASSAGE_BYTES
+from flowcore.retrieval.documents.reading import Options
 from flowcore.retrieval.documents.sync import Progress, SyncReport, mirror, quiet, resolved
 from flowcore.retrieval.index.catalog import FIELDS, Catalog, hit_from
 from flowcore.retrieval.store import Embedding, StoreError, Where, conditions, storable
@@ -66,6 +71,11 @@ class Index:
         spec: str | None = self._catalog.setting("embed")
         return spec
 
+    @property
+    def synced_with(self) -> dict[str, Any]:
+        """The options of the last sync but for `readers`, to sync in the same way again."""
+        return dict(json.loads(self._catalog.setting("sync") or "{}"))
+
     def for_user(self, user: str) -> "Index":
         """An index of `user`'s own, in a folder inside this one. No search of this index sees it."""
         return Index(self.path / _USERS / sha256(ascii(user).encode()).hexdigest()[:32], self._embed)
@@ -81,16 +91,34 @@ class Index:
         with self._writing() as catalog, catalog.transaction():
             catalog.remove([ids] if isinstance(ids, str) else ids)
 
-    def sync(self, folder: str | os.PathLike[str], progress: Progress | None = None) -> SyncReport:
+    def sync(
+        self,
+        folder: str | os.PathLike[str],
+        progress: Progress | None = None,
+        *,
+        include: Sequence[str] = (),
+        readers: Mapping[str, Callable[[bytes], str]] | None = None,
+        passage_bytes: int = PASSAGE_BYTES,
+        encoding: str | None = None,
+        ocr: bool = False,
+    ) -> SyncReport:
         """Mirror the documents in `folder`, reading only those that changed. Passages from `add` are left alone.
 
         An index mirrors one folder: syncing another replaces the first. `progress(done, total, name)` is called
         before each file is read, then with the name "embedding" for batches of passages, and with "" after each stage.
+
+        `include` has patterns, as in a .gitignore, for further files to read as text, such as source code. `readers`
+        maps a suffix to your own function from a file's bytes to Markdown. `encoding` is that of the files that are
+        not Unicode. `ocr` reads scans and pictures.
         """
         root = resolved(folder)
+        options = Options(include=include, readers=readers, passage_bytes=passage_bytes, encoding=encoding, ocr=ocr)
         own = [self.path, self._terms_folder, self.path / _LOCK, self.path / _USERS, *self.path.glob(f"{_CATALOG}*")]
         with self._writing(progress) as catalog:
-            return mirror(catalog, root, set(map(str, own)), progress or quiet)
+            stored = json.dumps(attrs.asdict(options, filter=attrs.filters.exclude("readers")))
+            if catalog.setting("sync") != stored:
+                catalog.set("sync", stored)
+            return mirror(catalog, root, set(map(str, own)), progress or quiet, options)
 
     def search(self, query: str, k: int = 5, *, where: Where | None = None) -> tuple[Hit, ...]:
         """The best `k` passages that satisfy `where`, ties by id. `query` is plain words, with no syntax."""

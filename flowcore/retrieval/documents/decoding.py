@@ -1,99 +1,62 @@
-"""Bytes to text, however the file was saved."""
+"""Bytes to text. `as_text` is the one place where flowcore does that for what users and servers give it."""
 
+import codecs
 import re
 import unicodedata
 from typing import Literal
 
-from flowcore.retrieval.documents import charsets
-from flowcore.retrieval.documents.document import Unreadable
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# Every further candidate is one more way to misread Western text. Windows-1250 takes "£2.50" for "Ł2.50" in a price
+# list of any length, so it has to be named. The alphabets of _IN_SENTENCES misread only a text of a word or two.
+_USUAL = ("cp1252", "cp932", "euc_jp", "gb18030", "cp950", "cp949")
+_IN_SENTENCES = ("cp1251", "koi8_r", "cp1254", "cp1256")
+_SENTENCE_BYTES = 32
+_AS_IN_A_BROWSER = {"iso8859-1": "cp1252", "ascii": "cp1252"}
 
-_LATIN = ["cp1252", "cp1250", "cp1254", "cp1257", "mac_roman"]
-_OTHER = ["cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "euc_jp", "gb18030", "cp950", "cp949"]
-_SAMPLE = 100_000
-_CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ufeff]")
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
+_CHARSET = re.compile(rb"""<(?:meta[^>]{0,200}charset|\?xml[^>]{0,80}encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
+CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ufeff]")
+COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 _SPACES = re.compile("[\x85\xa0\u2007\u2028\u2029\u202f]")
 _LINE_END = re.compile("\r\r?\n|[\r\x0b\x0c]")
 _STRETCH = re.compile(r".{1,1000}\S{0,100}[^\w\s]{0,30}", re.DOTALL)  # ends after a word, or else after its accents
 
 
-def decode(data: bytes, declared: str | None = None) -> str:
-    """The text in `data`. `declared` is the encoding that the file names, believed only if it is not Unicode."""
-    text = _COLOUR.sub("", _decoded(data, declared)).rstrip("\0\x1a")
-    sample = text[:_SAMPLE]
-    if len(_CONTROL.findall(sample)) + sample.count("\ufffd") > max(len(sample) // 50, 1):
-        raise Unreadable("it is binary, not text")
-    return tidy(text)
+def as_text(data: bytes, encoding: str | None = None, *, cut: bool = False) -> str:
+    """The text in `data`. If it is not Unicode, it is in `encoding`, or with none named, in chardet's best guess.
+
+    With `cut`, it may end in the middle of a character, which is left out.
+    """
+    import chardet
+
+    named = known_encoding(encoding)
+    usual = [*_USUAL, *(_IN_SENTENCES if len(data) >= _SENTENCE_BYTES else ())]
+    candidates = [named] if named and not named.startswith("utf") else usual  # What claims to be Unicode may not be.
+    found = chardet.detect(
+        data, include_encodings=[*_UNICODE, *candidates], no_match_encoding=candidates[0], max_bytes=len(data) or 1
+    )
+    return codecs.getincrementaldecoder(found["encoding"] or "utf-8")("replace").decode(data, not cut)
+
+
+def known_encoding(label: str | None) -> str | None:
+    """The encoding that `label` names, or None if no file is saved in such a one."""
+    from chardet.registry import lookup_encoding
+
+    name = lookup_encoding(label) if label and label.isprintable() else None
+    return name and _AS_IN_A_BROWSER.get(name, name)
+
+
+def declared_encoding(data: bytes) -> str | None:
+    """The encoding that a page of HTML or XML says it has."""
+    declared = _CHARSET.search(data[:4096])
+    return declared[1].decode() if declared else None
 
 
 def tidy(text: str) -> str:
     """`text` with one kind of line end, space and accent, and with nothing that a terminal would obey."""
-    text = _COLOUR.sub("", text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
-    return normalized("NFC", _CONTROL.sub("", _SPACES.sub(" ", _LINE_END.sub("\n", text))))
+    text = COLOUR.sub("", text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    return normalized("NFC", CONTROL.sub("", _SPACES.sub(" ", _LINE_END.sub("\n", text))))
 
 
 def normalized(form: Literal["NFC", "NFKC"], text: str) -> str:
     """A stretch at a time, since Python sorts a run of accents in quadratic time."""
     return "".join([unicodedata.normalize(form, stretch) for stretch in _STRETCH.findall(text)])
-
-
-def _decoded(data: bytes, declared: str | None) -> str:
-    if encoding := charsets.marked(data) or _unmarked_utf16(data[:_SAMPLE]):
-        return data.decode(encoding, "replace")
-    text = data.decode("utf-8", "replace")
-    # Other encodings seldom make valid UTF-8 by chance, so a few bad bytes among good ones are only damage.
-    damaged = text.count("\ufffd")
-    if damaged * 2 <= len(text) - len(text.encode("ascii", "ignore")) - damaged:
-        return text
-    encoding = charsets.named(declared)
-    return data.decode(encoding if encoding and not encoding.startswith("utf") else _guess(data), "replace")
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    """Spaces, digits and line ends put a zero in every other byte, whatever the script."""
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if max(even, odd) <= max(4 * min(even, odd), len(data) // 100, 1):
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _guess(data: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    first = re.search(rb"[\x80-\xff]", data)
-    sample = data[max((first.start() if first else 0) - 1000, 0) :][:_SAMPLE]
-    sample = sample[: sample.rfind(b"\n") + 1] if len(sample) == _SAMPLE and b"\n" in sample else sample
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    # In a Latin script, the letters outside ASCII stand alone or in pairs.
-    if sum(len(run) for run in runs if len(run) > 3) * 4 > sum(map(len, runs)):
-        found = from_bytes(sample, cp_isolation=_OTHER).best()
-        return found.encoding if found else "cp1252"
-    return min(_LATIN, key=lambda encoding: _oddness(sample.decode(encoding, "replace")))
-
-
-_ALPHABETS = (
-    "àâæçéèêëîïôœùûüÿ",  # French
-    "äöüßé",  # German
-    "áéíñóúüºª",  # Spanish
-    "áàâãçéêíóôõúºª",  # Portuguese
-    "àèéìíòóùúçï",  # Italian, Catalan
-    "åäöæøéšž",  # Nordic
-    "áðéíóúýþæö",  # Icelandic
-    "ąćęłńóśźż",  # Polish
-    "áäčďéěíľňóôřšťúůýž",  # Czech, Slovak
-    "áéíóöőúüű",  # Hungarian
-    "çğıöşüâ",  # Turkish
-    "ăâîşţ",  # Romanian
-    "čćđšž",  # Croatian, Slovene
-    "ąčęėįšųūž",  # Lithuanian
-    "āčēģīķļņšūž",  # Latvian
-)
-_MISPLACED = re.compile(r"\ufffd|(?<=[a-z])(?:[À-ÖØ-ÞŠŽŒŸ]|[^\x00-\x7f\w’‘´–—…·\xa0\xad”“](?=[a-z])|[¹³¼¾](?=[a-z]))")
-
-
-def _oddness(text: str) -> int:
-    """How much speaks against `text` being rightly decoded: signs inside words, and letters of no one language."""
-    letters = [char for char in re.findall(r"[^\x00-\x7f]", text.lower()) if char.isalpha()]
-    foreign = min(sum(char not in alphabet for char in letters) for alphabet in _ALPHABETS)
-    # A few borrowed words and names are no evidence.
-    return len(_MISPLACED.findall(text)) + (foreign if foreign > max(len(letters) // 5, 5) else 0)

@@ -1,15 +1,19 @@
 """Which files of a folder are documents."""
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 import attrs
 from pathspec import GitIgnoreSpec
 
-from flowcore.retrieval.documents.decoding import decode, tidy
-from flowcore.retrieval.documents.document import MAX_FILE_BYTES, Unreadable
+from flowcore.retrieval.documents.decoding import as_text, tidy
+from flowcore.retrieval.documents.document import MAX_FILE_BYTES
+
+MOST_COUNTED = 10_000
+
+_TOOLS_OWN = (".git", ".gitignore", ".flowcore")
 
 _Rules: TypeAlias = tuple[tuple[str, GitIgnoreSpec], ...]
 """Ignore files, the outermost first, each with the folder that its patterns start from."""
@@ -24,8 +28,8 @@ class Entry:
     status: os.stat_result | str
 
 
-def walk(root: Path, leave_out: Container[str] = ()) -> Iterator[Entry]:
-    """All under `root`, a resolved path, but for what is hidden, git-ignored or in `leave_out`."""
+def walk(root: Path, leave_out: Container[str], ignored: list[str]) -> Iterator[Entry]:
+    """All under `root`, a resolved path, but for `leave_out`. What is hidden or git-ignored goes to `ignored`."""
     folders = [(root, _rules_above(root))]
     while folders:
         folder, rules = folders.pop()
@@ -40,14 +44,28 @@ def walk(root: Path, leave_out: Container[str] = ()) -> Iterator[Entry]:
         rules += _rules(folder, folder / ".gitignore")
         for child in children:
             is_folder = child.is_dir(follow_symlinks=False)
+            if child.path in leave_out or child.name in _TOOLS_OWN:
+                continue
             # Word keeps a hidden "~$" file beside a document that is open.
-            if child.name.startswith((".", "~$")) or child.path in leave_out or _ignored(rules, child.path, is_folder):
+            if child.name.startswith((".", "~$")) or _ignored(rules, child.path, is_folder):
+                ignored.append(child.path)
                 continue
             path = Path(child.path)
             if is_folder:
                 folders.append((path, rules))
             else:
                 yield Entry(_name(path, root), path, _status(child, root))
+
+
+def count_files(paths: Iterable[str]) -> int:
+    """The files at or under `paths`, up to `MOST_COUNTED`, so that a folder of dependencies slows no sync down."""
+    count = 0
+    for path in paths:
+        is_folder = os.path.isdir(path) and not os.path.islink(path)
+        for found in (len(files) for _, _, files in os.walk(path)) if is_folder else [1]:
+            if (count := count + found) >= MOST_COUNTED:
+                return MOST_COUNTED
+    return count
 
 
 def cannot_open(error: OSError) -> str:
@@ -87,8 +105,8 @@ def _rules(folder: Path, file: Path) -> _Rules:
     try:
         if not file.is_file() or file.stat().st_size > MAX_FILE_BYTES:
             return ()
-        lines = decode(file.read_bytes()).split("\n")
-    except (OSError, Unreadable):
+        lines = tidy(as_text(file.read_bytes())).split("\n")
+    except OSError:
         return ()
     return ((os.path.join(folder, ""), GitIgnoreSpec.from_lines(filter(_is_pattern, lines))),)
 

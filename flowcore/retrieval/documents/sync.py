@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import attrs
 
@@ -13,7 +13,11 @@ from flowcore.core import MissingExtra
 from flowcore.effects.search import Hit
 from flowcore.retrieval.documents import reading
 from flowcore.retrieval.documents.document import Unreadable
+from flowcore.retrieval.documents.reading import NoReader, Options
 from flowcore.retrieval.store import StoreError
+
+if TYPE_CHECKING:
+    from flowcore.retrieval.documents.folder import Entry
 
 Progress: TypeAlias = Callable[[int, int, str], object]
 """`progress(done, total, name)`: `name` is the file about to be read, "embedding", or "" at the end."""
@@ -24,13 +28,17 @@ _CLOCK_TICK = 0.02
 
 @attrs.frozen
 class SyncReport:
-    """What a sync did, by each file's path from the folder. `skipped` gives the reason, also for a part of a file."""
+    """What a sync did, by each file's path from the folder. `skipped` gives the reason, also for a part of a file.
+
+    `ignored` counts the hidden and git-ignored files, up to 10,000.
+    """
 
     added: tuple[str, ...] = ()
     updated: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     unchanged: tuple[str, ...] = ()
     skipped: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    ignored: int = 0
 
 
 @attrs.frozen
@@ -52,6 +60,9 @@ class Ledger(Protocol):
     def keep(self, name: str, hits: Sequence[Hit], known: Known) -> bool:
         """Make `hits` the passages of a file, and say whether they differ from those that it had."""
 
+    def annotate(self, name: str, known: Known) -> None:
+        """Change what is remembered of a file, and leave its passages."""
+
     def forget(self, name: str) -> None: ...
 
 
@@ -67,12 +78,13 @@ def resolved(folder: str | os.PathLike[str]) -> Path:
     return Path(path).resolve()
 
 
-def mirror(ledger: Ledger, root: Path, leave_out: Container[str], progress: Progress) -> SyncReport:
+def mirror(ledger: Ledger, root: Path, leave_out: Container[str], progress: Progress, options: Options) -> SyncReport:
     """A file's passages and its stamp are committed together, so a sync that is cut short is simply continued."""
-    from flowcore.retrieval.documents.folder import walk
+    from flowcore.retrieval.documents.folder import count_files, walk
 
+    ignored: list[str] = []
     try:
-        entries = {entry.name: entry for entry in walk(root, leave_out)}
+        entries = {entry.name: entry for entry in walk(root, leave_out, ignored)}
     except OSError as error:
         raise StoreError(f"The folder {str(root)!r} cannot be read: {error.strerror}.") from None
     with ledger.transaction():
@@ -80,7 +92,8 @@ def mirror(ledger: Ledger, root: Path, leave_out: Container[str], progress: Prog
         for name in known.keys() - entries.keys():
             ledger.forget(name)
 
-    stale = [e for name, e in sorted(entries.items()) if name not in known or known[name].stamp != _stamp(e.status)]
+    stamps = {name: _stamp(entry, options) for name, entry in sorted(entries.items())}
+    stale = [entries[name] for name, stamp in stamps.items() if name not in known or known[name].stamp != stamp]
     changed, done = set(), 0
     while done < len(stale):
         with ledger.transaction():
@@ -88,15 +101,14 @@ def mirror(ledger: Ledger, root: Path, leave_out: Container[str], progress: Prog
             while True:
                 entry = stale[done]
                 progress(done, len(stale), entry.name)
-                hits, skipped, stamp = _read(entry.path, entry.name, entry.status)
-                if ledger.keep(entry.name, hits, Known(stamp, skipped, len(hits))):
+                if _update(ledger, entry, known.get(entry.name), options):
                     changed.add(entry.name)
                 done += 1
                 if done == len(stale) or time.monotonic() >= until:
                     break
     progress(done, len(stale), "")
 
-    return _report(known, ledger.files(), changed)
+    return attrs.evolve(_report(known, ledger.files(), changed), ignored=count_files(ignored))
 
 
 def _report(old: Mapping[str, Known], new: Mapping[str, Known], changed: set[str]) -> SyncReport:
@@ -107,27 +119,39 @@ def _report(old: Mapping[str, Known], new: Mapping[str, Known], changed: set[str
     return SyncReport(added, updated, removed, unchanged, skipped)
 
 
-def _stamp(status: os.stat_result | str) -> str:
+def _stamp(entry: "Entry", options: Options) -> str:
     """Differs whenever the passages may. The change time gives away an edit that kept the size and the date."""
-    if isinstance(status, str):
+    if isinstance(status := entry.status, str):
         return status
-    return f"{reading.VERSION} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{options.stamp(entry.name)} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _read(path: Path, name: str, status: os.stat_result | str) -> tuple[Sequence[Hit], str, str]:
-    """The passages, what was skipped, and the stamp: none, if the next sync should try again."""
+def _update(ledger: Ledger, entry: "Entry", old: Known | None, options: Options) -> bool:
+    """Read a file again, and say whether its passages changed. With no stamp, it is tried by the next sync too."""
     from flowcore.retrieval.documents.folder import cannot_open
 
-    if isinstance(status, str):
-        return (), status, _stamp(status)
-    # A second write within one tick of the file system's clock would leave the stamp as it is.
-    if 0 < (wait := status.st_ctime + _CLOCK_TICK - time.time()) <= _CLOCK_TICK:
-        time.sleep(wait)
+    hits: Sequence[Hit] = ()
+    stamp = _stamp(entry, options)
     try:
-        return *reading.read(path, name), _stamp(status)
+        hits, skipped = _read(entry, options)
     except Unreadable as error:
-        return (), str(error), _stamp(status)
-    except MissingExtra as error:
-        return (), str(error), ""
+        skipped = str(error)
     except OSError as error:
-        return (), cannot_open(error), ""
+        skipped, stamp = cannot_open(error), ""
+    except (MissingExtra, NoReader) as error:
+        skipped, stamp = str(error), stamp if isinstance(error, NoReader) and not options.readers else ""
+        # A file that is no longer included loses its passages, since it may hold a secret.
+        if old and old.passages and not old.stamp.startswith(reading.INCLUDED):
+            kept = f"{skipped.removesuffix('.')}; its passages from an earlier sync are kept"
+            ledger.annotate(entry.name, Known("", kept, old.passages))
+            return False
+    return ledger.keep(entry.name, hits, Known(stamp, skipped, len(hits)))
+
+
+def _read(entry: "Entry", options: Options) -> tuple[Sequence[Hit], str]:
+    if isinstance(entry.status, str):
+        raise Unreadable(entry.status)
+    # A second write within one tick of the file system's clock would leave the stamp as it is.
+    if 0 < (wait := entry.status.st_ctime + _CLOCK_TICK - time.time()) <= _CLOCK_TICK:
+        time.sleep(wait)
+    return reading.read(entry.path, entry.name, options)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
+from posixpath import splitext
 from threading import RLock
 from typing import Any
 
@@ -112,8 +113,11 @@ class Catalog:
     def keep(self, name: str, hits: Sequence[Hit], known: Known) -> bool:
         old = {id for (id,) in self.query("SELECT id FROM passages WHERE file = ?", name)}
         changes = self.remove(old - {hit.id for hit in hits}) + sum(self.put(hit, name) for hit in hits)
-        self.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", name, known.stamp, known.skipped)
+        self.annotate(name, known)
         return changes > 0
+
+    def annotate(self, name: str, known: Known) -> None:
+        self.query("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", name, known.stamp, known.skipped)
 
     def forget(self, name: str) -> None:
         self.query("DELETE FROM passages WHERE file = ?", name)
@@ -131,7 +135,9 @@ def hit_from(fields: Any, score: float = 0.0) -> Hit:
 
 
 def searched_text(hit: Hit) -> str:
-    """A passage is found by its title and headings too."""
+    """A passage is found by its title and headings too, and one from a file, by its path and its sheet."""
     headings = hit.metadata.get("headings")
     labels = [hit.title, *(headings if isinstance(headings, list | tuple) else [hit.metadata.get("heading")])]
+    if hit.url and hit.metadata.get("path") == hit.url:
+        labels = [splitext(hit.url)[0], hit.metadata.get("sheet"), *labels]
     return "\n".join([*dict.fromkeys(label for label in labels if label and isinstance(label, str)), hit.text])

@@ -7,8 +7,7 @@ import attrs
 
 from flowcore.core import Effect, EffectError
 from flowcore.effects import Chat, Fact, Hit, Message, Reply
-from flowcore.steps.places import place_of
-from flowcore.steps.rag_chat.citations import Citation, cite, is_citable, title_of, unmentioned
+from flowcore.steps.rag_chat.citations import Citation, cite, is_citable, label_of, unmentioned
 from flowcore.steps.rag_chat.conversation import last_answer, last_turn, recent
 from flowcore.steps.rag_chat.intent import IntentName
 from flowcore.steps.rag_chat.markers import marked
@@ -109,10 +108,6 @@ def _doubts(reply: Reply, question: str, drawn_on: Sequence[Hit]) -> Iterator[st
 
 def fact_line(fact: Fact) -> str:
     return one_line(f"Fact: {fact.source} {fact.relation} {fact.target}", 300)
-
-
-def label_of(hit: Hit) -> str:
-    return one_line(", ".join(dict.fromkeys(filter(None, (title_of(hit), place_of(hit))))), 150)
 
 
 def _grounded(

@@ -1,18 +1,21 @@
 """Which passages an answer used, and how to find them."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from flowcore.core import edition
 from flowcore.effects import Hit
-from flowcore.steps.places import place_of
+from flowcore.steps.places import place_of, topic_of
 from flowcore.steps.rag_chat.markers import marked, sentences, unmarked
 from flowcore.steps.rag_chat.words import one_line, terms, words
 
 CITED_BY_TYPE: Mapping[str, int] = {"book": 10, "video": 10, "qa": 10, "knowledge": 0, "web": 3}
 
+_NUMBER = re.compile(r"[1-9]\d*")
 _IDENTITY = {"book": ("book_title", "page_start"), "video": ("video_id", "timestamp"), "qa": ("question",)}
 
 
@@ -40,6 +43,13 @@ def title_of(hit: Hit) -> str:
     return hit.title or str(next(filter(None, named), hit.url or hit.id))
 
 
+def label_of(hit: Hit) -> str:
+    """What the model is told of where a passage is from."""
+    if edition() >= 2 and hit.metadata.get("path"):
+        return one_line(", ".join(topic_of(hit)), 400)
+    return one_line(", ".join(dict.fromkeys(filter(None, (title_of(hit), place_of(hit))))), 150)
+
+
 def is_citable(hit: Hit, allowed_types: Collection[str] | None = None) -> bool:
     return CITED_BY_TYPE.get(hit.source_type) != 0 and (allowed_types is None or hit.source_type in allowed_types)
 
@@ -54,8 +64,11 @@ def cite(
 ) -> tuple[Citation, ...]:
     """A citation for each source among `passages` that `answer` used, in the order of first use.
 
-    `numbered` says that the model saw them numbered from 1. Otherwise a marker can only be a copy of a document's own.
+    `numbered` says that the model saw them numbered from 1, and then an answer with no marker cites nothing. Otherwise
+    its words decide, and a marker can only be a copy of a document's own.
     """
+    if numbered and edition() >= 2 and not any(0 < number <= len(passages) for number in marked(answer)):
+        return ()
     citations: dict[Hashable, Citation] = {}
     counts: Counter[str] = Counter()
     for number in _used(answer if numbered else unmarked(answer), passages, terms(question)):
@@ -79,7 +92,7 @@ def unmentioned(question: str, passages: Sequence[Hit]) -> list[str]:
 
 
 def _terms_of(hit: Hit) -> frozenset[str]:
-    return terms(f"{title_of(hit)} {place_of(hit)} {hit.text}")
+    return terms(f"{label_of(hit)} {hit.text}" if edition() >= 2 else f"{title_of(hit)} {place_of(hit)} {hit.text}")
 
 
 def _used(answer: str, passages: Sequence[Hit], asked: frozenset[str]) -> list[int]:
@@ -90,8 +103,15 @@ def _used(answer: str, passages: Sequence[Hit], asked: frozenset[str]) -> list[i
     for sentence in sentences(answer):
         named = [number for number in marked(sentence) if number in held]
         if held and (named or not has_markers):
-            used += _sources(terms(unmarked(sentence)), named, held, asked)
+            found = _sources(terms(unmarked(sentence)), named, held, asked)
+            used += (n for n in found if n in named or _bears_out(passages[n - 1], unmarked(sentence), asked))
     return list(dict.fromkeys(used))
+
+
+def _bears_out(hit: Hit, sentence: str, asked: frozenset[str]) -> bool:
+    """A passage that the model did not name is no source for a sentence that gives other numbers than it has."""
+    stated = {number for number in _NUMBER.findall(sentence) if not terms(number) or terms(number) - asked}
+    return edition() < 2 or stated <= set(_NUMBER.findall(f"{label_of(hit)} {hit.text}"))
 
 
 def _sources(

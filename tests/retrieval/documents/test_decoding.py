@@ -2,8 +2,8 @@ import unicodedata
 
 import pytest
 
-from flowcore.retrieval.documents.decoding import decode, normalized, tidy
-from flowcore.retrieval.documents.document import Unreadable
+from flowcore.retrieval.documents.decoding import as_text, normalized, tidy
+from flowcore.retrieval.documents.document import Source, Unreadable
 
 
 @pytest.mark.parametrize(
@@ -12,8 +12,6 @@ from flowcore.retrieval.documents.document import Unreadable
         ("cp1252", "Café"),
         ("cp1252", "It’s “naïve” to pay 5 € – or £4."),
         ("cp1252", "Die Größe der Häuser überrascht."),
-        ("mac_roman", "Le café était très agréable à côté de la forêt."),
-        ("cp1250", "Zażółć gęślą jaźń. Łódź leży w środkowej części kraju, a Poznań na zachód od niej."),
         ("cp1251", "Москва является столицей России и самым большим городом страны."),
         ("cp932", "東京は日本の首都であり、最も人口の多い都市です。"),
         ("gb18030", "北京是中华人民共和国的首都，也是全国的政治和文化中心。"),
@@ -23,21 +21,36 @@ from flowcore.retrieval.documents.document import Unreadable
     ],
 )
 def test_an_encoding_is_recognised(encoding, text):
-    assert decode(text.encode(encoding)) == text
+    assert as_text(text.encode(encoding)) == text
 
 
-def test_one_bad_byte_does_not_spoil_utf8():
-    assert decode("Café crème brûlée".encode() + b"\xff") == "Café crème brûlée\ufffd"
+@pytest.mark.parametrize(
+    "text", ["£50", "20 €", "¥500", "§ 4", "It’s", "naïve", "<p>café €", "item,price\n" + "Tea,£2.50\n" * 9]
+)
+def test_short_western_text_is_not_taken_for_another_alphabet(text):
+    assert as_text(text.encode("cp1252")) == text
 
 
-@pytest.mark.parametrize("declared", ["latin-1", "utf-8", "punycode", "idna", "unicode_escape", "base64", "nonsense"])
-def test_a_wrong_declared_encoding_is_not_believed(declared):
-    assert decode("Café for 5 €".encode("cp1252"), declared) == "Café for 5 €"
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("mac_roman", "Le café était à côté."), ("cp1250", "Zażółć gęślą jaźń."), ("cp1251", "да")]
+)
+def test_a_named_encoding_is_used_but_not_for_unicode(encoding, text):
+    assert as_text(text.encode(encoding), encoding) == as_text(text.encode(), encoding) == text
+
+
+@pytest.mark.parametrize("declared", ["latin-1", "us-ascii", "utf-8", "utf-16", "punycode", "idna", "base64", "a\0"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_a_wrong_declared_encoding_is_not_believed(declared, encoding):
+    assert as_text("Café for 5 €".encode(encoding), declared) == "Café for 5 €"
+
+
+def test_a_character_that_was_cut_in_two_is_left_out():
+    assert as_text("Café 日本".encode()[:-1], cut=True) == "Café 日"
 
 
 def test_binary_data_is_refused():
     with pytest.raises(Unreadable, match="binary"):
-        decode(bytes(range(256)) * 4)
+        Source(bytes(range(256)) * 4, 800).text()
 
 
 def test_nothing_that_a_terminal_would_obey_is_left():

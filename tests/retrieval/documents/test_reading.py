@@ -51,7 +51,13 @@ def test_encodings_and_line_ends_give_the_same_passages(read, name):
 def test_a_passage_says_where_it_is_from(read):
     [hit], gaps = read("guides/Otters.MD", "# River life\n\n## Food\n\nFish.")
     assert (hit.id, hit.url, hit.title) == ("guides/Otters.MD#1", "guides/Otters.MD", "River life")
-    assert hit.metadata == {"path": "guides/Otters.MD", "heading": "Food", "headings": ["River life", "Food"]}
+    assert hit.metadata == {
+        "path": "guides/Otters.MD",
+        "folder": ["guides"],
+        "heading": "Food",
+        "headings": ["River life", "Food"],
+        "line": 5,
+    }
     assert (hit.text, hit.source_type, gaps) == ("Fish.", "document", "")
 
 
@@ -103,7 +109,7 @@ def test_html_gives_what_a_reader_sees(passages):
     page = """<title>T</title><style>p {}</style><nav>Home</nav><h2>Fees <a class="headerlink">¶</a></h2>
         <p>Tea &amp; <b>ca</b>ke<br>now<script>x()</script><p hidden>Secret</p>
         <table><tr><th>Tea<td><p>2</p></table><pre>a\n  b</pre>"""
-    assert passages("a.html", page, "heading") == [("Tea & cake now\n\nTea | 2\n\na\n  b", "Fees")]
+    assert passages("a.html", page, "heading") == [("Tea & cake\nnow\n\nTea | 2\n\na\n  b", "Fees")]
 
 
 def test_a_folded_section_of_a_page_is_read(passages):
@@ -213,7 +219,7 @@ def test_webvtt_keeps_speakers_and_drops_notes_and_rolled_lines(passages):
         ("a.txt", " \n\n", "it holds no text"),
         ("a.csv", ", ,\n, ,\n", "it holds no text"),
         ("a.txt", bytes(range(256)), "it is binary"),
-        ("a.xlsx", "x", "does not read .xlsx"),
+        ("a.xlsx", "x", "damaged, or not a .xlsx"),
         ("a.jsonl", "[" * 100_000, "not JSON Lines"),
         ("a.pdf", pdf(SCAN), "needs OCR"),
         ("a.pdf", pdf("Text.", owner_password="owner", user_password="user"), "locked with a password"),
@@ -246,7 +252,7 @@ def test_an_archive_past_the_limit_is_refused_before_it_is_unpacked(read):
 
 
 def test_a_missing_reader_names_its_extra(read, monkeypatch):
-    monkeypatch.delitem(sys.modules, "flowcore.retrieval.documents.pdf", raising=False)
+    monkeypatch.delitem(sys.modules, "flowcore.retrieval.documents.formats.pdf.pages", raising=False)
     monkeypatch.setitem(sys.modules, "pypdf", None)
     with pytest.raises(MissingExtra, match=r"flowcore\[documents\]"):
         read("a.pdf", "x")

@@ -134,7 +134,7 @@ def test_an_index_inside_the_folder_does_not_index_itself(folder, place):
 
 
 def test_a_file_that_could_not_be_opened_is_tried_again(index, folder, monkeypatch):
-    def refuse(file, name):
+    def refuse(file, name, options):
         raise PermissionError(13, "Permission denied")
 
     with monkeypatch.context() as patch:

@@ -34,7 +34,7 @@ def test_only_new_text_is_embedded(tmp_path):
     assert steps[-2:] == [(0, 2, "embedding"), (2, 2, "")]
     embed.texts.clear()
     index.sync(write(folder, {"a.md": "# T\nAn otter.\n## U\nA dog."}))
-    assert embed.texts == ["T\nAn otter."]
+    assert embed.texts == ["a\nT\nAn otter."]
     assert ids(index, "automobile") == []
 
 

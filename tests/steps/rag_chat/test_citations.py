@@ -17,8 +17,12 @@ PASSAGES = (WARRANTY, DESCALING)
         ("Nimm Essig [2].", [3]),
         ("Use vinegar [2]. It lasts three years, I think.", [3]),
         ("Descale it with white vinegar [1].", [3]),
-        ("Descale it with white vinegar [7].", [3]),
-        ("You need some white vinegar.", [3]),
+        ("Descale it with white vinegar [7].", []),
+        ("You need some white vinegar.", []),
+        ("Vinegar, for three years [1-2].", [2, 3]),
+        ("Vinegar, for three years [1–2].", [2, 3]),
+        ("用白醋。【2】三年【1†L3-L4】。", [3, 2]),
+        ("Vinegar, for three years［1，2］.", [2, 3]),
         ("Try `kettles[1]` or [2](https://example.org).", []),
         ("I found nothing about the kettle's warranty.", []),
         ("", []),
@@ -28,9 +32,16 @@ def test_only_what_the_answer_used_is_cited(answer, pages):
     assert [cited.metadata["page"] for cited in cite(answer, PASSAGES, "What is the kettle's warranty?")] == pages
 
 
+@pytest.mark.parametrize(("days", "cited"), [(26, ["a"]), (30, [])])
+def test_wording_is_no_match_if_the_numbers_differ(days, cited):
+    passages = [Hit("a", "Staff get 26 days of paid leave a year.")]
+    found = cite(f"Staff get {days} days of paid leave a year.", passages, "How long?", numbered=False)
+    assert [citation.id for citation in found] == cited
+
+
 def test_an_unmarked_answer_is_traced_in_a_script_with_no_spaces():
     passages = [Hit("a", "水壶的保修期是三年。"), Hit("b", "用白醋给水壶除垢。")]
-    assert [cited.id for cited in cite("可以用白醋。", passages, "怎么除垢?")] == ["b"]
+    assert [cited.id for cited in cite("可以用白醋。", passages, "怎么除垢?", numbered=False)] == ["b"]
 
 
 def test_a_citation_says_where_to_look():

@@ -148,6 +148,10 @@ class Passages:
         )
         return changed
 
+    def annotate(self, name: str, known: Known) -> None:
+        sql = f"UPDATE knowledge_files SET stamp = %(stamp)s, skipped = %(skipped)s WHERE {_FILES} AND name = %(name)s"
+        self._run(sql, name=name, stamp=known.stamp, skipped=known.skipped)
+
     def forget(self, name: str) -> None:
         sql = f"DELETE FROM knowledge_files WHERE {_FILES} AND name = %(name)s RETURNING passages"
         for (count,) in self._run(sql, name=name).fetchall():

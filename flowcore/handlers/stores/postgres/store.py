@@ -1,7 +1,7 @@
 """`Postgres`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +10,8 @@ import attrs
 from flowcore.core import MissingExtra
 from flowcore.effects.search import Fact, Hit
 from flowcore.handlers.models.embedding import embedding
+from flowcore.retrieval.documents.cutting import PASSAGE_BYTES
+from flowcore.retrieval.documents.reading import Options
 from flowcore.retrieval.documents.sync import Progress, SyncReport, mirror, quiet, resolved
 from flowcore.retrieval.store import Embedding, StoreError, Where, best, conditions, embedded, fuse, storable
 
@@ -68,11 +70,22 @@ class Postgres:
         with self._writing() as db:
             self._passages(db).remove([ids] if isinstance(ids, str) else ids)
 
-    def sync(self, folder: str | os.PathLike[str], progress: Progress | None = None) -> SyncReport:
+    def sync(
+        self,
+        folder: str | os.PathLike[str],
+        progress: Progress | None = None,
+        *,
+        include: Sequence[str] = (),
+        readers: Mapping[str, Callable[[bytes], str]] | None = None,
+        passage_bytes: int = PASSAGE_BYTES,
+        encoding: str | None = None,
+        ocr: bool = False,
+    ) -> SyncReport:
         """Mirror the documents in `folder`, as `Index.sync` does."""
         root = resolved(folder)
+        options = Options(include=include, readers=readers, passage_bytes=passage_bytes, encoding=encoding, ocr=ocr)
         with self._database.writing(self._tenant) as db:
-            report = mirror(self._passages(db), root, (), progress or quiet)
+            report = mirror(self._passages(db), root, (), progress or quiet, options)
             self._passages(db).embed_the_rest(progress or quiet)
         return report
 

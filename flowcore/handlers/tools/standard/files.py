@@ -11,7 +11,7 @@ from uuid import uuid4
 from flowcore.core import EffectError
 from flowcore.effects.std import FileContent, FileEntry, FileListing, FileWritten
 from flowcore.handlers.tools.settings import Settings
-from flowcore.retrieval.documents.charsets import as_text
+from flowcore.retrieval.documents.decoding import as_text
 
 _MOST_ENTRIES = 500
 

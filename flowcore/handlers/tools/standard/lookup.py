@@ -17,7 +17,7 @@ from flowcore.handlers.http.statuses import is_transient, retry_after
 from flowcore.handlers.tools.settings import ENDPOINTS, Settings
 from flowcore.handlers.tools.standard.exchange import exchange, port_of, web_url
 from flowcore.handlers.tools.standard.pages import parse, words
-from flowcore.retrieval.documents.charsets import as_text
+from flowcore.retrieval.documents.decoding import as_text
 
 _MOST_BYTES = 2 << 20
 _ATOM = {"": "http://www.w3.org/2005/Atom"}

@@ -1,34 +1,41 @@
-"""HTML as the text that a reader sees."""
+"""HTML for the tools: a page's text, and a tree to pick a search's results from."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import contextmanager
 from xml.etree.ElementTree import Element, TreeBuilder
 
 from flowcore.core import EffectError, MissingExtra
+from flowcore.retrieval.documents.document import Unreadable
 
 _MOST_DEPTH = 1000
-_CHUNK = 65_536
-_UNREAD = ("script", "style", "noscript", "template", "svg", "iframe", "select", "nav", "footer", "head", "title")
-_INLINE = """
-    a abbr b bdi bdo cite code data del dfn em font i img ins kbd label mark q s samp small span strong sub sup time
-    tt u var wbr
-"""
-_GAPS = {**dict.fromkeys(_INLINE.split(), ""), "td": " ", "th": " "}  # any other element is a block
+
+
+def readable(markup: str) -> tuple[str, str]:
+    """A page's title, and its text without scripts, menus and footers."""
+    with _explained():
+        from flowcore.retrieval.documents.formats import html
+
+        page = html.parse(markup, without=["footer"], most_depth=_MOST_DEPTH)
+    return page.title, "\n".join(map(html.text_of, page.main or page.blocks))
 
 
 def parse(markup: str) -> Element:
     """The page as a tree."""
+    with _explained():
+        from flowcore.retrieval.documents.formats import html
+
+        root: Element = html.feed(markup, _Builder())
+    return root
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        from lxml import etree  # type: ignore[import-untyped, unused-ignore]
+        yield
     except ImportError:
         raise MissingExtra("Reading a web page", "web") from None
-    builder = _Builder()
-    parser = etree.HTMLParser(encoding="utf-8", huge_tree=True, target=builder)
-    data = markup.encode(errors="replace") + b"\n"
-    for at in range(0, len(data), _CHUNK):  # an error from the builder comes out when its chunk ends
-        parser.feed(data[at : at + _CHUNK])
-    root: Element = parser.close()
-    return root
+    except Unreadable as error:
+        raise EffectError(f"The page was not read: {error}.", kind="not_text") from None
 
 
 class _Builder:
@@ -42,7 +49,7 @@ class _Builder:
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         self._depth += 1
         if self._depth > _MOST_DEPTH:
-            raise EffectError(f"The page is nested more than {_MOST_DEPTH} deep, and was not read.", kind="not_text")
+            raise Unreadable(f"it is nested more than {_MOST_DEPTH} deep")
         self._tree.start(tag, dict(attributes))
 
     def end(self, tag: str) -> None:
@@ -57,28 +64,3 @@ class _Builder:
 def words(element: Element | None) -> str:
     """All the text in `element`, on one line."""
     return "" if element is None else " ".join("".join(element.itertext()).split())
-
-
-def readable(markup: str) -> tuple[str, str]:
-    """A page's title, and its text without scripts, menus and footers."""
-    root = parse(markup)
-    main = root.find(".//main")
-    return words(root.find("html/head/title")), "\n".join(filter(None, _blocks(main if words(main) else root)))
-
-
-def _blocks(top: Any) -> Iterator[str]:
-    line: list[str] = []
-    stack = [top]  # of elements, text, and None for the edge of a block
-    while stack:
-        item = stack.pop()
-        if isinstance(item, str):
-            line.append(item)
-        elif item is None or item.tag == "pre":
-            yield " ".join("".join(line).split())
-            line.clear()
-            if item is not None:
-                yield "".join(item.itertext()).strip("\n")
-        elif item.tag not in _UNREAD and item.get("hidden") is None:
-            gap = _GAPS.get(item.tag)
-            inside = [part for child in item for part in (child, child.tail or "")]
-            stack += reversed([gap, item.text or "", *inside, gap])

@@ -1,7 +1,6 @@
 """`std.fetch_page` and `std.http_request`."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,11 +12,10 @@ from flowcore.handlers.http.clients import Answer
 from flowcore.handlers.tools.settings import Settings
 from flowcore.handlers.tools.standard.exchange import exchange, web_url
 from flowcore.handlers.tools.standard.pages import readable
-from flowcore.retrieval.documents.charsets import as_text
+from flowcore.retrieval.documents.decoding import as_text, declared_encoding
 
 _MOST_PAGE_BYTES = 5 << 20
 _MOST_CHARACTERS = 262_144
-_META_CHARSET = re.compile(rb"""<meta[^>]{0,200}charset=["']?([\w-]+)""", re.I)
 
 
 async def fetch_page(settings: Settings, url: str, max_chars: int, timeout_s: float) -> Page:
@@ -34,8 +32,7 @@ async def fetch_page(settings: Settings, url: str, max_chars: int, timeout_s: fl
 
 def _read(answer: Answer) -> tuple[str, str]:
     kind = answer.headers.get("content-type", "").partition(";")[0].lower()
-    meta = _META_CHARSET.search(answer.body[:4096])
-    text = as_text(answer.body, answer.charset or (meta[1].decode() if meta else None), cut=answer.cut)
+    text = as_text(answer.body, answer.charset or declared_encoding(answer.body), cut=answer.cut)
     if "html" in kind or (not kind and text.lstrip().startswith("<")):
         return readable(text)
     if "\0" in text or kind == "application/pdf":

@@ -29,7 +29,7 @@ def test_a_page_comes_as_readable_text_with_no_html_escaping(site):
         "url": url,
         "status_code": 200,
         "title": "Nuts & bolts",
-        "text": "Sizes\nM6 is < M8, mostly.\nAsk. Or measure.\nM6 10 mm\nif a:\n    b",
+        "text": "Sizes\nM6 is < M8, mostly.\nAsk. Or measure.\nM6 | 10 mm\nif a:\n    b",
         "truncated": False,
     }
 

@@ -7,11 +7,20 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from io import StringIO
-from itertools import islice, zip_longest
+from itertools import islice
 from typing import Any
 
-from flowcore.retrieval.documents.decoding import decode
-from flowcore.retrieval.documents.document import MAX_FILE_BYTES, Document, Section, Unreadable, label, some
+from flowcore.retrieval.documents.document import (
+    MAX_FILE_BYTES,
+    Document,
+    Section,
+    Source,
+    Unreadable,
+    is_short,
+    label,
+    some,
+)
+from flowcore.retrieval.documents.tables import header_at, record, usual
 
 _SEPARATORS = "\t;,|"
 _STATED = re.compile(r'"?sep=([^"\n])"?\n', re.IGNORECASE)
@@ -20,8 +29,8 @@ _TEXT_KEYS = ("text", "content", "body")
 _JSON = json.JSONDecoder(strict=False, parse_constant=str)
 
 
-def read_csv(data: bytes) -> Document:
-    text = decode(data)
+def read_csv(source: Source) -> Document:
+    text = source.text()
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     if stated := _STATED.match(text):
         return Document(_table(text[stated.end() :], stated[1]))
@@ -56,29 +65,26 @@ def _fit(text: str, separator: str) -> tuple[int, int]:
 
 
 def _table(text: str, separator: str) -> Iterator[Section]:
-    """The header is the first row that is about as full as the rows under it. Any above it are a caption."""
+    """Any rows above the header are a caption."""
     filled = [sum(map(bool, row)) for row in islice(_rows(text, separator), _SAMPLE_ROWS)]
-    usual = max(Counter(filled).items(), key=lambda seen: (seen[1], seen[0]), default=(0, 0))[0]
-    if usual > 1 or _fit(text[:1_000_000], separator)[0] * 2 > len(filled):
-        above = next((at for at, cells in enumerate(filled) if cells * 2 > usual), 0)
+    if usual(filled) > 1 or _fit(text[:1_000_000], separator)[0] * 2 > len(filled):
+        above = header_at(filled)
     else:  # one column, whose cells may hold any separator
         above, separator = 0, "\0"
     rows = _rows(text, separator)
     yield Section([" ".join(filter(None, row)) for row in islice(rows, above)])
     header, number = [label(name) for name in next(rows, [])], 0
     for number, row in enumerate(rows, 1):
-        cells = zip_longest(header[: len(row)], row, fillvalue="")
-        lines = (f"{name}: {cell}" if name else cell for name, cell in cells if cell)
-        yield Section(["\n".join(lines)], {"row": number})
+        yield Section([record(header, row)], {"row": number})
     if not number:
         yield Section([", ".join(header)])
 
 
-def read_json_lines(data: bytes) -> Document:
-    text = decode(data)
+def read_json_lines(source: Source) -> Document:
+    text = source.text()
     with suppress(ValueError, RecursionError):  # one array of records, saved under the wrong name
         if text.lstrip().startswith("["):
-            return Document([_record(record, {"row": row}) for row, record in enumerate(_JSON.decode(text), 1)])
+            return Document([_record(given, {"row": row}) for row, given in enumerate(_JSON.decode(text), 1)])
     sections, bad = [], []
     for number, line in enumerate(text.split("\n"), 1):
         try:
@@ -88,26 +94,20 @@ def read_json_lines(data: bytes) -> Document:
             bad.append(number)
     if bad and not sections:
         raise Unreadable("it is not JSON Lines: each line must be a whole JSON value")
-    return Document(sections, gaps=f"there is no valid JSON on {some('line', bad)}" if bad else "")
+    return Document(sections, gaps=[f"there is no valid JSON on {some('line', bad)}"] if bad else [])
 
 
-def _record(record: Any, place: dict[str, int]) -> Section:
+def _record(given: Any, place: dict[str, int]) -> Section:
     """A record with a text field is that text, and its short fields are metadata. Any other is all its fields."""
-    if not isinstance(record, dict):
-        return Section([_shown(record)], place)
-    keys = {key.strip().casefold(): key for key, value in record.items() if isinstance(value, str) and value.strip()}
-    title = label(record[keys["title"]]) if "title" in keys else ""
+    if not isinstance(given, dict):
+        return Section([_shown(given)], place)
+    keys = {key.strip().casefold(): key for key, value in given.items() if isinstance(value, str) and value.strip()}
+    title = label(given[keys["title"]]) if "title" in keys else ""
     body = next((keys[key] for key in _TEXT_KEYS if key in keys), None)
-    short = {key: value for key, value in record.items() if key != body and _is_short(value)}
-    shown = {key: value for key, value in record.items() if body is None or (key != body and key not in short)}
+    short = {key: value for key, value in given.items() if key != body and is_short(value)}
+    shown = {key: value for key, value in given.items() if body is None or (key != body and key not in short)}
     fields = "\n".join(f"{key}: {_shown(value)}" for key, value in shown.items() if value not in (None, "", [], {}))
-    return Section([*(record[body].split("\n\n") if body else ()), fields], short | place, title)
-
-
-def _is_short(value: Any) -> bool:
-    items = value if isinstance(value, list) else [value]
-    plain = all(isinstance(item, str | int) or (isinstance(item, float) and item - item == 0) for item in items)
-    return plain and len(str(value)) <= 200
+    return Section([*(given[body].split("\n\n") if body else ()), fields], short | place, title)
 
 
 def _shown(value: Any) -> str:

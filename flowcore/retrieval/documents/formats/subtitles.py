@@ -6,25 +6,23 @@ from collections.abc import Iterator
 
 import pysubs2
 
-from flowcore.retrieval.documents.cutting import PASSAGE_BYTES
-from flowcore.retrieval.documents.decoding import decode
-from flowcore.retrieval.documents.document import Document, Section
+from flowcore.retrieval.documents.document import Document, Section, Source
 
 _LONGEST_SECONDS = 60
 _SPEAKER = re.compile(r"<v(?:\.[\w.-]+)? ([^<>]{1,100})>")
 _MARKUP = re.compile(r"</?[a-zA-Z0-9][^<>\n]{0,200}>|\{\\[^{}\n]{0,200}\}")
 
 
-def read_subtitles(data: bytes) -> Document:
-    return Document(_sections(decode(data)))
+def read_subtitles(source: Source) -> Document:
+    return Document(_sections(source.text(), source.passage_bytes))
 
 
-def _sections(text: str) -> Iterator[Section]:
+def _sections(text: str, limit: int) -> Iterator[Section]:
     """A passage covers at most a minute, so that its timestamp is near to what it says."""
     lines: list[str] = []
     start = size = 0
     for seconds, line in _lines(text):
-        if lines and (size + len(line.encode()) > PASSAGE_BYTES or seconds - start >= _LONGEST_SECONDS):
+        if lines and (size + len(line.encode()) > limit or seconds - start >= _LONGEST_SECONDS):
             yield _section(lines, start)
             lines = []
         if not lines:

@@ -1,0 +1,203 @@
+"""Excel workbooks. A row is a passage, as in a CSV file."""
+
+import datetime
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+from itertools import product
+from typing import Any
+
+import attrs
+from lxml import etree  # type: ignore[import-untyped, unused-ignore]
+from openpyxl import load_workbook
+from openpyxl.utils import range_boundaries
+
+from flowcore.retrieval.documents.document import Allowance, Document, Section, Source, label, left_out
+from flowcore.retrieval.documents.formats.notation import Span, whole, written
+from flowcore.retrieval.documents.formats.office.archive import Archive
+from flowcore.retrieval.documents.tables import header_at, record, stacked
+
+_ID = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
+_ON = ("1", "true")
+_SAMPLE_ROWS = 50
+_COLUMNS = 16_384
+_LITERAL = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|([$€£¥%])|\[[^\]]*\]|[_*].|([0#?]+)')
+_SHIFTS = {"superscript": 1, "subscript": -1}
+
+
+@attrs.frozen
+class _Row:
+    """`filled` counts a merged cell once. `merges` says that one of its cells covers several columns."""
+
+    number: int
+    cells: list[str]
+    filled: int
+    merges: bool
+    is_bold_text: bool
+
+    @property
+    def values(self) -> list[str]:
+        cells = filter(None, self.cells)
+        return list(dict.fromkeys(cells) if self.merges else cells)
+
+
+@attrs.define
+class _Layout:
+    """What openpyxl does not give when it reads a sheet row by row."""
+
+    hidden_rows: set[int] = attrs.field(factory=set)
+    hidden_columns: set[int] = attrs.field(factory=set)
+    merged: dict[int, dict[int, tuple[int, int]]] = attrs.field(factory=dict)  # The cell that covers a row and column.
+
+
+def read_sheets(source: Source) -> Document:
+    archive, allowance = Archive(source.data), Allowance()
+    main = archive.main_part()
+    related = archive.related(main)
+    parts = {sheet.get("name"): related[sheet.get(_ID)][1] for sheet in archive.tree(main).iter("{*}sheet")}
+    for name in archive.parts("sharedStrings", main):
+        _write_formatting(archive.tree(name))
+    sections: list[Section] = []
+    missed: Counter[str] = Counter()
+    with warnings.catch_warnings(action="ignore"):  # They are about what it could not write back.
+        for sheet in load_workbook(BytesIO(archive.saved()), read_only=True, data_only=True).worksheets:
+            if sheet.sheet_state != "visible":
+                missed["hidden sheet"] += 1
+                continue
+            part = parts[sheet.title]
+            missed["drawing"] += sum(len(archive.tree(name)) for name in archive.parts("drawing", part))
+            missed["comment"] += sum(
+                len(archive.tree(n).findall("*/{*}comment")) for n in archive.parts("comments", part)
+            )
+            for rows in _tables(_rows(sheet, _layout(archive.read(part), missed, allowance), allowance)):
+                sections += _sections(sheet.title, rows, allowance)
+    unsaved = missed.pop("formula", 0)
+    gaps = [f"{unsaved:,} of its formulas have no stored result; open it in a spreadsheet and save it"] * bool(unsaved)
+    return Document(sections, gaps=gaps + left_out(missed))
+
+
+def _write_formatting(strings: Any) -> None:
+    """Give each string that is formatted in parts its raised and struck text in plain notation."""
+
+    def span(run: Any) -> Span:
+        shift, strike = run.find("{*}rPr/{*}vertAlign"), run.find("{*}rPr/{*}strike")
+        is_struck = strike is not None and strike.get("val", "1") in _ON
+        return Span(run.findtext("{*}t", ""), 0 if shift is None else _SHIFTS.get(shift.get("val"), 0), is_struck)
+
+    for string in strings:
+        if texts := string.findall("{*}r/{*}t"):
+            joined = written(map(span, string.findall("{*}r")))
+            for text in texts:
+                text.text, joined = joined, ""
+
+
+def _layout(data: bytes, missed: Counter[str], allowance: Allowance) -> _Layout:
+    layout, number = _Layout(), 0
+    tags = ("{*}row", "{*}col", "{*}mergeCell")
+    for _, element in etree.iterparse(BytesIO(data), tag=tags, resolve_entities=False):
+        is_hidden = element.get("hidden") in _ON
+        if element.tag.endswith("row"):
+            number = whole(element.get("r"), number + 1)
+            layout.hidden_rows.update([number] * is_hidden)
+            missed["hidden row"] += is_hidden and len(element) > 0
+            for cell in (formula.getparent() for formula in element.iter("{*}f")):
+                missed["formula"] += not cell.findtext("{*}v") and cell.get("t") != "str"
+        elif element.tag.endswith("mergeCell"):
+            left, top, right, bottom = (bound or 1 for bound in range_boundaries(element.get("ref")))
+            allowance.spend(50 * (right - left + 1) * (bottom - top + 1))
+            for row, column in product(range(top, bottom + 1), range(left, right + 1)):
+                layout.merged.setdefault(row, {})[column] = (top, left)
+        elif is_hidden:
+            columns = range(max(whole(element.get("min"), 1), 1), min(whole(element.get("max"), 0), _COLUMNS) + 1)
+            allowance.spend(len(columns))
+            layout.hidden_columns.update(columns)
+            missed["hidden column"] += len(columns) * (_COLUMNS not in columns)
+        element.clear()
+    return layout
+
+
+def _rows(sheet: Any, layout: _Layout, allowance: Allowance) -> Iterator[_Row]:
+    sheet.reset_dimensions()  # The size that a file states is often wrong.
+    corners: dict[tuple[int, int], str] = {}
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        allowance.spend(4 * (len(row) + 1))
+        cells = {at: cell for at, cell in enumerate(row, 1) if cell.value is not None}
+        texts = {at: text for at, cell in cells.items() if (text := _shown(cell))}
+        filled, merged = len(texts), layout.merged.get(number, {})
+        for at, corner in merged.items():
+            texts[at] = corners.setdefault(corner, texts.get(at, ""))
+        texts = {at: text for at, text in texts.items() if text and at not in layout.hidden_columns}
+        if texts and number not in layout.hidden_rows:
+            allowance.spend(4 * max(texts))
+            merges = any(at != left and at in texts for at, (_, left) in merged.items())
+            is_bold_text = all(isinstance(cell.value, str) and cell.font.b for cell in cells.values())
+            yield _Row(number, [texts.get(at, "") for at in range(1, max(texts) + 1)], filled, merges, is_bold_text)
+
+
+def _tables(rows: Iterator[_Row]) -> Iterator[list[_Row]]:
+    """A row of bold text after an empty row begins another table, unless it only names a group of this one's rows."""
+    held: list[_Row] = []
+    for row in rows:
+        if held and row.is_bold_text and row.filled > 1:
+            start = len(held) - (held[-1].filled == 1 and held[-1].is_bold_text)  # It may have a caption.
+            if start and (held[start] if start < len(held) else row).number > held[start - 1].number + 1:
+                yield held[:start]
+                held = held[start:]
+        held.append(row)
+    yield held
+
+
+def _sections(name: str, rows: Sequence[_Row], allowance: Allowance) -> Iterator[Section]:
+    start = header_at([row.filled if row.filled == 1 else sum(map(bool, row.cells)) for row in rows[:_SAMPLE_ROWS]])
+    end = start + 1
+    while end < min(len(rows) - 1, start + 3) and rows[end - 1].merges and rows[end - 1].filled > 1:
+        end += 1
+    head, body = rows[start:end], rows[end:]
+    # Labels with their values beside them have no header, and a header has no number in it unless it is bold.
+    is_form = all(row.filled <= 2 for row in rows) and not any(row.is_bold_text for row in head)
+    if not body or (is_form and any(re.search(r"\d", cell) or cell.endswith(":") for cell in head[0].cells)):
+        start, head, body = len(rows), [], []
+    if above := [
+        " | ".join(dict.fromkeys(filter(None, row.cells)) if row.merges else filter(None, row.cells))
+        for row in rows[:start]
+    ]:
+        yield Section(above, {"sheet": name, "row": rows[0].number})
+    names = list(map(label, stacked([row.cells for row in head])))
+    for row in body:
+        text = (
+            next(filter(None, row.cells))
+            if row.merges and len(set(row.cells) - {""}) == 1
+            else record(names, row.cells)
+        )
+        allowance.spend(len(text))
+        yield Section([text], {"sheet": name, "row": row.number})
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, datetime.datetime):
+        text = value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    elif isinstance(value, bool):
+        text = str(value).upper()
+    else:
+        text = _number(value, cell.number_format) if isinstance(value, int | float) else str(value).strip()
+    return f"~~{text}~~" if text and cell.font.strike and not text.startswith("~~") else text
+
+
+def _number(value: float, style: str) -> str:
+    """The number with its format's unit, percent sign and leading zeros. It is not rounded as the format would."""
+    style = style.partition(";")[0]
+    around = ["", ""]
+    side = 0
+    for found in _LITERAL.finditer(style):
+        side = 1 if found[5] else side
+        around[side] += "".join(filter(None, found.groups()[:4]))
+        value *= 100 if found[4] == "%" else 1
+    digits = f"{value:.15g}" if isinstance(value, float) else str(value)
+    if re.fullmatch("0+", style):
+        digits = digits.zfill(len(style))
+    elif (places := re.search(r"0\.(0+)", style)) and round(value, len(places[1])) == float(digits):
+        digits = f"{value:.{len(places[1])}f}"
+    return f"{around[0]}{digits}{around[1]}".strip()
