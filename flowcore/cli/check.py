@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flowcore.cli import authored, exits, options, terminal, values
+from flowcore.cli import authored, exits, options, terminal, upgrading, values
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Divergence, FlowError, MissingExtra
@@ -39,7 +39,8 @@ def arguments(parser: ArgumentParser) -> None:
         help="stay near this run's input and replies: an id, or a recording (default: all the flow's runs)",
     )
     parser.add_argument("--skip", action="append", default=[], metavar="LAW", help="leave a law out; may be repeated")
-    parser.add_argument("--pending", action="store_true", help="check the journal's unfinished runs against this code")
+    parser.add_argument("--pending", action="store_true", help="try this code on unfinished runs and idle threads")
+    upgrading.add_options(parser)
     options.add_journal(parser)
     options.add_json(parser)
 
@@ -53,6 +54,8 @@ def main(args: Namespace) -> int:
         raise UsageError("--like takes the input from its run. Leave out --set, or --like.")
     if args.pending and (args.set or args.like is not None or args.minutes or args.skip):
         raise UsageError("--pending simulates no run. Leave out --set, --like, --minutes and --skip.")
+    if not args.pending and (args.upgrade or args.renamed):
+        raise UsageError("--upgrade and --renamed say how stored runs are to go on. Add --pending.")
     loaded = options.flow(args)
     if args.pending:
         from flowcore.cli.stranding import check_pending

@@ -1,6 +1,6 @@
 """Make a new run that reuses each recorded outcome whose request is still the same, and goes live for the rest.
 
-With --model, no model's reply is reused. The original run never changes.
+With --model, no model's reply is reused. The original run does not change, unless the fork is to --supersede it.
 """
 
 import json
@@ -28,6 +28,11 @@ def arguments(parser: ArgumentParser) -> None:
         help="what if the effect at this address had given this; may be repeated",
     )
     parser.add_argument("--allow-unsafe", action="store_true", help="perform unsafe effects without pausing first")
+    parser.add_argument(
+        "--supersede",
+        action="store_true",
+        help="take the run's place and thread, and close it; no unsafe effect that happened is repeated",
+    )
     live.add_options(parser)
 
 
@@ -36,10 +41,14 @@ def main(args: Namespace) -> int:
     loaded, earlier = options.flow(args, recording), recording.started.meta
     cls = recorded_schema(loaded.flow.compiled, recording, loaded.state_type).cls
     patch = values.patch_of(cls, args.set) if args.set else None
-    replies, limits = _what_ifs(recording, args.reply), live.limits(args, Limits())
+    replies, limits = (
+        _what_ifs(recording, args.reply),
+        live.limits(args, recording.limits if args.supersede else Limits()),
+    )
     handlers = live.handlers(args, loaded, earlier)
-    inherited = ("folder", "handlers") if args.model is None else ("folder",)
-    meta = {key: earlier[key] for key in inherited if key in earlier} | live.meta(args)
+    # A fork inherits its meta, in which None drops a key. The earlier command's choices must not go stale in it.
+    replaced = ("flow", "state", "model", "base_url", "api_key_env", *(() if args.model is None else ("handlers",)))
+    meta = {key: None for key in replaced if key in earlier} | live.meta(args)
     with options.journal(args) as journal, live.watched(args) as watch:
         run = fork(
             loaded.flow,
@@ -50,6 +59,7 @@ def main(args: Namespace) -> int:
             replies=replies,
             live=() if args.model is None else (Chat, Extract),
             allow_unsafe=args.allow_unsafe,
+            supersede=args.supersede,
             state_type=loaded.state_type,
             journal=journal,
             meta=meta,
@@ -58,7 +68,8 @@ def main(args: Namespace) -> int:
             raises=False,
         )
     found = diff(recording, run.recording)
-    terminal.note(f"Forked run {recording.run_id}: {len(found.reused)} reused, {len(found.live)} live.")
+    did = "Superseded" if args.supersede else "Forked"
+    terminal.note(f"{did} run {recording.run_id}: {len(found.reused)} reused, {len(found.live)} live.")
     return outcome.report(run, args)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from flowcore.cli import answering, live, options, outcome, temporal, terminal
+from flowcore.cli import answering, live, options, outcome, temporal, terminal, upgrading
 from flowcore.cli.exits import UsageError
 from flowcore.cli.stranding import rehearse
 from flowcore.runtime import Run, resume
@@ -31,6 +31,7 @@ def arguments(parser: ArgumentParser) -> None:
         metavar="ID",
         help="perform an effect that is in doubt, or an unsafe one that is held back; may be repeated",
     )
+    upgrading.add_options(parser)
     options.add_flow(parser)
     options.add_journal(parser)
     live.add_options(parser)
@@ -38,7 +39,10 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> int:
+    changes = upgrading.keywords(args)
     if args.temporal is not None:
+        if changes["upgrade"]:
+            raise UsageError("A run on Temporal cannot be upgraded. Keep a worker with its code until it has ended.")
         return temporal.resume(args)
     with options.journal(args) as journal:
         if args.run is not None and os.path.isfile(args.run) and journal.summary(args.run) is None:
@@ -57,6 +61,7 @@ def main(args: Namespace) -> int:
                     recording.run_id,
                     handlers,
                     answers=answers,
+                    **changes,
                     limits=limits,
                     state_type=loaded.state_type,
                     observers=[watch],
@@ -66,12 +71,14 @@ def main(args: Namespace) -> int:
             return run
 
         if args.answer or args.again:
-            pending = [] if recording.status == "done" else rehearse(loaded, recording, limits)
+            pending = [] if recording.status == "done" else rehearse(loaded, recording, limits, **changes)
             run = go_on(answering.from_options(args.answer, args.again, pending))
         else:
             run = go_on({})
             if run.pending and answering.can_ask():
                 run = _interview(run, go_on)
+    if run.upgrade and run.upgrade != recording.upgrade:
+        terminal.note(f"Upgraded run {run.id}{upgrading.described(run.upgrade)}.")
     return outcome.report(run, args)
 
 

@@ -2,33 +2,52 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flowcore.cli import exits, options, terminal
+import attrs
+
+from flowcore.cli import exits, options, terminal, upgrading
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import JournalError, Limits
 from flowcore.core.machine import Pending
 from flowcore.journal import Journal, Recording, RunSummary
 from flowcore.journal.journal import is_url
+from flowcore.journal.runs.summaries import UNFINISHED
 from flowcore.runtime import starting
 from flowcore.runtime.options import Setup, any_but_built_ins
+from flowcore.runtime.states import read_state, recorded_schema
+from flowcore.runtime.ways import WAYS, Outlook, outlook, upgrade_of
+from flowcore.testing.replaying import is_of
 
-_UNFINISHED = ("paused", "interrupted", "running")
+_PAGE = 1000
+_OTHERS = "another flow's"
 
 
-def rehearse(loaded: Loaded, recording: Recording, limits: Limits | None = None) -> list[Pending]:
+def rehearse(
+    loaded: Loaded,
+    recording: Recording,
+    limits: Limits | None = None,
+    *,
+    upgrade: bool = False,
+    renamed: Mapping[str, str] | None = None,
+) -> list[Pending]:
     """Do the part of a resume that comes before anything goes live, and give what the run then waits for.
 
-    What would refuse the resume is raised.
+    What would refuse the resume is raised. What an upgrade moves is given under its old id too.
     """
     # At the time 0 no question has timed out yet, so each is still there to say what type its answer has.
     setup = Setup(limits=limits, state_type=loaded.state_type, clock=lambda: 0.0, find=any_but_built_ins)
     with redirect_stdout(sys.stderr):
-        return starting.rehearse(loaded.flow, recording, {}, setup)
+        setup = setup._replace(upgrade=upgrade, renamed=renamed)
+        pending = starting.go_through(machine := starting.start_resume(loaded.flow, recording, {}, setup).machine)
+    made = upgrade_of(machine)
+    old = {now: was for was, now in made.moved.items()} if made else {}
+    return [*pending, *(attrs.evolve(one, id=old[one.id]) for one in pending if one.id in old)]
 
 
 def check_pending(loaded: Loaded, args: Namespace) -> int:
@@ -36,46 +55,86 @@ def check_pending(loaded: Loaded, args: Namespace) -> int:
     named_file = args.journal != options.DEFAULT_JOURNAL and not is_url(args.journal)
     if named_file and not Path(args.journal).expanduser().exists():
         raise UsageError(f"There is no journal {args.journal}, so nothing was checked. Check the path.")
-    with options.journal(args) as journal:
-        runs = sorted((run for status in _UNFINISHED for run in journal.runs(status=status)), key=lambda r: r.started)
-        found = [{"id": run.id, "status": run.status, **_verdict(loaded, args.flow, journal, run)} for run in runs]
-    stranded = sum(run["verdict"] in ("stranded", "unreadable") for run in found)
+    starting.check_upgrade(loaded.flow, Setup(**upgrading.keywords(args)))
+    with options.journal(args) as journal, redirect_stdout(sys.stderr):
+        judge = partial(_judged, loaded, args, journal)
+        runs = [judge(run) for run in journal.runs(status="unfinished")]
+        threads = [found for run in _last_turns(journal) if (found := judge(run))["verdict"] != _OTHERS]
+    stuck = [thread for thread in threads if _is_stranded(thread)]
     if args.json:
-        terminal.say_json(found)
+        terminal.say_json([*runs, *stuck])
     else:
-        for run in found:
-            why = run["reason"] and f"\n{run['reason']}".replace("\n", "\n  ")
-            terminal.say(terminal.one_line(f"{run['id']} ({run['status']}): {run['verdict']}") + why)
-    checked = terminal.count(sum(run["verdict"] != "another flow's" for run in found), "unfinished run")
+        _show(runs, stuck)
+    stranded = sum(map(_is_stranded, runs)) + len(stuck)
+    checked = terminal.count(sum(run["verdict"] != _OTHERS for run in runs), "unfinished run")
+    checked += f" and {terminal.count(len(threads), 'idle thread')}" if threads else ""
     terminal.note(f"This flow has {checked} in {journal.database.name}. This code strands {stranded or 'none'}.")
+    if upgradable := sum(_is_stranded(run) and "upgrade" in run["ways"] for run in runs):
+        terminal.note(f"With --upgrade, it would strand {stranded - upgradable or 'none'}.")
     return exits.FAILED if stranded else exits.DONE
 
 
-def _verdict(loaded: Loaded, spec: str, journal: Journal, run: RunSummary) -> dict[str, str]:
+def _last_turns(journal: Journal) -> Iterator[RunSummary]:
+    """The last run of each thread that has no unfinished one."""
+    seen: set[str | None] = {None}
+    page = journal.runs(last=_PAGE)
+    while page:
+        for run in reversed(page):
+            if run.thread not in seen and run.status not in UNFINISHED:
+                yield run
+            seen.add(run.thread)
+        page = journal.runs(last=_PAGE, older_than=page[0].id)
+
+
+def _judged(loaded: Loaded, args: Namespace, journal: Journal, run: RunSummary) -> dict[str, Any]:
+    found = {"id": run.id, "status": run.status, "thread": run.thread, "reason": "", "ways": [], "notes": {}}
     try:
         recording = journal.recording(run.id)
-        if run.meta.get("flow") != spec and not _is_of(loaded, recording):
-            return {"verdict": "another flow's", "reason": ""}
-        rehearse(loaded, recording)
+        if run.meta.get("flow") != args.flow and not is_of(loaded.flow, recording, loaded.state_type):
+            return found | {"verdict": _OTHERS}
+        if run.status in UNFINISHED:
+            return found | _ways(loaded, recording, **upgrading.keywords(args))
+        schema = recorded_schema(loaded.flow.compiled, recording, loaded.state_type)
+        read_state(schema, recording.stored.last_state, run.id)
     except JournalError as error:
-        return {"verdict": "unreadable", "reason": str(error)}
-    except Exception as error:  # a Divergence, or the state class's own refusal of what was recorded
-        return {"verdict": "stranded", "reason": exits.explain(error)}
-    return {"verdict": "can resume", "reason": ""}
+        return found | {"verdict": "unreadable", "reason": str(error)}
+    except Exception as error:  # It is a Divergence, or the state class's own refusal of what was recorded.
+        return found | {"verdict": "stranded", "reason": exits.explain(error)}
+    return found | {"verdict": "can go on"}
 
 
-def _is_of(loaded: Loaded, recording: Recording) -> bool:
-    """Names decide where both flows have one. Otherwise any likeness counts: a false alarm beats a missed run."""
-    was, now = recording.started.flow, loaded.flow.compiled.shape
-    if was.get("type") == now.get("type") == "group":
-        return bool(was.get("name") == now.get("name"))
-    classes = {cls.__qualname__ for cls in (*loaded.flow.compiled.states, loaded.state_type) if cls}
-    return recording.started.state_type.rpartition(":")[2] in classes or not set(_names(was)).isdisjoint(_names(now))
+def _ways(loaded: Loaded, recording: Recording, upgrade: bool, renamed: Mapping[str, str]) -> dict[str, Any]:
+    """The other ways are tried only for a run that a plain resume would refuse."""
+    by = partial(outlook, loaded.flow, recording, state_type=loaded.state_type, renamed=renamed)
+    found = {"resume": by("resume")}
+    if found["resume"].error or upgrade:
+        found["upgrade"] = by("upgrade")
+    if found["resume"].error:
+        found["supersede"] = by("supersede")
+    error = found["upgrade" if upgrade else "resume"].error
+    return {
+        "verdict": "stranded" if error else "can upgrade" if found["resume"].error else "can resume",
+        "reason": exits.explain(error) if error else "",
+        "ways": [way for way in WAYS if way in found and found[way].error is None],
+        "notes": {way: _note(found[way], error) for way in WAYS[1:] if found["resume"].error},
+    }
 
 
-def _names(shape: Any) -> Iterator[str]:
-    if isinstance(shape, dict) and shape.get("type") == "node":
-        yield shape["name"]
-    elif isinstance(shape, dict | list):
-        for part in shape.values() if isinstance(shape, dict) else shape:
-            yield from _names(part)
+def _note(found: Outlook, told: Exception | None) -> str:
+    if found.is_unsure:
+        return "perhaps, since it makes live calls before it comes to an unsafe effect that has happened"
+    if found.error is not None:
+        return "no, for the same reason" if str(found.error) == str(told) else f"no. {exits.explain(found.error)}"
+    return "yes" + (upgrading.described(found.upgrade) if found.upgrade else "")
+
+
+def _is_stranded(run: dict[str, Any]) -> bool:
+    return run["verdict"] in ("stranded", "unreadable")
+
+
+def _show(runs: list[dict[str, Any]], threads: list[dict[str, Any]]) -> None:
+    titles = [f"{run['id']} ({run['status']})" for run in runs] + [f"thread {run['thread']} (idle)" for run in threads]
+    for title, run in zip(titles, [*runs, *threads], strict=True):
+        lines = [run["reason"], *(f"--{way}: {note}" for way, note in run["notes"].items())]
+        why = "".join(f"\n{line}" for line in lines if line).replace("\n", "\n  ")
+        terminal.say(terminal.one_line(f"{title}: {run['verdict']}") + why)

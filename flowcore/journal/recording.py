@@ -135,8 +135,8 @@ class Recording(Displayable):
         return f"<Recording of run {self.run_id}: {self.status}, {counts}>"
 
     @cached_property
-    def _input(self) -> Any:
-        return self.standing(Started)[0].input
+    def _start(self) -> Started:
+        return self.standing(Started)[0]
 
     @cached_property
     def _visits(self) -> dict[str, Visit]:
@@ -155,7 +155,7 @@ class Recording(Displayable):
                 todo += [(earlier, False) for earlier in reversed(visit.after) if visit.kind != "input"]
 
     def _fold(self, addresses: Sequence[str]) -> dict[str, Any]:
-        state, reducers, own = dict(self._input), self.started.reducers, set[str]()
+        state, reducers, own = dict(self._start.input), self._start.reducers, set[str]()
         for visit in self._upstream_first(addresses):
             if visit.kind == "input":
                 state, reducers = {}, visit.reducers or {}

@@ -31,7 +31,19 @@ from flowcore.core import (
     Timeout,
     exceeded,
 )
-from flowcore.core.machine import STARTED, Due, Ended, Ending, Entry, Job, Machine, RunEnded, RunPaused, amended
+from flowcore.core.machine import (
+    STARTED,
+    Due,
+    Ended,
+    Ending,
+    Entry,
+    Job,
+    Machine,
+    RunEnded,
+    RunPaused,
+    amended,
+    entry_of,
+)
 from flowcore.journal import Journal, Recording, RunUsage
 from flowcore.runtime.recorder import Recorder
 from flowcore.runtime.result import Run
@@ -75,7 +87,8 @@ class Session:
 
     @_kept.default
     def _deadlines_kept(self) -> Mapping[str, Due]:
-        return _standing_dues(self.machine.earlier) if self.machine.earlier else _NO_DUES
+        machine = self.machine  # A resume's log begins with its own entry, whose upgrade may move the timers.
+        return _standing_dues([*machine.earlier, *map(entry_of, machine.log[:1])]) if machine.earlier else _NO_DUES
 
     def advance(self) -> None:
         machine, newest, self._answered = self.machine, self._timers_set, 0

@@ -118,7 +118,7 @@ def _upgrade(flow: Node[Any, Any], recording: Recording, setup: Setup, rules: Ru
 
     def rehearse(past: Past) -> None:
         state = recorded_input(flow, recording, quiet)
-        _go_through(_session(recording.run_id, flow.compiled.start, *state, quiet, rules, past).machine)
+        go_through(_session(recording.run_id, flow.compiled.start, *state, quiet, rules, past).machine)
 
     return plan_upgrade(recording.entries, shape, setup.renamed or {}, rehearse)
 
@@ -204,10 +204,10 @@ def fork_of(
 
 def rehearse(flow: Node[Any, Any], recording: Recording, answers: Mapping[str, Any], setup: Setup) -> list[Pending]:
     """Take a resume as far as its recording goes, and give what then waits for a person. Any refusal is raised."""
-    return _go_through(start_resume(flow, recording, answers, setup).machine)
+    return go_through(start_resume(flow, recording, answers, setup).machine)
 
 
-def _go_through(machine: Machine) -> list[Pending]:
+def go_through(machine: Machine) -> list[Pending]:
     machine.advance()
     pending = [Pending(name, job.waits_as.kind, job.request) for name, job in machine.pending.items()]
     machine.halt()

@@ -1,52 +1,57 @@
-"""Which ways would carry a run on under new code. Finding out calls no handler and writes nothing."""
+"""Whether each way would carry a run on under new code. Finding out calls no handler and writes nothing."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from flowcore.core import Node
+from flowcore.core import Divergence, Node
+from flowcore.core.machine import Machine, Resumed, Upgrade, entry_of
 from flowcore.journal import Recording
 from flowcore.runtime.options import Setup, any_but_built_ins
-from flowcore.runtime.starting import NewRun, fork_of, rehearse, start
+from flowcore.runtime.starting import NewRun, fork_of, go_through, start, start_resume
 
-Way = Literal["resume", "upgrade", "supersede"]
+WAYS = ("resume", "upgrade", "supersede")
 
 
-class Obstacle(NamedTuple):
-    """The `error` that would refuse a run. It `is_unsure` if that depends on the replies to calls not yet made."""
+class Outlook(NamedTuple):
+    """The `error` that would refuse a run, if any. It `is_unsure` if that depends on replies that are yet to come."""
 
-    error: Exception
+    error: Exception | None = None
     is_unsure: bool = False
+    upgrade: Upgrade | None = None
 
 
-def ways_on(
+def outlook(
     flow: Node[Any, Any],
     recording: Recording,
+    way: str,
     *,
     state_type: type | None = None,
     renamed: Mapping[str, str] | None = None,
-) -> dict[Way, Obstacle | None]:
-    """Each way, with what stands in it."""
-    setup = Setup(state_type=state_type, find=any_but_built_ins)
-    upgrading = setup._replace(upgrade=True, renamed=renamed)
-    return {
-        "resume": _obstacle(lambda: rehearse(flow, recording, {}, setup)),
-        "upgrade": _obstacle(lambda: rehearse(flow, recording, {}, upgrading)),
-        "supersede": _obstacle(lambda: _rehearse_superseding(flow, recording, setup)),
-    }
-
-
-def _obstacle(attempt: Callable[[], object]) -> Obstacle | None:
+) -> Outlook:
+    setup = Setup(state_type=state_type, find=any_but_built_ins, clock=lambda: 0.0)
     try:
-        found = attempt()
+        if way == "supersede":
+            return _superseding(flow, recording, setup)
+        setup = setup._replace(upgrade=True, renamed=renamed) if way == "upgrade" else setup
+        go_through(machine := start_resume(flow, recording, {}, setup).machine)
     except Exception as error:  # It is a Divergence, or the state class's own refusal of what was recorded.
-        return Obstacle(error)
-    return found if isinstance(found, Obstacle) else None
+        return Outlook(error)
+    return Outlook(upgrade=upgrade_of(machine))
 
 
-def _rehearse_superseding(flow: Node[Any, Any], recording: Recording, setup: Setup) -> Obstacle | None:
+def upgrade_of(resume: Machine) -> Upgrade | None:
+    resumed = entry_of(resume.log[0])
+    assert isinstance(resumed, Resumed)
+    return resumed.upgrade
+
+
+def _superseding(flow: Node[Any, Any], recording: Recording, setup: Setup) -> Outlook:
     new = fork_of(NewRun(flow, None), recording, state_type=setup.state_type, supersede=True)
     machine = start(new, setup._replace(limits=recording.limits)).machine
     machine.advance(release=False)
     goes_live = machine.has_queue and not machine.is_finished
-    found = _obstacle(lambda: machine.end(0.0))
-    return found and found._replace(is_unsure=goes_live)
+    try:
+        machine.end(0.0)
+    except Divergence as error:
+        return Outlook(error, goes_live)
+    return Outlook()

@@ -11,7 +11,7 @@ from flowcore.runtime.options import Setup
 from flowcore.runtime.starting import NewRun, fork_of
 from flowcore.runtime.stored import open_resume, open_run
 from flowcore.runtime.superseding import open_superseding
-from flowcore.runtime.ways import ways_on
+from flowcore.runtime.ways import outlook
 from tests.runtime.edited import After, Before, build, draw, edit
 from tests.stories import Desk
 
@@ -126,14 +126,14 @@ def try_a_change(seed, edits, way):
     renamed = {was: now for was, now in renamed.items() if now in {leaf.name for leaf in spec.leaves()}}
     state = rng.choice([Before, After])
     flow, charged, world.faults = build(spec, state), list(world.charged), False
-    foretold = ways_on(flow, before, state_type=state, renamed=renamed)
+    foretold = outlook(flow, before, way, state_type=state, renamed=renamed)
     try:
         run = carry_on(world, flow, state, way, renamed)
     except Divergence as refusal:
         assert (world.journal.recording("r"), world.charged, len(world.journal.runs())) == (before, charged, 1)
-        assert foretold[way] is not None
+        assert foretold.error is not None
         return refusal
-    assert foretold[way] is None or foretold[way].is_unsure
+    assert foretold.error is None or foretold.is_unsure
     done = world.finish(flow, state, run) if way != "resume" or not edits else run
     assert not times_charged(world.charged) - (most_charges(old) | most_charges(spec))
     happened = [one for one in before.effects if not one.safe and not one.error]

@@ -53,12 +53,16 @@ class Construct:
 
 @attrs.frozen(eq=False)
 class Part:
-    """What has a segment of its own: a node, or a flow that is one. `trail` has the arms that it is in."""
+    """What has a segment of its own: a node, or a flow that is one. `trail` has the arms that it is in.
+
+    A graph's node that holds several `is_group`. A subflow also has an `inner` layout, but is one visit.
+    """
 
     name: str
     own: str
     trail: tuple[tuple[Construct, Any], ...]
     inner: "Layout | None"
+    is_group: bool
 
 
 class Step(NamedTuple):
@@ -176,7 +180,7 @@ class Layout:
         self.constructs.append(made)
 
     def _add(self, shape: dict[str, Any], trail: tuple[tuple[Construct, Any], ...], inner: "Layout | None") -> None:
-        self.parts[shape["id"]] = Part(shape["name"], shape["id"], trail, inner)
+        self.parts[shape["id"]] = Part(shape["name"], shape["id"], trail, inner, shape["type"] == "group")
         for construct, label in trail:
             construct.arms.setdefault(label, []).append(shape["id"])
 

@@ -5,8 +5,8 @@ or the decision that it belongs to is named after a first node which is first no
 """
 
 import re
+from collections import Counter
 from collections.abc import Mapping
-from difflib import SequenceMatcher
 
 from flowcore.core.history.layout import Construct, Layout, Part
 
@@ -24,6 +24,12 @@ class Matching:
             own: Matching(was, now, renamed)
             for own, to in self.parts.items()
             if (was := old.parts[own].inner) and (now := new.parts[to].inner)
+        }
+        # A graph's node may become a group of nodes, or the other way. This has the one in the group that it is.
+        self.regrouped = {
+            own: _namesake_inside(old.parts[own], new.parts[to], renamed)
+            for own, to in self.parts.items()
+            if own not in self.inner and old.parts[own].is_group != new.parts[to].is_group
         }
         self.constructs: dict[Construct, Construct] = {}
         free = list(new.constructs)
@@ -43,6 +49,8 @@ class Matching:
     def is_new(self, path: list[str]) -> bool:
         """Whether the part with these segments, outermost first, is none of the old flow's."""
         own = next((own for own, to in self.parts.items() if to == path[0]), None)
+        if own in self.regrouped:
+            return self.regrouped[own] is None or path[1:] not in ([], [self.regrouped[own]])
         return own is None or (len(path) > 1 and (own not in self.inner or self.inner[own].is_new(path[1:])))
 
     def is_unsure(self, address: str) -> bool:
@@ -65,10 +73,19 @@ class Matching:
         if named is None or named[2] not in self.old.parts:
             return head + slash + (self.moved(rest) if head.startswith(("round:", "send:")) else rest)
         own = to = named[2]
+        if own in self.regrouped and not named[1]:
+            return self._regrouped(own, address[len(own) :])
         while own not in self.parts and to in self.new.parts:
             to = f"{to}~gone"
         rest = self.inner[own].moved(rest) if rest and own in self.inner else rest
         return named[1] + self.parts.get(own, to) + named[3] + slash + rest
+
+    def _regrouped(self, own: str, rest: str) -> str:
+        inside, to = self.regrouped[own], self.parts[own]
+        if not self.old.parts[own].is_group:
+            return f"{to}/{inside}{rest}" if inside else f"{to}~gone{rest}"
+        found = inside and re.match(rf"/{re.escape(inside)}($|[/#])", rest)
+        return to + rest[len(inside or "") + 1 :] if found else f"{to}~gone{rest}"
 
     def _attempt(self, number: str, own: str, rest: str) -> str:
         named = {segment.rpartition(":")[2].partition("#")[0] for segment in rest.split("/")}
@@ -82,33 +99,51 @@ class Matching:
         return f"{number}{own}/{self.moved(rest)}"
 
 
+def _namesake_inside(was: Part, now: Part, renamed: Mapping[str, str]) -> str | None:
+    for part in layout.parts.values() if (layout := was.inner or now.inner) else ():
+        old, new = (part.name, now.name) if was.is_group else (was.name, part.name)
+        if renamed.get(old, old) == new:
+            return part.own
+    return None
+
+
 def _pairs(old: Layout, new: Layout, renamed: Mapping[str, str]) -> tuple[dict[str, str], set[str]]:
-    """Namesakes are told apart by their neighbours. Where those leave a doubt, the two directions disagree."""
+    """Each old segment with its new one, and the old segments of which that is only a guess."""
     names = {part.name for part in old.parts.values()}
 
     def name_now(part: Part) -> str:
         to = renamed.get(part.name, part.name)
-        return part.name if to in names and to not in renamed else to
+        is_here = any(other.name == to for other in new.parts.values())
+        return to if is_here and (to not in names or to in renamed) else part.name
 
     given = {own: to for own, to in renamed.items() if own in old.parts and to in new.parts}
     given = {own: to for own, to in given.items() if old.parts[own].name == new.parts[to].name or "~" in own + to}
     was = [(own, name_now(part)) for own, part in old.parts.items() if own not in given]
     now = [(own, part.name) for own, part in new.parts.items() if own not in given.values()]
-    forwards, backwards = _aligned(was, now), _aligned(was[::-1], now[::-1])
-    return given | forwards, {own for own, _ in was if forwards.get(own) != backwards.get(own)}
+    found, unsure = _aligned(was, now)
+    return given | found, unsure
 
 
-def _aligned(was: list[tuple[str, str]], now: list[tuple[str, str]]) -> dict[str, str]:
-    old: dict[str, list[str]] = {}
-    new: dict[str, list[str]] = {}
-    for table, parts in ((old, was), (new, now)):
+def _aligned(was: list[tuple[str, str]], now: list[tuple[str, str]]) -> tuple[dict[str, str], set[str]]:
+    """Each is a list of segments with their names. Namesakes are told apart by the last unique name before them."""
+    counts = [Counter(name for _, name in parts) for parts in (was, now)]
+    unique = {name for name, count in counts[0].items() if count == counts[1][name] == 1}
+
+    def stretches(parts: list[tuple[str, str]]) -> dict[tuple[str, str], list[str]]:
+        found: dict[tuple[str, str], list[str]] = {}
+        behind = ""
         for own, name in parts:
-            table.setdefault(name, []).append(own)
-    found: dict[str, str] = {}
-    matcher = SequenceMatcher(None, [name for _, name in was], [name for _, name in now], autojunk=False)
-    by_neighbours = {was[a + i][0]: now[b + i][0] for a, b, size in matcher.get_matching_blocks() for i in range(size)}
-    for name, owns in old.items():
-        sure = {own: by_neighbours[own] for own in owns if own in by_neighbours and len(owns) != len(new[name])}
-        others = [own for own in new.get(name, ()) if own not in sure.values()]
-        found |= sure | dict(zip((own for own in owns if own not in sure), others, strict=False))
-    return found
+            behind = name if name in unique else behind
+            found.setdefault((name, behind), []).append(own)
+        return found
+
+    old, new, pairs, unsure = stretches(was), stretches(now), dict[str, str](), set[str]()
+    for stretch, owns in old.items():
+        if len(owns) == len(new.get(stretch, ())):
+            pairs.update(zip(owns, new[stretch], strict=True))
+    for name in counts[0].keys() - unique:
+        left = [own for own, its in was if its == name and own not in pairs]
+        free = [own for own, its in now if its == name and own not in pairs.values()]
+        pairs.update(zip(left, free, strict=False))
+        unsure.update(left if free and len(left) != len(free) else ())
+    return pairs, unsure

@@ -34,10 +34,12 @@ class Recall(RecordedPast):
         self.met: set[int] = set()  # These are the positions of the entries that have been accounted for.
         self.withheld: set[int] = set(coming.void if coming else ())  # These are of the entries that count no longer.
         self.removed = RemovedVisits(self.upgrade, self.visits, self.upgraded_at, self._meet_inside)
+        self._schemas: dict[str, StateType] = {}  # This has the state type of the run, and of each subflow, by prefix.
         self._passed_over: list[tuple[str, int]] = []  # Each flow that was passed over has its prefix and its end here.
         self._inside: dict[str, list[int]] = {}  # For each finished visit, this has the positions of its entries.
 
     def begin(self, root: Fiber) -> None:
+        self._schemas[""] = root.schema
         for position, entry in self.addressed() if self.settled else ():
             for address in enclosing(entry.address):
                 if address in self.visits:
@@ -52,6 +54,10 @@ class Recall(RecordedPast):
     def meet(self, address: str) -> None:
         found = [*self.opened.get(address, ()), *filter(None, [self.outcomes.get(address)])]
         self.met.update(position for position, _ in found)
+
+    def schema_at(self, address: str) -> StateType:
+        scopes = (f"{at}/" for at in reversed([*enclosing(address)])) if len(self._schemas) > 1 else ()
+        return self._schemas[next((scope for scope in scopes if scope in self._schemas), "")]
 
     def was_passed_over(self, position: int, address: str) -> bool:
         return any(position < end and address.startswith(prefix) for prefix, end in self._passed_over)
@@ -80,6 +86,7 @@ class Recall(RecordedPast):
         return self.decided.get(address, decision.value)
 
     def input(self, fiber: Fiber, address: str, schema: StateType, state: Any) -> Any:
+        self._schemas[address.removesuffix("input:")] = schema
         if not self._is_settled(self.visits, address):
             return state
         _, visit = self.visits[address]
@@ -136,7 +143,7 @@ class Recall(RecordedPast):
             entry = attrs.evolve(entry, goto=goto, sends=sends)
         before = fiber.after
         try:
-            self.write_again(fiber, entry, write)
+            write_again(fiber, entry, write)
         except (PatchError, FlowError) as error:
             raise fiber.scheduler.abort(
                 divergence(entry.address, f"its recorded patch no longer fits. {error}")
@@ -145,9 +152,6 @@ class Recall(RecordedPast):
             self.removed.follow(fiber, before)
             self.arrive(fiber)
         yield from fiber.scheduler.checkpoint(fiber, entry.address, entry.node, due=False) or ()
-
-    def write_again(self, fiber: Fiber, entry: Visit, write: Write) -> None:
-        write_again(fiber, entry, write)
 
     def _leave_out(self, fiber: Fiber, address: str, write: Write) -> Steps[None]:
         """A new node in the past writes nothing. In a graph, it may have to lead on to where the run went."""

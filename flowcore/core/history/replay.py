@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import attrs
 
-from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import Timeout
 from flowcore.core.errors import CodecError, LimitExceeded, divergence, text_of
 from flowcore.core.flow import writes_now
@@ -45,21 +44,15 @@ class Replay(Recall):
         if self.ended and (self.ended.cut_short or (self.ended.status == "cancelled" and not self.stops)):
             self.ended = None  # Ctrl-C caught the run in the middle of a step, so its recording just stops.
         self._unrecorded: list[Job] = []
-        self._schemas: dict[str, StateType] = {}  # This has the state type of the run, and of each subflow, by prefix.
 
     def begin(self, root: Fiber) -> None:
         super().begin(root)
         self._scheduler = scheduler = root.scheduler
-        self._schemas[""] = root.schema
         for position, stop in self.stops:
             scheduler.schedule(RECORDED, position, partial(scheduler.stop_now, stop.error.error()))
 
     def first_state(self, state: Any) -> Any:
         return state
-
-    def input(self, fiber: Fiber, address: str, schema: StateType, state: Any) -> Any:
-        self._schemas[address.removesuffix("input:")] = schema
-        return super().input(fiber, address, schema, state)
 
     def look_up(self, job: Job) -> Recorded | Open | Unanswered:
         if found := self.outcomes.get(job.address):
@@ -150,8 +143,7 @@ class Replay(Recall):
     def compare(self, was: Visit | Decision | Outcome, now: Visit | Decision | Outcome, draft: Draft) -> None:
         old, new = content_of(was), content_of(now)
         if not same_data(old, new, self.started.edition) and isinstance(was, Visit) and isinstance(draft, VisitDraft):
-            scope = next((f"{at}/" for at in reversed([*enclosing(was.address)]) if f"{at}/" in self._schemas), "")
-            old = content_of(_as_written_now(was, draft, self._schemas[scope]))
+            old = content_of(_as_written_now(was, draft, self.schema_at(was.address)))
         if not same_data(old, new, self.started.edition):
             raise divergence(now.address, f"{_said(now)} differs.{explain(old, new)}")
 

@@ -1,39 +1,45 @@
-"""Keeping what a factory made for a field that a class gained after its value was stored.
+"""Storing a run's values again, once a changed state class reads them differently.
 
-Each reading of such a value would call the factory again. So the first resume stores the value once more, whole.
+A field that a class has gained may have a factory, which each reading would call again. And a recording is read
+without its classes, as for a thread's last state, so its earlier writes must have the names that its later ones have.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from flowcore.core.editions import EDITION
 from flowcore.core.flow import writes_now
-from flowcore.core.machine import Visit, Write, writes_of
-from flowcore.core.values import MISSING, Change, Field, StateType, fields_of, form_of, per_type, same_data
+from flowcore.core.machine import Visit, VisitDraft, Write
+from flowcore.core.values import MISSING, Field, StateType, fields_of, form_of, per_type, same_data
 
 
-def restated_state(schema: StateType, stored: Mapping[str, Any], state: Any) -> tuple[Write, ...] | None:
-    """The fields of `state`, if a factory had a part in reading it from what is `stored`."""
-    if not _has_factory(schema.cls):
+def restated_state(schema: StateType, stored: Mapping[str, Any], reducers: Any, state: Any) -> Visit | None:
+    """The input of a run or a subflow, which was read as `state`, unless what is `stored` of it will still do."""
+    fields = dict(schema.stored_now(stored))
+    made = _made_by_factory(schema.cls)
+    for key, slot in schema.slots.items() if _has_factory(schema.cls) else ():
+        if _has_factory(slot.type) if key in fields else slot.name in made:
+            fields[key] = slot.write(getattr(state, slot.name))
+    gained_a_reducer = any(kind != "overwrite" and key not in reducers for key, kind in schema.reducers.items())
+    if not gained_a_reducer and (fields == stored or same_data(stored, fields, EDITION)):
         return None
-    stored, made = schema.stored_now(stored), _made_by_factory(schema.cls)
+    return Visit("", "", writes=tuple(Write(*field) for field in fields.items()), reducers=schema.reducers)
 
-    def is_invented(key: str) -> bool:
-        slot = schema.slots[key]
-        if key not in stored:
-            return slot.name in made
-        return _has_factory(slot.type) and not same_data(stored[key], slot.write(getattr(state, slot.name)), 2)
 
-    if not any(map(is_invented, schema.slots)):
+def restated_visit(schema: StateType, was: Visit, draft: VisitDraft) -> Visit | None:
+    """A visit that has been written again as `draft`, unless what it `was` will still do."""
+    values = was.values or {}
+    is_changed = tuple(writes_now(schema, was.writes)) != was.writes or schema.stored_now(values) != values
+    if not (is_changed or any(_has_factory(change.slot.type) for change in draft.changes)):
         return None
-    return tuple(Write(key, data) for key, data in schema.encode(state).items())
-
-
-def restated_patch(schema: StateType, visit: Visit, changes: Sequence[Change]) -> tuple[Write, ...] | None:
-    """The writes of `visit` as they have been read into `changes`, if a factory had a part in that."""
-    if not any(_has_factory(change.slot.type) for change in changes):
+    now = draft.entry()
+    if not is_changed and same_data(_values(was.writes), _values(now.writes), EDITION):
         return None
-    was, now = writes_now(schema, visit.writes), writes_of(changes)
-    return None if same_data([write.value for write in was], [write.value for write in now], 2) else now
+    return Visit("", "", writes=now.writes, values=now.values)
+
+
+def _values(writes: Sequence[Write]) -> list[Any]:
+    return [write.value for write in writes]
 
 
 def _varies(field: Field) -> bool:

@@ -11,9 +11,9 @@ from typing import Any
 from flowcore.core.builtins import Checkpoint, Emit, Timeout
 from flowcore.core.errors import divergence, text_of
 from flowcore.core.history.layout import Layout
-from flowcore.core.history.recall import Recall, Write
+from flowcore.core.history.recall import Recall
 from flowcore.core.history.recorded import shape_of
-from flowcore.core.history.restating import restated_patch, restated_state
+from flowcore.core.history.restating import restated_state, restated_visit
 from flowcore.core.machine import (
     EXPIRED,
     Decision,
@@ -26,6 +26,7 @@ from flowcore.core.machine import (
     Recorded,
     Resumed,
     Visit,
+    VisitDraft,
     addresses_in,
     give_answers,
 )
@@ -60,7 +61,7 @@ class Resume(Recall):
         self._answers = {self._id_now(name): answer for name, answer in answers.items()}
         self._shape = None if shape == (was := shape_of(entries)) else shape
         self._layouts = (Layout(was), Layout(shape)) if self._shape and not coming else None
-        self._restated: dict[str, Any] = {}
+        self._restated: dict[str, Visit] = {}
         self._aftermath = len(entries)  # From here on, entries may have followed from what is withheld.
         self._in_doubt: set[str] = set()  # These effects' failures were withheld, but they may have run.
         self._timers: list[Job] = []
@@ -84,16 +85,16 @@ class Resume(Recall):
         for address in (failure.effect, *self.ended.also_failed) if self.ended and failure else ():
             if address in self.outcomes and not self._was_dealt_with(address):
                 self._withhold(address)
-        self._restate("", restated_state(root.schema, self.started.input, root.state))
+        self._restate("", restated_state(root.schema, self.started.input, self.started.reducers, root.state))
         super().begin(root)
 
     def entry(self) -> Resumed:
         void = tuple(sorted(self.withheld))
         return Resumed(self._now, void, self._limits, self._shape, self._upgrade, self._restated or None)
 
-    def _restate(self, address: str, writes: object) -> None:
-        if writes is not None:
-            self._restated[address] = writes
+    def _restate(self, address: str, now: Visit | None) -> None:
+        if now is not None:
+            self._restated[address] = now
 
     # Effects.
 
@@ -203,15 +204,15 @@ class Resume(Recall):
     def input(self, fiber: Fiber, address: str, schema: StateType, state: Any) -> Any:
         state = super().input(fiber, address, schema, state)
         if address in self.visits:
-            stored = {write.field: write.value for write in self.visits[address][1].writes}
-            self._restate(address, restated_state(schema, stored, state))
+            _, visit = self.visits[address]
+            stored = {write.field: write.value for write in visit.writes}
+            self._restate(address, restated_state(schema, stored, visit.reducers or {}, state))
         return state
 
-    def write_again(self, fiber: Fiber, entry: Visit, write: Write) -> None:
-        super().write_again(fiber, entry, write)
-        self._restate(entry.address, restated_patch(fiber.schema, entry, fiber.visits[-1].changes))
-
     def is_new(self, draft: Any) -> bool:
+        if isinstance(draft, VisitDraft) and draft.kind != "input" and draft.address in self.visits:
+            _, visit = self.visits[draft.address]
+            self._restate(draft.address, restated_visit(self.schema_at(draft.address), visit, draft))
         if self.is_of_other_code(draft):
             return False
         found = self.visits.get(draft.address) or self.decisions.get(draft.address) or self.outcomes.get(draft.address)

@@ -139,12 +139,15 @@ class Survey(Resume):
         elif decider.construct.kind == "loop":
             outer, _, number = prefix[:-1].rpartition("round:")
             value = not self._has_work(f"{outer}round:{int(number) + 1}/", decider.construct.members)
-        elif decider.construct.kind == "branch":
-            value = self._case(prefix, decider.construct, recorded, _try(ask, []))
         else:
-            value = self._route(fiber, prefix, decider, recorded)
-            arms, chosen = decider.construct.arms, _try(ask, [])
-            self.bypassed[address] = [prefix + arms[to][0] for to in chosen if to in arms and to not in value]
+            made, chosen = decider.construct, _try(ask, [])
+            is_branch = made.kind == "branch"
+            value = (
+                self._case(prefix, made, recorded, chosen)
+                if is_branch
+                else self._route(fiber, prefix, decider, recorded)
+            )
+            self.bypassed[address] = [prefix + own for to in chosen if to not in value for own in made.arms.get(to, ())]
         value = (True if "until:" in address else []) if value is None else value
         self.decided[address] = value
         return value

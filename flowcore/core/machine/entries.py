@@ -312,8 +312,8 @@ class Upgrade:
 class Resumed:
     """The run went on. `void` has the positions of the earlier entries that count no longer.
 
-    `flow` is the flow's shape, if that has changed. `restated` has new writes for the visits at these addresses, and
-    for the input at "", since a factory has given them a field that they lacked.
+    `flow` is the flow's shape, if that has changed. `restated` has the values of earlier visits, and at the address ""
+    of the input, where a changed state class reads them differently.
     """
 
     time: float
@@ -321,7 +321,7 @@ class Resumed:
     limits: Limits = attrs.field(default=Limits())
     flow: Json = None
     upgrade: Upgrade | None = None
-    restated: Mapping[str, tuple[Write, ...]] | None = None
+    restated: Mapping[str, Visit] | None = None
 
 
 @attrs.frozen
@@ -364,10 +364,10 @@ def _amend(entry: Entry, resumed: Resumed) -> Entry:
     if (upgrade := resumed.upgrade) and (moved := upgrade.moved):
         entry = _readdressed(entry, lambda address: moved.get(address, address), upgrade.renamed)
     restated = resumed.restated or {}
-    if isinstance(entry, Started) and "" in restated:
-        return attrs.evolve(entry, input={write.field: write.value for write in restated[""]})
-    if isinstance(entry, Visit) and entry.address in restated:
-        return attrs.evolve(entry, writes=restated[entry.address])
+    if isinstance(entry, Started) and (now := restated.get("")):
+        return attrs.evolve(entry, input={write.field: write.value for write in now.writes}, reducers=now.reducers)
+    if isinstance(entry, Visit) and (now := restated.get(entry.address)):
+        return attrs.evolve(entry, writes=now.writes, values=now.values, reducers=now.reducers)
     return entry
 
 
