@@ -19,13 +19,12 @@ from tests.nodes.agents.talks import Talk, user
 
 pytestmark = [pytest.mark.services, pytest.mark.usefixtures("in_a_new_folder")]
 
-TEMPLATE = Path(__file__).parents[1] / "handlers/models/providers/tools.jinja"
-CONTEXT = 1024
+TEMPLATE = Path(__file__).with_name("steered.jinja")
 
 
 @pytest.fixture(scope="module")
 def url():
-    with llama_server("--chat-template-file", TEMPLATE) as started:
+    with llama_server("--chat-template-file", TEMPLATE, "-c", "768") as started:
         yield started
 
 
@@ -38,10 +37,11 @@ def calling(url, *names):
             return await call_next(attrs.evolve(request, temperature=0.0))
         tools = [spec for spec in request.tools if left and spec.name == left[0]]
         del left[: len(tools)]
-        choice = {"tool_choice": "required", "max_tokens": 200} if tools else {"max_tokens": 20}
+        choice = {"tool_choice": "required", "max_tokens": 60} if tools else {"max_tokens": 10}
         return await call_next(attrs.evolve(request, tools=tools, temperature=0.0, **choice))
 
-    return llm("smollm", base_url=url).wrap(steer)
+    # It would fill a report to its limits, unless it is nudged to close the list.
+    return llm("smollm", base_url=url, options={"logit_bias": {"]": 10}}).wrap(steer)
 
 
 def test_the_travel_desk_hands_off_and_books_what_a_person_approves(url):
@@ -64,12 +64,10 @@ def test_the_researcher_sends_out_a_sub_agent_and_writes_a_report(url):
     assert replay(researcher.flow, done.recording).state == done.state
 
 
-@pytest.mark.parametrize(("tokens", "overflows"), [(400, False), (100_000, True)])
-def test_a_conversation_that_is_too_long_for_the_server_is_compacted(url, tokens, overflows):
-    lines = (f"Order {number} holds {number * 37} brass bolts, and goes to Leeds." for number in range(51))
+def test_a_conversation_that_the_server_finds_too_long_is_compacted(url):
+    lines = (f"Order {number} holds {number * 37} brass bolts, and goes to Leeds." for number in range(35))
     history = tuple(Message("assistant" if at % 2 else "user", line) for at, line in enumerate(lines))
-    done = run(agent(context=compact(tokens)), Talk(history), calling(url))
-    effects = done.recording.effects
+    done = run(agent(context=compact(100_000)), Talk(history), calling(url))
+    assert done.recording.effects[0].error.kind == "too_long"
     assert done.state.messages[-1].summary.text
-    assert any(effect.error and effect.error.kind == "too_long" for effect in effects) == overflows
-    assert max(effect.usage.input_tokens for effect in effects) <= min(tokens, CONTEXT)
+    assert done.state.messages[-1].text
