@@ -4,11 +4,12 @@ from flowcore.core import Allow, AskHuman, Deny, Emit, Now, Random, Request, Run
 from flowcore.effects import std
 from flowcore.effects.agents import AgentReply, CallAgent
 from flowcore.effects.chat import Chat, Extract, File, Image, Message, Reasoning, Reply, ToolCall, ToolSpec
+from flowcore.effects.decorator import tool
 from flowcore.effects.memory import Forget, Memory, Recall, Remember
 from flowcore.effects.search import Embed, Fact, Hit, Neighbours, Rerank, Search
 from flowcore.effects.signature import INJECTED, Injected
 from flowcore.effects.std import ExecResult, standard_tool
-from flowcore.effects.tools import CallTool, Tool, bind_call, tool
+from flowcore.effects.tools import CallTool, Tool, bind_call
 
 __all__ = [
     "INJECTED",

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 from annotated_types import Interval, Len, MaxLen
 
 from flowcore.core import FlowError, did_you_mean
-from flowcore.effects.tools import Arguments, Tool, tool
+from flowcore.effects.decorator import tool
+from flowcore.effects.tools import Arguments, Tool
 
 Seconds: TypeAlias = Annotated[float, Interval(gt=0, le=600)]
 Query: TypeAlias = Annotated[str, Len(1, 4096)]

@@ -1,14 +1,12 @@
 """Tools: functions that a node or a model may ask to have run."""
 
-import copy
 import inspect
 import json
 import re
 import zlib
-from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import cached_property
-from types import MethodType
-from typing import Any, Generic, Literal, Never, Protocol, Self, TypeAlias, overload
+from typing import Any, Generic, Self, TypeAlias
 
 import attrs
 from typing_extensions import ParamSpec, TypeVar
@@ -28,17 +26,16 @@ from flowcore.core import (
     edition,
     unrecorded,
 )
-from flowcore.core.machine import HERE, failure_of, outcomes_since
 from flowcore.core.values import Json, admit, describe, encode, in_format_1, plain
 from flowcore.effects.chat import File, Image, ToolCall, ToolSpec, spec_of
 from flowcore.effects.failures import as_effect_error
-from flowcore.effects.foreign import SchemaSignature, checked_schema, from_langchain, giving_json, is_langchain_tool
+from flowcore.effects.foreign import SchemaSignature, checked_schema, giving_json
 from flowcore.effects.signature import Arguments as Arguments
-from flowcore.effects.signature import Signature, TypedSignature, local_names, owner_name
+from flowcore.effects.signature import Signature, TypedSignature
+from flowcore.effects.trail import trail
 
 P = ParamSpec("P", default=...)
 T = TypeVar("T", default=Any)
-N = TypeVar("N")
 A_co = TypeVar("A_co", covariant=True, default=Any)
 
 Safety: TypeAlias = bool | Callable[[Arguments], bool]
@@ -253,125 +250,6 @@ class Tool(Generic[P, T, A_co]):
         return f"Tool({self.name!r})"
 
 
-class _Method(Tool[P, T, A_co]):
-    """A tool in a class. It is bound when it is read from an instance, and else a toolbox's `deps` give it one."""
-
-    signature: TypedSignature
-    of_class = False
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.signature.names.setdefault(owner.__name__, owner)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Tool[P, T, A_co]:
-        instance = owner if self.of_class else instance
-        if instance is None or inspect.ismethod(self.fn):
-            return self
-        bound = copy.copy(self)
-        bound.fn, bound.signature = MethodType(self.fn, instance), self._bound_signature
-        return bound
-
-    @cached_property
-    def _bound_signature(self) -> TypedSignature:
-        return TypedSignature(MethodType(self.fn, self), self.name, self.signature.names)
-
-
-class _LangChainTool(Protocol):
-    @property
-    def description(self) -> str: ...
-    def invoke(self, input: Any, /) -> Any: ...
-
-
-class _Decorator(Protocol[A_co]):  # type: ignore[misc]
-    @overload
-    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T, A_co]: ...
-    @overload
-    def __call__(self, fn: Callable[P, Generator[N, Any, T]], /) -> Tool[P, T, A_co | N]: ...
-    @overload
-    def __call__(self, fn: Callable[P, T], /) -> Tool[P, T, A_co]: ...
-
-
-@overload
-def tool(fn: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T, Never]: ...
-@overload
-def tool(fn: Callable[P, Generator[N, Any, T]], /) -> Tool[P, T, N]: ...  # type: ignore[overload-overlap]
-@overload
-def tool(fn: Callable[P, T], /) -> Tool[P, T, Never]: ...  # type: ignore[overload-overlap]
-@overload
-def tool(
-    fn: Callable[..., Any] | _LangChainTool,
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    safe_to_repeat: Safety = False,
-    approve: bool = False,
-    capability: Capability = None,
-) -> Tool: ...
-@overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    safe_to_repeat: Safety = False,
-    approve: Literal[False] = False,
-    capability: Capability = None,
-) -> _Decorator[Never]: ...
-@overload
-def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    safe_to_repeat: Safety = False,
-    approve: bool,
-    capability: Capability = None,
-) -> _Decorator[AskHuman[bool]]: ...
-def tool(
-    fn: Any = None,
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    safe_to_repeat: Safety = False,
-    approve: bool = False,
-    capability: Capability = None,
-) -> Any:
-    """Make a tool of a typed function or method, plain or async, or of a LangChain tool.
-
-    A function's docstring describes it and its parameters to a model. A generator makes requests, as a step does.
-    `approve` asks a person before each call. A `capability` must be granted by `toolbox(allow=...)`.
-    That and `safe_to_repeat` may be functions of the JSON arguments, defaults included.
-    """
-
-    options: dict[str, Any] = {"safe_to_repeat": safe_to_repeat, "approve": approve, "capability": capability}
-
-    def decorate(given: Any) -> Tool:
-        if is_langchain_tool(given):
-            fn, signature = from_langchain(given)
-            return Tool(fn, name or given.name, signature, description=description or given.description, **options)
-        fn = given.__func__ if isinstance(given, classmethod | staticmethod) else given
-        if not inspect.isroutine(fn):
-            raise FlowError(
-                f"@tool goes on a function, not on {fn!r:.80}. Give options by keyword: @tool(name=...). "
-                "For a tool of another library than LangChain, use Tool.from_schema(name, description, parameters, fn)."
-            )
-        known_as = name or fn.__name__
-        if inspect.isasyncgenfunction(fn):
-            raise FlowError(f"Tool {known_as!r} is async and yields. A tool awaits, or else yields requests; not both.")
-        if inspect.isgeneratorfunction(fn) and capability is not None:
-            raise FlowError(
-                f"Tool {known_as!r} yields, so no toolbox runs it or grants it a capability. "
-                "Put the capability on the tools that it calls."
-            )
-        typed = TypedSignature(fn, known_as, local_names(fn))
-        if not owner_name(fn):
-            return Tool(fn, known_as, typed, description=description, **options)
-        method: _Method = _Method(fn, known_as, typed, description=description, **options)
-        method.of_class = isinstance(given, classmethod)
-        return method
-
-    return decorate if fn is None else decorate(fn)
-
-
 def bind_call(call: ToolCall, tools: Iterable[Tool]) -> CallTool[Any]:
     """The bare request for a model's call to one of the `tools` that it was offered.
 
@@ -425,27 +303,21 @@ def _run_inside(request: CallTool[T]) -> Effect[T]:
     arguments = found.check(request.arguments, stored_arguments(request))
     if found.approve and not request.approved:
         raise unapproved(found)
-    fiber = yield HERE
-    if sum(1 for _ in fiber.lineage()) > _DEEPEST:
+    done = yield from trail()
+    if done.depth > _DEEPEST:
         raise EffectError(f"{found.name} did not run: tools have called tools too many levels deep.", kind="too_deep")
-    mark = fiber.causes
-
-    def has_acted() -> bool:
-        made = (cause.what for cause in outcomes_since(mark, fiber.causes))
-        return any(not one.safe and ((failure := failure_of(one)) is None or failure.in_doubt) for one in made)
-
     try:
         result = yield from found.fn(**arguments)
     except Exception as error:
         if isinstance(error, FlowcoreError) and not isinstance(error, EffectError):
             raise
         failed = error if isinstance(error, EffectError) else as_effect_error(error, unsafe=False)
-        failed.in_doubt |= has_acted()  # To call it again would repeat what it did before it failed.
+        failed.in_doubt |= done.has_acted  # To call it again would repeat what it did before it failed.
         raise failed from failed.__cause__
     try:
         checked: T = admit(found.signature.returns, result)
     except CodecError as error:
-        raise unfit_result(found, error, in_doubt=has_acted()) from None
+        raise unfit_result(found, error, in_doubt=done.has_acted) from None
     return checked
 
 

@@ -31,6 +31,7 @@ from flowcore.effects import (
 from flowcore.effects.chat import not_a_tool
 from flowcore.effects.foreign import is_langchain_tool
 from flowcore.effects.tools import is_same_tool
+from flowcore.effects.trail import trail
 from flowcore.steps.conversation.doubts import CHANGED_ARGUMENTS, in_full, lost_actions, repeats_of_doubted
 from flowcore.steps.conversation.handoffs import Handoff
 from flowcore.steps.conversation.pairing import arguments_of, recapped, told_error, with_ids
@@ -202,18 +203,21 @@ def _observed(cleared: _Cleared | EffectError) -> Effect[str | tuple[str | Image
     if isinstance(cleared, EffectError):
         return told_error(cleared.message)
     request = cleared.request
-    change = {CHANGED_ARGUMENTS: dict(request.arguments)} if cleared.is_changed else {}
+    notes: dict[str, Any] = {CHANGED_ARGUMENTS: dict(request.arguments)} if cleared.is_changed else {}
+    done = yield from trail()
     try:
         content = request.content((yield from request))
     except EffectError as error:
         problem = error.message or error.kind
         if error.in_doubt:
-            return told_error(f"{problem} {_MAYBE_DONE}", in_doubt=True, **change)
-        return told_error(problem, **change)
-    if not change:
+            return told_error(f"{problem} {_MAYBE_DONE}", in_doubt=True, **notes)
+        return told_error(problem, **notes)
+    if done.has_doubt:  # A sub-agent may answer though one of its own calls is in doubt.
+        notes["in_doubt"] = True
+    if not notes:
         return content
     text, *attached = (content,) if isinstance(content, str) else content
-    text = json.dumps({"result": text, **change}, ensure_ascii=False)
+    text = json.dumps({"result": text, **notes}, ensure_ascii=False)
     return (text, *attached) if attached else text
 
 

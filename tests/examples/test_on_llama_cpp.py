@@ -10,8 +10,8 @@ import attrs
 import pytest
 
 from examples import researcher, travel_desk
-from flowcore import Journal, replay, resume, run
-from flowcore.effects import Allow, Chat, Message
+from flowcore import Handlers, Journal, current_call, replay, resume, run
+from flowcore.effects import Allow, Extract, Message
 from flowcore.handlers import llm
 from flowcore.nodes import agent, compact
 from tests.handlers.models.llama_cpp import llama_server
@@ -33,15 +33,15 @@ def calling(url, *names):
     left = list(names)
 
     async def steer(request, call_next):
-        if not isinstance(request, Chat):
-            return await call_next(attrs.evolve(request, temperature=0.0))
         tools = [spec for spec in request.tools if left and spec.name == left[0]]
         del left[: len(tools)]
         choice = {"tool_choice": "required", "max_tokens": 60} if tools else {"max_tokens": 10}
-        return await call_next(attrs.evolve(request, tools=tools, temperature=0.0, **choice))
+        return await call_next(attrs.evolve(request, tools=tools, **choice))
 
     # It would fill a report to its limits, unless it is nudged to close the list.
-    return llm("smollm", base_url=url, options={"logit_bias": {"]": 10}}).wrap(steer)
+    reporter = llm("smollm", base_url=url, options={"temperature": 0, "logit_bias": {"]": 10}})
+    talker = llm("smollm", base_url=url, options={"temperature": 0}).wrap(steer)
+    return talker | Handlers().on(Extract, lambda request: current_call().invoke(reporter, request), inline=True)
 
 
 def test_the_travel_desk_hands_off_and_books_what_a_person_approves(url):

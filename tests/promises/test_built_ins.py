@@ -3,6 +3,7 @@
 import pytest
 
 from flowcore import Journal, fork, perform, replay, resume, run
+from flowcore.effects import Allow, Deny
 from flowcore.handlers import cache
 from flowcore.testing import fake
 from tests.promises.built_ins import CACHED, RUNS, SHOP, Talk, handlers, says
@@ -65,3 +66,15 @@ def test_a_gate_in_an_old_run_sees_the_defaults_of_a_new_call(journal):
     paused = resume(SHOP, journal, "gated, failed", handlers(), state_type=Talk)
     assert [one.request.question for one in paused.pending] == ["Run purge with {}?"]
     assert replay(SHOP, paused.recording).pending == paused.pending
+
+
+@pytest.mark.parametrize(
+    ("answer", "told"),
+    [(False, "A person refused"), (Deny("Too late."), "Too late."), (Allow({"order": 8, "cents": 5}), '"order": 8')],
+)
+def test_a_waiting_approval_has_its_call_and_takes_todays_answers_too(journal, answer, told):
+    [pending] = resume(SHOP, journal, "approval", handlers(), state_type=Talk).pending
+    assert (pending.call.name, pending.call.arguments) == ("refund", {"order": 7})
+    done = resume(SHOP, journal, "approval", handlers(), answers={pending.id: answer}, state_type=Talk)
+    assert told in done.state.messages[-2].text
+    assert replay(SHOP, journal.recording("approval"), state_type=Talk).state == done.state

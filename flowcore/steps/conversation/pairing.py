@@ -72,7 +72,10 @@ def without_calls(messages: Sequence[Message]) -> list[Message]:
     for is_users, group in groupby(messages, lambda message: message.role in ("system", "user")):
         said = list(group)
         answers = [message.text for message in said if message.role == "assistant" and not message.tool_calls]
-        told += said if is_users else [Message("assistant", "\n".join([*in_prose(said), *answers]))]
+        if is_users:
+            told += said
+        elif text := "\n".join([*in_prose(said), *answers]).strip():
+            told.append(Message("assistant", text))
     return told
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import count
 
 import attrs
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -115,6 +116,27 @@ def test_a_summary_lasts_in_a_journal_and_each_turn_replays(tmp_path):
     assert seen[-1].messages[0].text.startswith("Summary of the conversation so far:\nThey talked.\n\n#")
 
 
+def test_a_pydantic_state_keeps_a_summary_through_its_json():
+    class Thread(pydantic.BaseModel, frozen=True):
+        messages: list[Message]
+
+    history = [Message(role, "word " * 30) for role in ["user", "assistant"] * 4 + ["user"]]
+    done = run(agent(context=compact(240, count=words)), Thread(messages=history), model(reader))
+    assert Thread.model_validate_json(done.state.model_dump_json()).messages[-1].summary.text == "They talked."
+
+
+def test_a_call_that_was_left_open_gets_its_result_after_a_summary_too():
+    flow, seen = agent([page], context=compact(300, count=words)), []
+    handlers = model(reader, seen=seen) | toolbox(page)
+    kept = talk(flow, handlers, ["word " * 60] * 6)
+    cut_off = Message("assistant", "", (ToolCall("open", "page"),))
+    done = run(flow, Talk((*kept, *user("read"), cut_off, *user("Hello?"))), handlers)
+    assert any(said.summary for said in kept)
+    assert done.state.messages[: len(kept)] == kept
+    assert is_paired(seen[-1].messages)
+    assert is_paired(done.state.messages)
+
+
 def test_a_failure_of_the_model_does_not_repeat_the_summary():
     history = Talk(tuple(Message(role, "word " * 30) for role in ["user", "assistant"] * 3 + ["user"]))
     seen, failures = [], [EffectError("Busy.", transient=True)]
@@ -125,8 +147,9 @@ def test_a_failure_of_the_model_does_not_repeat_the_summary():
         return reader(request)
 
     run(agent(context=compact(240, count=words)), history, model(flaky, seen=seen))
-    prompts = [request.prompt for request in filter(is_summary, seen)]
-    assert (len(seen) - len(prompts), seen[-1]) == (2, seen[-2])
+    *summaries, failed, answered = seen
+    assert (failed, set(map(is_summary, summaries))) == (answered, {True})
+    assert sum("Summary of" not in request.prompt for request in summaries) == 1
 
 
 def test_the_question_stays_in_view_while_its_own_tool_calls_are_summarised():

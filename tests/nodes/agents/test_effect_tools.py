@@ -10,15 +10,17 @@ from flowcore import (
     Effect,
     EffectError,
     FlowError,
+    Journal,
     LimitExceeded,
     Limits,
+    Patch,
     perform,
     replay,
     resume,
     run,
     steps,
 )
-from flowcore.effects import INJECTED, CallTool, Chat, Extract, Injected, Now, Reply, tool
+from flowcore.effects import INJECTED, AskHuman, CallTool, Chat, Extract, Injected, Now, Reply, tool
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent, react
 from flowcore.testing import check_flow, fake
@@ -132,6 +134,43 @@ def test_one_that_fails_after_an_unsafe_call_is_not_repeated_unasked():
     paused = run(agent([book]), Talk(user("Book.")), model(insatiable) | toolbox(charge))
     assert "may repeat it" in paused.pending[0].request.question
     assert charged == [1]
+
+
+def test_a_sub_agent_whose_own_call_is_in_doubt_is_not_sent_out_again_unasked():
+    charged = []
+
+    @tool
+    def charge() -> None:
+        charged.append(1)
+        raise TimeoutError
+
+    @tool
+    def book():
+        return (yield from steps.agent("Pay.", [charge], max_turns=2))
+
+    paused = run(agent([book]), Talk(user("Book.")), model(insatiable) | toolbox(charge))
+    assert json.loads(paused.last_state.messages[2].text) == {"result": "That is all I found.", "in_doubt": True}
+    assert (paused.pending[0].call.name, charged) == ("book", [1])
+
+
+def test_a_sub_agent_that_a_cancelled_turn_cut_off_after_it_acted_is_not_repeated_unasked():
+    charged = []
+
+    @tool
+    def charge() -> None:
+        charged.append(1)
+
+    @tool
+    def book():
+        yield from charge()
+        yield from AskHuman("Which room?")
+
+    flow, handlers = agent([book]), model(insatiable) | toolbox(charge)
+    with Journal() as journal:
+        journal.cancel(run(flow, Patch(Talk, messages=user("Book.")), handlers, journal=journal, thread="t").id)
+        paused = run(flow, Patch(Talk, messages=user("Well?")), handlers, journal=journal, thread="t")
+    assert json.loads(paused.last_state.messages[2].text)["in_doubt"] is True
+    assert ("may repeat it" in paused.pending[0].request.question, charged) == (True, [1])
 
 
 def test_an_agent_that_delegates_to_itself_for_ever_comes_to_an_answer():
