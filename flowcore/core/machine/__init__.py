@@ -65,7 +65,7 @@ from flowcore.core.machine.log import Log
 from flowcore.core.machine.machine import Ending, Machine
 from flowcore.core.machine.past import Open, Past, Recorded, Unanswered, WhatIf
 from flowcore.core.machine.retries import Attempts, failure_of, outcomes_since
-from flowcore.core.machine.scheduler import EXPIRED, RECORDED
+from flowcore.core.machine.scheduler import EXPIRED, RECORDED, REUSED
 from flowcore.core.machine.unsafe_effects import Doubts, edition_of_last_reply, forgotten, forgotten_after
 
 Fiber: TypeAlias = fiber.Fiber[scheduler.Scheduler]
@@ -75,6 +75,7 @@ __all__ = [
     "HERE",
     "NO_SLOT",
     "RECORDED",
+    "REUSED",
     "STARTED",
     "WAIT",
     "Attempts",
