@@ -1,19 +1,21 @@
 """What is evaluated: the cases and the variants, checked before anything is paid for."""
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 from os import PathLike
 from typing import Any, NamedTuple
 
 from flowcore.core import FlowcoreError, FlowError, Handlers, Node
 from flowcore.core.flow import check_node
 from flowcore.core.values import brief, show, untagged
-from flowcore.journal import Recording
+from flowcore.journal import Journal, Recording, RunSummary
 from flowcore.journal.recording import as_recording
 from flowcore.runtime import Run
 from flowcore.runtime.states import first_state
 
 RECORDED = "recorded"  # This is the name of the baseline when the cases are recordings.
 _LONGEST_INPUT = 100
+_FROM_A_JOURNAL = "Write [journal.recording(run.id) for run in journal.runs()]."
 
 
 class Case(NamedTuple):
@@ -41,11 +43,15 @@ class Variant(NamedTuple):
 
 
 def cases_of(flow: Node[Any, Any], given: Any) -> list[Case]:
+    if isinstance(given, Journal):
+        raise FlowError(f"cases takes a list of recordings, not a journal. {_FROM_A_JOURNAL}")
     if isinstance(given, str | PathLike) or not isinstance(given, Iterable):
         raise FlowError(f"cases takes a list of recordings or of input states, or a dict of them, not {brief(given)}.")
     named = given.items() if isinstance(given, Mapping) else ((None, case) for case in given)
     cases: dict[str, Case] = {}
     for number, (name, one) in enumerate(named, 1):
+        if isinstance(one, RunSummary):
+            raise FlowError(f"Case {name or number} is a run's summary, not its recording. {_FROM_A_JOURNAL}")
         try:
             case = _case(flow, one, str(number))
         except FlowcoreError as error:
@@ -73,6 +79,16 @@ def variants_of(flow: Node[Any, Any], given: Any) -> list[Variant]:
             case _:
                 raise FlowError(f"The variant {name!r} must be Handlers or (flow, handlers), not {brief(variant)}.")
     return variants
+
+
+def check_inputs(variants: Iterable[Variant], cases: Iterable[Case]) -> None:
+    """A recording is read into each variant's own class of state, but an input state is given to it as it is."""
+    states = {type(case.state): case.state for case in cases if case.original is None}
+    for variant, state in product(variants, states.values()):
+        try:
+            first_state(variant.flow.compiled, state)
+        except FlowcoreError as error:
+            raise FlowError(f"The variant {variant.name!r} cannot take the cases. {error}") from None
 
 
 def _case(flow: Node[Any, Any], given: Any, number: str) -> Case:

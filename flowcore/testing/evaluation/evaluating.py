@@ -13,7 +13,7 @@ from flowcore.core.flow import check_node
 from flowcore.core.values import brief
 from flowcore.runtime.options import NO_HANDLERS
 from flowcore.runtime.tasks import on_a_loop
-from flowcore.testing.evaluation.cases import cases_of, variants_of
+from flowcore.testing.evaluation.cases import cases_of, check_inputs, variants_of
 from flowcore.testing.evaluation.comparing import summaries
 from flowcore.testing.evaluation.folder import JOURNAL, Folder
 from flowcore.testing.evaluation.page import PAIRS, pages
@@ -79,10 +79,11 @@ def evaluate(
     began, flow = time.monotonic(), check_node(flow, "evaluate")
     live = (live,) if isinstance(live, type) else tuple(live)
     _check(live, {"repeats": repeats, "concurrency": concurrency}, {"stand_ins": stand_ins, "judge_with": judge_with})
-    checked = variants_of(flow, variants)
+    checked, checked_cases = variants_of(flow, variants), cases_of(flow, cases)
+    check_inputs(checked, checked_cases)
     runner = Runner(
         flow=flow,
-        cases=cases_of(flow, cases),
+        cases=checked_cases,
         variants=checked,
         scores={} if scores is None else scores_of(scores),
         live=live,

@@ -11,10 +11,12 @@ import attrs
 from flowcore.core import Divergence, EffectError, FlowError, Handlers, Limits, Node, Prices
 from flowcore.core.values import canonical, same_data
 from flowcore.journal import Recording
-from flowcore.runtime import Run, afork, arun, replay
+from flowcore.runtime import Run, arun, replay
+from flowcore.runtime.options import Setup
 from flowcore.runtime.states import read_state, recorded_schema
 from flowcore.testing.evaluation.cases import RECORDED, Case, Variant
 from flowcore.testing.evaluation.folder import Folder
+from flowcore.testing.evaluation.forking import forked
 from flowcore.testing.evaluation.sandbox import Sandbox
 from flowcore.testing.evaluation.scoring import Score, Scored, scoring
 from flowcore.testing.evaluation.trials import Spending, Trial, actions_in, calls_in, reused_in, verdict_of
@@ -151,13 +153,14 @@ class Runner:
         live: Collection[type],
         state_type: type | None,
     ) -> Run[Any]:
-        sandbox = Sandbox(variant.handlers, self.stand_ins, original, live, self.dry_run)
-        options: Any = {"run_id": run_id, "limits": self.limits, "observers": [sandbox.observe], "raises": False}
+        sandbox = Sandbox(variant.handlers, self.stand_ins, original, self.dry_run)
+        handlers, observers = sandbox.handlers, [sandbox.observe]
         if original is None:
-            made = await arun(variant.flow, state, sandbox.handlers, **options)
-        else:  # It is the sandbox that keeps unsafe effects back, and it can answer them where a fork would pause.
-            options |= {"live": live, "allow_unsafe": True, "state_type": state_type}
-            made = await afork(variant.flow, original, sandbox.handlers, **options)
+            made = await arun(variant.flow, state, handlers, run_id=run_id, limits=self.limits, raises=False)
+        else:
+            made = await forked(
+                variant.flow, original, run_id, live, Setup(handlers, self.limits, observers, state_type)
+            )
         recording = sandbox.labelled(made.recording)
         if self.folder and (recording.stored.effects or state_type is not Scored):
             self.folder.keep(recording)

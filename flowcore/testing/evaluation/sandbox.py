@@ -4,7 +4,7 @@ An unsafe request or a question gets the outcome that the recording has for it, 
 neither, it fails. A node may catch that failure, so how a run went is read from its recording and not from its status.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -24,7 +24,7 @@ from flowcore.core import (
 )
 from flowcore.core.machine import EffectFinished, Event
 from flowcore.core.values import decode, describe, identity_of, in_format_1, show, untagged
-from flowcore.effects import Forget, Remember
+from flowcore.effects import Emit, Forget, Remember, Sleep
 from flowcore.journal import Entry, Opened, Outcome, Recording
 
 # These are the kinds of the sandbox's own failures.
@@ -41,15 +41,9 @@ class Sandbox:
     """Run with `handlers`, have `observe` watch the run, and pass its recording through `labelled`."""
 
     def __init__(
-        self,
-        real: Handlers[Any],
-        stand_ins: Handlers[Any],
-        original: Recording | None,
-        live: Collection[type],
-        dry_run: bool,
+        self, real: Handlers[Any], stand_ins: Handlers[Any], original: Recording | None, dry_run: bool
     ) -> None:
-        self._real, self._stand_ins, self._live, self._dry_run = real, stand_ins, tuple(live), dry_run
-        self._failures = _failures_in(original) if original and original.status == "done" else {}
+        self._real, self._stand_ins, self._dry_run = real, stand_ins, dry_run
         self._edition = original.started.edition if original else 2
         self._unused = dict(_answers_in(original)) if original else {}
         self._given: dict[str, Outcome] = {}  # Each attempt at one effect gets the same outcome.
@@ -62,7 +56,7 @@ class Sandbox:
         table: Handlers[Any] = Handlers()
         kinds: list[Any] = Request.__subclasses__()
         for kind in kinds:
-            if NEED_NO_HANDLER.isdisjoint(kind.__mro__) or kind is AskHuman:
+            if NEED_NO_HANDLER.isdisjoint(kind.__mro__) or kind is AskHuman or (kind is Sleep and self._dry_run):
                 table = table.on(kind, _never_reached)
         return (table | self._real).wrap(self._answer)
 
@@ -86,17 +80,14 @@ class Sandbox:
         return outcome.address in self._sources or is_action(outcome)
 
     async def _answer(self, request: Request[Any], call_next: Next) -> Any:
+        if isinstance(request, Emit) or (isinstance(request, Sleep) and self._dry_run):
+            return None  # No real user hears of this run's progress, and a dry run waits for nothing.
         if isinstance(request, _BUILT_IN) and request.is_safe():
             return await call_next(request)
         if self._stopped:  # The run will not be scored, so nothing more is paid for.
             self._refuse(STOPPED, "An earlier request of this run went unanswered.")
         if isinstance(request, _KEPT_BACK) or not request.is_safe():
             return await self._instead(request)
-        address = current_call().address
-        failed = self._failures.get(without_attempts(address))
-        if failed and failed.error and self._is_same(failed, request) and not isinstance(request, self._live):
-            self._sources[address] = "fork"
-            raise failed.error.error()
         if self._real.find(type(request)) is None:
             self._refuse(NO_HANDLER, f"No handler answers {_described(request)}.")
         if self._dry_run:
@@ -153,12 +144,6 @@ def _answers_in(recording: Recording) -> Iterator[tuple[str, Outcome]]:
     for outcome in recording.stored.effects:
         if is_action(outcome) and not (outcome.cancelled and outcome.error):
             yield without_attempts(outcome.address), outcome
-
-
-def _failures_in(recording: Recording) -> dict[str, Outcome]:
-    """The safe effects whose last attempt failed. A fork would make them again, though the run went on without them."""
-    last = {without_attempts(outcome.address): outcome for outcome in recording.stored.effects}
-    return {at: one for at, one in last.items() if one.error and not (one.cancelled or is_action(one))}
 
 
 def _described(request: Request[Any]) -> str:

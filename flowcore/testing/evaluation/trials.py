@@ -88,12 +88,13 @@ def calls_in(recording: Recording) -> list[Outcome]:
 
 
 def reused_in(recording: Recording, original: Recording) -> list[Outcome]:
-    """The calls of `original` that its fork did not make again."""
-    reused = {without_attempts(one.address) for one in recording.stored.effects if one.source == "fork"}
+    """The calls of `original` that its fork did not make again. One that lost its race before it could start is one."""
+    spared = (one for one in recording.stored.effects if one.source == "fork" or (one.cancelled and one.time is None))
+    reused = {without_attempts(one.address) for one in spared}
     return [call for call in calls_in(original) if without_attempts(call.address) in reused]
 
 
 def actions_in(recording: Recording) -> int:
     """How many times the run has acted on the world or asked a person."""
     actions = filter(sandbox.is_action, recording.stored.effects)
-    return len({without_attempts(action.address) for action in actions if not action.error})
+    return len({without_attempts(action.address) for action in actions if not (action.error or action.cancelled)})

@@ -5,6 +5,7 @@ from flowcore import EffectError, FlowError, Journal, Patch, Recording, node, re
 from flowcore.effects import Chat, Extract, Sleep
 from flowcore.steps import judge
 from flowcore.testing import evaluate, fake
+from tests.stories import Story
 from tests.testing.evaluation.flows import Model, Ticket, asking, five_calls, length, passes, recorded
 
 
@@ -143,6 +144,19 @@ def test_a_bug_in_a_score_is_raised_with_its_case():
     assert "the score 'odd' of 'new' on the case '1'" in caught.value.__notes__[-1]
 
 
+def test_a_journal_or_its_summaries_are_shown_the_way_to_recordings():
+    with Journal(":memory:") as journal:
+        run(five_calls(), Ticket("a"), Model().handlers, journal=journal)
+        for cases in (journal, journal.runs()):
+            with pytest.raises(FlowError, match=r"journal\.recording\(run\.id\)"):
+                evaluate(five_calls(), cases, {"new": Model().handlers})
+
+
+@node
+def telling(s: Story):
+    return Patch()
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -151,6 +165,7 @@ def test_a_bug_in_a_score_is_raised_with_its_case():
         ({"cases": [{"text": "a"}]}, "Case 1 is neither a recording nor an input"),
         ({"cases": ["Where is my parcel?"]}, "Case 1 is neither a recording nor an input"),
         ({"cases": recorded(five_calls(), 1) * 2}, "Two cases are called 'r0'"),
+        ({"variants": {"new": (telling, Model().handlers)}}, "'new' cannot take the cases"),
         ({"variants": Model().handlers}, "variants takes a dict"),
         ({"variants": {"new": five_calls()}}, r"must be Handlers or \(flow, handlers\)"),
         ({"variants": {"recorded": Model().handlers}}, "cannot be called 'recorded'"),
@@ -187,3 +202,4 @@ def test_a_sleep_is_not_waited_for_if_it_is_recorded_or_answered():
     awake = fake(Sleep, lambda _: None)
     assert evaluate(new, recorded(old, 1, awake), {"new": Model().handlers}).trials[-1].status == "done"
     assert evaluate(new, [Ticket("a")], {"new": Model().handlers | awake}).trials[-1].status == "done"
+    assert evaluate(wait >> new, [Ticket("a")], {"new": Model().handlers}, dry_run=True).variants["new"].affected == 1

@@ -4,7 +4,7 @@ from itertools import count
 import pytest
 
 from flowcore import Effect, EffectError, Handlers, Patch, diff, fork, gather, node, replay, resume, retry, run
-from flowcore.effects import Allow, AskHuman, Chat, Deny, Forget, Memory, Message, Remember, Reply, ToolCall, tool
+from flowcore.effects import Allow, AskHuman, Chat, Deny, Emit, Forget, Memory, Message, Remember, Reply, ToolCall, tool
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent
 from flowcore.testing import evaluate, fake
@@ -199,3 +199,14 @@ def test_an_agent_with_a_new_prompt_gets_the_recorded_approval(answer):
     report, [trial] = tried(agent([refund], "new"), [done], handlers)
     assert (trial.status, paid, report.variants["new"].paid.calls) == ("done", [], 2)
     assert trial.recording.last_state["messages"][-1]["content"] == done.state.messages[-1].text
+
+
+def test_no_real_user_hears_of_an_evaluated_runs_progress():
+    @node
+    def tell(s: Ticket):
+        yield from Emit("Working on it.")
+        return Patch()
+
+    heard = []
+    _, [trial] = tried(tell, [Ticket("a")], fake(Emit, heard.append))
+    assert (trial.status, heard) == ("done", [])
