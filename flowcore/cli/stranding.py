@@ -17,6 +17,7 @@ from flowcore.core import JournalError, Limits
 from flowcore.core.machine import Pending
 from flowcore.journal import Journal, Recording, RunSummary
 from flowcore.journal.journal import is_url
+from flowcore.journal.runs import threads
 from flowcore.journal.runs.summaries import UNFINISHED
 from flowcore.runtime import starting
 from flowcore.runtime.options import Setup, any_but_built_ins
@@ -59,15 +60,15 @@ def check_pending(loaded: Loaded, args: Namespace) -> int:
     with options.journal(args) as journal, redirect_stdout(sys.stderr):
         judge = partial(_judged, loaded, args, journal)
         runs = [judge(run) for run in journal.runs(status="unfinished")]
-        threads = [found for run in _last_turns(journal) if (found := judge(run))["verdict"] != _OTHERS]
-    stuck = [thread for thread in threads if _is_stranded(thread)]
+        idle = [found for run in _last_turns(journal) if (found := judge(run))["verdict"] != _OTHERS]
+    stuck = [thread for thread in idle if _is_stranded(thread)]
     if args.json:
         terminal.say_json([*runs, *stuck])
     else:
         _show(runs, stuck)
     stranded = sum(map(_is_stranded, runs)) + len(stuck)
     checked = terminal.count(sum(run["verdict"] != _OTHERS for run in runs), "unfinished run")
-    checked += f" and {terminal.count(len(threads), 'idle thread')}" if threads else ""
+    checked += f" and {terminal.count(len(idle), 'idle thread')}" if idle else ""
     terminal.note(f"This flow has {checked} in {journal.database.name}. This code strands {stranded or 'none'}.")
     if upgradable := sum(_is_stranded(run) and "upgrade" in run["ways"] for run in runs):
         terminal.note(f"With --upgrade, it would strand {stranded - upgradable or 'none'}.")
@@ -75,15 +76,17 @@ def check_pending(loaded: Loaded, args: Namespace) -> int:
 
 
 def _last_turns(journal: Journal) -> Iterator[RunSummary]:
-    """The last run of each thread that has no unfinished one."""
-    seen: set[str | None] = {None}
+    """The last turn of each thread in which that has ended."""
+    names: dict[str | None, None] = {}
     page = journal.runs(last=_PAGE)
     while page:
-        for run in reversed(page):
-            if run.thread not in seen and run.status not in UNFINISHED:
-                yield run
-            seen.add(run.thread)
+        names |= dict.fromkeys(run.thread for run in page)
         page = journal.runs(last=_PAGE, older_than=page[0].id)
+    for thread in filter(None, names):
+        with journal.database.reading() as db:
+            head, status = threads.last_turn(journal.database, db, thread) or (None, "")
+        if head and status not in UNFINISHED and (last := journal.summary(head.run_id)):
+            yield last
 
 
 def _judged(loaded: Loaded, args: Namespace, journal: Journal, run: RunSummary) -> dict[str, Any]:
@@ -92,15 +95,20 @@ def _judged(loaded: Loaded, args: Namespace, journal: Journal, run: RunSummary) 
         recording = journal.recording(run.id)
         if run.meta.get("flow") != args.flow and not is_of(loaded.flow, recording, loaded.state_type):
             return found | {"verdict": _OTHERS}
-        if run.status in UNFINISHED:
+        started = recording.started
+        has_only_its_patch = run.status == "queued" and started.patch is not None and not started.input
+        if run.status in UNFINISHED and not has_only_its_patch:
             return found | _ways(loaded, recording, **upgrading.keywords(args))
         schema = recorded_schema(loaded.flow.compiled, recording, loaded.state_type)
-        read_state(schema, recording.stored.last_state, run.id)
+        if has_only_its_patch:  # It waits for the turn before it.
+            schema.read({write.field: write.value for write in started.patch or ()})
+        else:
+            read_state(schema, recording.stored.last_state, run.id)
     except JournalError as error:
         return found | {"verdict": "unreadable", "reason": str(error)}
     except Exception as error:  # It is a Divergence, or the state class's own refusal of what was recorded.
         return found | {"verdict": "stranded", "reason": exits.explain(error)}
-    return found | {"verdict": "can go on"}
+    return found | {"verdict": "can resume", "ways": ["resume"]}
 
 
 def _ways(loaded: Loaded, recording: Recording, upgrade: bool, renamed: Mapping[str, str]) -> dict[str, Any]:
@@ -132,9 +140,9 @@ def _is_stranded(run: dict[str, Any]) -> bool:
     return run["verdict"] in ("stranded", "unreadable")
 
 
-def _show(runs: list[dict[str, Any]], threads: list[dict[str, Any]]) -> None:
-    titles = [f"{run['id']} ({run['status']})" for run in runs] + [f"thread {run['thread']} (idle)" for run in threads]
-    for title, run in zip(titles, [*runs, *threads], strict=True):
+def _show(runs: list[dict[str, Any]], stuck: list[dict[str, Any]]) -> None:
+    titles = [f"{run['id']} ({run['status']})" for run in runs] + [f"thread {run['thread']} (idle)" for run in stuck]
+    for title, run in zip(titles, [*runs, *stuck], strict=True):
         lines = [run["reason"], *(f"--{way}: {note}" for way, note in run["notes"].items())]
         why = "".join(f"\n{line}" for line in lines if line).replace("\n", "\n  ")
         terminal.say(terminal.one_line(f"{title}: {run['verdict']}") + why)

@@ -181,7 +181,7 @@ class Journal:
                     self._make_way(db, started, after, supersedes)
                     if closing is not None:
                         closing(db)
-                    number = rows.add(db, started, closed=int(closed), queue=supersedes and _queue(db, supersedes))
+                    number = rows.add(db, started, closed=int(closed), **_inherited(db, supersedes))
                     writer = self._own(db, started.run_id, rows.Row(number, "running", closed), packer)
                     unless_committed.enter_context(writer)
                     batches.write(db, number, 0, text, uses)
@@ -264,9 +264,12 @@ class Journal:
         return not in_doubt or {*json.loads(in_doubt)} <= {*recording.in_doubt}
 
 
-def _queue(db: Connection, writer: Writer) -> str | None:
-    [(queue,)] = db.execute("SELECT queue FROM runs WHERE number = ?", (writer.number,)).fetchall()
-    return str(queue) if queue else None
+def _inherited(db: Connection, superseded: Writer | None) -> dict[str, Any]:
+    if superseded is None:
+        return {}
+    query = f"SELECT queue, {rows.PLACE} FROM runs WHERE number = ?"
+    [(queue, place)] = db.execute(query, (superseded.number,)).fetchall()
+    return {"queue": queue, "place": place}
 
 
 def _database(location: "str | PathLike[str] | None") -> Database:

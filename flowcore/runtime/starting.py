@@ -109,6 +109,8 @@ def _upgrade(flow: Node[Any, Any], recording: Recording, setup: Setup, rules: Ru
     """A run that replays under `flow` needs no upgrade, and all of it can then still be checked by a replay."""
     quiet = Setup(limits=setup.limits, state_type=setup.state_type, clock=setup.clock, find=any_but_built_ins)
     shape = flow.compiled.shape
+    if len(recording.entries) == 1:  # It has no past yet.
+        return None
     with suppress(Divergence):
         if shape == shape_of(recording.entries):
             session = start_replay(flow, recording, quiet._replace(find=None), rules=rules)
@@ -195,7 +197,8 @@ def fork_of(
     rules = Rules.of(recording.started)
     if isinstance(past, Superseding):
         rules = rules._replace(ask_before_unsafe=past.is_unsure or (rules.ask_before_unsafe and not allow_unsafe))
-        details["patch"] = recording.started.patch if new.state is None else None
+        details |= {"patch": recording.started.patch if new.state is None else None}
+        details |= {"replaces": recording.started.replaces}
     else:
         rules = rules._replace(thread=None, ask_before_unsafe=not allow_unsafe)
     meta = new.meta if rules.user is None else {"user": rules.user, **(new.meta or {})}

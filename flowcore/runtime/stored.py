@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from flowcore.core import FlowError, JournalError, Node, Patch
-from flowcore.core.flow import check_node
+from flowcore.core.flow import check_node, writes_now
 from flowcore.core.history import by_field
 from flowcore.core.machine import Started, entry_of, writes_of
 from flowcore.core.values import explain, same_data
@@ -56,6 +56,8 @@ def open_resume(
             why = "it was cancelled for good" if recording.status == "cancelled" else "it is a copy from Temporal"
             why = "a later turn of its thread has begun" if recording.started.thread else why
             why = "it waits for its turn, which a worker will begin" if recording.status == "queued" else why
+            forks = [fork.id for fork in store.runs(forked_from=run_id, last=5)]
+            why += f", or one of its forks has superseded it ({', '.join(forks)})" if forks else ""
             raise JournalError(f"Run {run_id!r} can no longer resume: {why}. Fork it instead.")
         else:
             setup.check_handlers(flow.compiled, {visit.node for visit in recording.stored.visits})
@@ -115,7 +117,7 @@ def check_same_input(new: NewRun, recording: Recording) -> type:
     if started.patch is not None and isinstance(new.state, Patch):
         schema = named_schema(flow.compiled, new.state, lambda: recording)
         changes, _ = schema.check(new.state, "The turn's patch")
-        was, now = by_field(started.patch), by_field(writes_of(changes))
+        was, now = by_field(writes_now(schema, started.patch)), by_field(writes_of(changes))
     else:
         schema, state = first_state(flow.compiled, new.state)
         was, now = schema.encode(read_state(schema, started.input, started.run_id)), schema.encode(state)

@@ -25,7 +25,7 @@ _UNFINISHED = "IN ('queued', 'running', 'sleeping', 'paused')"
 _IS_A_TURN = f"(unbegun = 0 OR status {_UNFINISHED})"  # One that ended before it began left its thread as it was.
 _IS_FREE = f"""blocked = 1 AND NOT EXISTS (
     SELECT 1 FROM runs AS earlier
-    WHERE earlier.thread = runs.thread AND earlier.number < runs.number AND earlier.status {_UNFINISHED}
+    WHERE earlier.thread = runs.thread AND {rows.PLACE} < runs.number AND earlier.status {_UNFINISHED}
 )"""
 _LAST = (1 << 63) - 1
 
@@ -65,7 +65,7 @@ def add_behind(database: Database, started: Started, place: Place) -> list[str]:
             _reserve(database, db, started)
             if started.replaces is not None:
                 check_last(db, started)
-            ahead = f"SELECT id FROM runs WHERE thread = ? AND status {_UNFINISHED} ORDER BY number"
+            ahead = f"SELECT id FROM runs WHERE thread = ? AND status {_UNFINISHED} ORDER BY {rows.PLACE}"
             found = [run_id for (run_id,) in db.execute(ahead, (started.thread,)).fetchall()]
             waits = {"status": "queued", "closed": 1, "blocked": 1, "unbegun": 1}
             number = rows.add(db, started, queue=place.queue, wake_at=place.at, **waits)
@@ -88,10 +88,10 @@ def check_last(db: Connection, started: Started) -> None:
 
 def turn_before(db: Connection, thread: str, number: int) -> tuple[Head, str] | None:
     """The turn that comes before the run of this number, and its status."""
-    last = f"SELECT id, started, number, status FROM runs WHERE thread = ? AND number < ? AND {_IS_A_TURN}"
-    for run_id, started, found, status in db.execute(
-        f"{last} ORDER BY number DESC LIMIT 1", (thread, number)
-    ).fetchall():
+    own = f"coalesce((SELECT place FROM runs WHERE number = {int(number)}), {int(number)})"
+    last = f"""SELECT id, started, number, status FROM runs WHERE thread = ? AND {rows.PLACE} < {own} AND {_IS_A_TURN}
+    ORDER BY {rows.PLACE} DESC, number DESC LIMIT 1"""
+    for run_id, started, found, status in db.execute(last, (thread,)).fetchall():
         return Head(run_id, started, found, batches.count(db, found)), status
     return None
 

@@ -18,7 +18,8 @@ _AT_ONCE = 500
 _FINISHED = "IN ('done', 'failed', 'cancelled')"
 # A thread's last state is that of its last finished turn, whatever turns are under way after it.
 _IS_OLD = f"""ended < ? AND status {_FINISHED} AND (thread IS NULL OR unbegun = 1 OR EXISTS (
-    SELECT 1 FROM runs AS later WHERE later.thread = runs.thread AND later.number > runs.number
+    SELECT 1 FROM runs AS later WHERE later.thread = runs.thread
+    AND ({rows.PLACE}, number) > (coalesce(runs.place, runs.number), runs.number)
     AND later.status {_FINISHED} AND later.unbegun = 0
 ))"""
 

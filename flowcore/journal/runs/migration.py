@@ -18,11 +18,13 @@ from flowcore.journal.runs.summaries import SET_PROGRESS
 COLUMNS = (
     *("in_doubt text", "error text", "usage text", "cost double precision DEFAULT 0", "pending text"),
     *("wake_at double precision", "note text", "forked_from text", "origin text", "queue text"),
+    "place bigint",
     *(f"{column} integer NOT NULL DEFAULT 0" for column in ("tries", "blocked", "unbegun")),
 )
 """What format 2 adds to `runs`, in words that both databases take."""
 
 ADDITIONS = (
+    f"CREATE INDEX runs_by_place ON runs (thread, ({rows.PLACE}), number) WHERE thread IS NOT NULL",
     "CREATE INDEX runs_by_original ON runs (forked_from) WHERE forked_from IS NOT NULL",
     "CREATE INDEX runs_by_origin ON runs (origin) WHERE origin IS NOT NULL",
     "CREATE INDEX runs_due ON runs (queue, wake_at) WHERE queue IS NOT NULL AND wake_at IS NOT NULL AND blocked = 0",

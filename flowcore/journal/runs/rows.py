@@ -11,6 +11,9 @@ from flowcore.journal.database import Connection, Database
 from flowcore.journal.forms import check_order
 from flowcore.journal.sharing import hash_of
 
+PLACE = "coalesce(place, number)"
+"""A thread's turns come in this order, and then by number. A fork that supersedes a run has that run's place."""
+
 
 class Row(NamedTuple):
     number: int

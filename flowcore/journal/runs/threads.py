@@ -7,7 +7,7 @@ from flowcore.core.machine import Ended, Forgotten, forgotten_after
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database
 from flowcore.journal.recording import Recording
-from flowcore.journal.runs.rows import entries
+from flowcore.journal.runs.rows import PLACE, entries
 from flowcore.journal.runs.summaries import UNFINISHED
 
 _OLD_TURNS_READ = 50
@@ -25,8 +25,8 @@ class Head(NamedTuple):
 
 def last_turn(database: Database, db: Connection, thread: str) -> tuple[Head, str] | None:
     """The last turn that has begun, and the status that its row has."""
-    begun = "AND unbegun = 0" if database.format(db) > 1 else ""
-    last = f"SELECT id, started, number, status FROM runs WHERE thread = ? {begun} ORDER BY number DESC LIMIT 1"
+    order = f"AND unbegun = 0 ORDER BY {PLACE} DESC," if database.format(db) > 1 else "ORDER BY"
+    last = f"SELECT id, started, number, status FROM runs WHERE thread = ? {order} number DESC LIMIT 1"
     for run_id, started, number, status in db.execute(last, (thread,)).fetchall():
         return Head(run_id, started, number, batches.count(db, number)), status
     return None

@@ -127,6 +127,9 @@ def resolve(
         raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
     now = waiting(entries)
     then = {one.id: one for one in (now if token is None else waiting(_up_to(entries, token)))}
+    since = () if token is None else entries[len(_up_to(entries, token)) :]
+    for moved in (entry.upgrade.moved for entry in since if isinstance(entry, Resumed) and entry.upgrade):
+        then = {name: attrs.evolve(one, id=moved.get(one.id, one.id)) for name, one in then.items()}
     is_open, by_id = {one.id for one in now}.difference(sent), {}
     for name, value in answers.items():
         keyed = [one for one in then.values() if _key_of(one) == name]

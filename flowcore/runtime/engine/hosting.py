@@ -22,9 +22,11 @@ from flowcore.core.machine import (
     Job,
     Outcome,
     ReasoningToken,
+    Resumed,
     RunEnded,
     Token,
     TokenReset,
+    entry_of,
 )
 from flowcore.journal import Journal, Recording, RunSummary, RunUsage
 from flowcore.journal.database import Connection, Setback, persist
@@ -159,6 +161,10 @@ class Hosted(Driver):
         setup.check_handlers(flow.compiled, {visit.node for visit in recording.stored.visits})
         session = start_resume(flow, recording, how.all_answers, setup)
         is_new = len(entries) == 1 and claim.was == "queued" and how.limits is None  # Then it resumes nothing.
+        resumed = entry_of(session.machine.log[0])
+        is_new = is_new and not (
+            isinstance(resumed, Resumed) and (resumed.flow or resumed.restated)
+        )  # The code is new.
         session.clock, session.journal, self.life = time.time, journal, 0 if is_new else len(entries)
         session.recorder = Recorder(writer, session.machine.log, int(is_new), ExitStack())
         session.recorder.copy, writer.also = self._written, self._along_with
