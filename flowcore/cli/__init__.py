@@ -21,6 +21,7 @@ COMMANDS = {
     "show": "print what a run did",
     "replay": "run the code of a recorded run, or of all, again offline",
     "resume": "go on with a run that paused, failed or was interrupted",
+    "cancel": "cancel a run, whichever worker has it",
     "fork": "run a recorded run again with a change, reusing what still holds",
     "delete": "delete runs: one, a thread's, a user's or the old ones",
     "diff": "compare two runs",
@@ -28,7 +29,7 @@ COMMANDS = {
     "check": "look for faults in a flow",
     "view": "open a run, or two side by side, as a web page",
     "draw": "print a flow's graph as Mermaid",
-    "worker": "serve a flow's runs on Temporal",
+    "worker": "carry on a flow's runs: the detached ones, or those on Temporal",
     "schema": "print the JSON Schema of YAML flows",
 }
 

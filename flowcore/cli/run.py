@@ -3,11 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from flowcore.cli import live, options, outcome, temporal, values
+from flowcore.cli import exits, live, options, outcome, temporal, terminal, values
 from flowcore.cli.exits import UsageError
+from flowcore.cli.loading import Loaded
 from flowcore.core import Limits, Patch
 from flowcore.core.values import state_type
+from flowcore.journal import Journal
 from flowcore.runtime import run
+
+_OF_WORKERS = ("handlers", "model", "base_url", "api_key_env", "allow", "folder", "index")
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -16,6 +20,12 @@ def arguments(parser: ArgumentParser) -> None:
     options.add_set(parser)
     parser.add_argument("--run-id", metavar="ID", help="the run's id; if the journal has it, nothing is repeated")
     parser.add_argument("--thread", metavar="NAME", help="a conversation: --set then patches its last state")
+    parser.add_argument("--detach", action="store_true", help="queue the run for `flowcore worker`, and print its id")
+    parser.add_argument(
+        "--if-busy",
+        choices=["reject", "queue", "interrupt"],
+        help="with --detach, what to do if the thread's last turn has not ended (default: reject)",
+    )
     options.add_journal(parser)
     live.add_options(parser)
     temporal.add_option(parser)
@@ -27,9 +37,13 @@ def main(args: Namespace) -> int:
     if args.temporal is not None:
         _check_first_state(loaded.state_class, patch)
         return temporal.run(args, loaded, patch, limits)
+    if args.if_busy is not None and not args.detach:
+        raise UsageError("--if-busy needs a worker, which starts the turn when its time comes. Add: --detach")
     with options.journal(args) as journal:
         if args.thread is None or not journal.runs(thread=args.thread, last=1):
             _check_first_state(loaded.state_class, patch)
+        if args.detach:
+            return _detach(args, loaded, patch, limits, journal)
         handlers = live.handlers(args, loaded)
         with live.watched(args) as watch:
             done = run(
@@ -45,6 +59,23 @@ def main(args: Namespace) -> int:
                 raises=False,
             )
     return outcome.report(done, args)
+
+
+def _detach(args: Namespace, loaded: Loaded, patch: Patch[Any], limits: Limits, journal: Journal) -> int:
+    import asyncio
+
+    from flowcore.runtime import Engine
+
+    for name in _OF_WORKERS:
+        if getattr(args, name):
+            raise UsageError(f"A worker performs a detached run's effects. Give --{name.replace('_', '-')} to that.")
+    meta = {name: value for name in ("flow", "state") if (value := getattr(args, name))}
+    how = {"run_id": args.run_id, "thread": args.thread, "if_busy": args.if_busy or "reject"}
+    run_id = asyncio.run(Engine(journal).start(loaded.flow, patch, meta=meta, limits=limits, **how))
+    status = summary.status if (summary := journal.summary(run_id)) else "deleted"
+    terminal.say_json({"id": run_id, "status": status}) if args.json else terminal.say(run_id)
+    terminal.note(f"Run {run_id} is {status}. Runs of this flow are carried on by: flowcore worker {args.flow}")
+    return exits.DONE
 
 
 def _check_first_state(cls: type, patch: Patch[Any]) -> None:

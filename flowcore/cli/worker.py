@@ -1,6 +1,7 @@
-"""Serve a flow on Temporal: step its runs, and perform their effects with these handlers. Start as many as you like.
+"""Carry on a flow's runs with these handlers: those of `run --detach` or an Engine, or else those on Temporal.
 
-Ctrl-C or SIGTERM stops the worker once its effects in flight have finished. A second one stops it at once.
+Start as many as you like. Ctrl-C or SIGTERM stops the worker once its effects in flight have finished, and another
+worker goes on with its runs. A second one stops it at once.
 """
 
 import asyncio
@@ -9,36 +10,60 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from typing import Any
 
-from flowcore.cli import exits, folders, live, options, temporal, terminal
+from flowcore.cli import exits, folders, live, options, temporal, terminal, upgrading
+from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Handlers
+from flowcore.runtime import Engine
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def arguments(parser: ArgumentParser) -> None:
     options.add_flow(parser, "flow")
-    temporal.add_option(parser, required=True)
+    options.add_journal(parser)
+    temporal.add_option(parser)
     options.add_handlers(parser)
     parser.add_argument("--folder", metavar="FOLDER", help="answer the flow's searches from these documents")
     folders.add_index(parser)
+    parser.add_argument("--concurrency", type=int, metavar="N", help="how many runs to have at once (default: 100)")
     parser.add_argument(
         "--lease",
         type=float,
-        default=30.0,
         metavar="SECONDS",
-        help="how long a worker may be silent before its effects count as lost (default: 30)",
+        help="on Temporal, how long a worker may be silent before its effects count as lost (default: 30)",
     )
+    upgrading.add_options(parser)
 
 
 def main(args: Namespace) -> int:
+    if args.temporal is None and args.lease is not None:
+        raise UsageError("--lease is for Temporal. On PostgreSQL, add ?lease=SECONDS to the URL. SQLite needs none.")
+    if args.temporal is not None and args.concurrency is not None:
+        raise UsageError("--concurrency counts the runs of a worker on a journal. Leave it out on Temporal.")
     loaded = options.flow(args)
-    asyncio.run(_serve(args, loaded, live.handlers(args, loaded)))
+    handlers = live.handlers(args, loaded)
+    asyncio.run((_on_journal if args.temporal is None else _on_temporal)(args, loaded, handlers))
     return exits.DONE
 
 
-async def _serve(args: Namespace, loaded: Loaded, handlers: Handlers[Any]) -> None:
-    server, stop = temporal.connect(args, lease=args.lease), asyncio.Event()
+async def _on_journal(args: Namespace, loaded: Loaded, handlers: Handlers[Any]) -> None:
+    given = upgrading.keywords(args) | ({} if args.concurrency is None else {"concurrency": args.concurrency})
+    with options.journal(args) as journal:
+        async with Engine(journal).worker(loaded.flow, handlers, state_type=loaded.state_type, **given):
+            await _until_stopped(f"Serving the runs of {loaded.flow.name!r} in {journal.database.name}.")
+
+
+async def _on_temporal(args: Namespace, loaded: Loaded, handlers: Handlers[Any]) -> None:
+    if any(upgrading.keywords(args).values()):
+        raise UsageError("A worker on Temporal cannot upgrade runs. Leave out --upgrade, or --temporal.")
+    server = temporal.connect(args, lease=30.0 if args.lease is None else args.lease)
+    async with server.worker(loaded.flow, handlers, state_type=loaded.state_type):
+        await _until_stopped(f"Serving the queue {server.queue_for(loaded.flow)} of {server.address}.")
+
+
+async def _until_stopped(greeting: str) -> None:
+    stop = asyncio.Event()
 
     def on_signal() -> None:
         terminal.note("Stopping, once the effects in flight have finished.")
@@ -46,9 +71,8 @@ async def _serve(args: Namespace, loaded: Loaded, handlers: Handlers[Any]) -> No
         for number in _STOPS:
             signal.signal(number, signal.SIG_DFL)
 
-    async with server.worker(loaded.flow, handlers, state_type=loaded.state_type):
-        with suppress(NotImplementedError):  # on Windows, asyncio's own Ctrl-C leaves the block
-            for number in _STOPS:
-                asyncio.get_running_loop().add_signal_handler(number, on_signal)
-        terminal.note(f"Serving the queue {server.queue_for(loaded.flow)} of {server.address}.")
-        await stop.wait()
+    with suppress(NotImplementedError):  # On Windows, asyncio's own Ctrl-C leaves the worker's block.
+        for number in _STOPS:
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    terminal.note(greeting)
+    await stop.wait()

@@ -7,7 +7,7 @@ from flowcore.core.flow import check_node
 
 DEFAULT_NAMES = frozenset(
     {"flow", "graph", "loop", "parallel", "branch", "each", "subflow", "node"}
-    | {"agent", "ask", "rag_chat", "llm_call", "tool_dispatch", "intent_classifier", "a2a_caller"}
+    | {"agent", "ask", "rag_chat", "llm_call", "tool_dispatch", "intent_classifier", "a2a_caller", "team", "compact"}
     | {"classify", "code", "extract", "judge", "plan", "rag", "react", "reason", "summarize", "template"}
 )
 """What combinators and built-in nodes are called until they are named. Many different flows share each of these."""

@@ -108,18 +108,19 @@ class Worker:
                     _log.warning("The worker goes on trying. %s", error)
                 await self._alarm.wait(min(0.25, idle))
                 continue
-            for claim in claims:
-                self._host(claim)
+            taken = len(claims)
+            while claims:
+                self._host(claims.pop(0))
             for number, order in sent:
                 if number in self._hosted:
                     self._hosted[number].deliver(order)
             longest = min(idle, _SWEEP) if self._database.remote or not self._hosted else self._poll
-            if due is None or len(claims) >= room:
+            if due is None or taken >= room:
                 nap = longest
             elif due > time.time():
                 nap = min(longest, due - time.time())
             else:  # What is due may be in another's hands for a while yet.
-                nap = 0.0 if claims else min(self._poll, max(0.002, 2 * nap))
+                nap = 0.0 if taken else min(self._poll, max(0.002, 2 * nap))
             if self._hosted or not self._stopping.is_set():
                 await self._alarm.wait(nap)
         self._is_serving = False
@@ -180,12 +181,7 @@ class Worker:
                     await self._flush_alarm.wait(None)
                     continue
                 await Alarm().wait(pause if self._is_serving else 0)
-                key, new, over, self._over = next(keys), [], self._over, []
-                for number, hosted in self._hosted.items():
-                    if some := _joined(hosted.pieces, hosted):
-                        new.append((number, pieces.key_of(hosted.life, key), some))
-                        hosted.is_streaming = True
-                    hosted.pieces = []
+                new, over, self._over = list(self._new_pieces(next(keys))), self._over, []
                 began = time.monotonic()
                 if new or over:
                     try:
@@ -195,6 +191,13 @@ class Worker:
                 pause = min(1.0, max(_FLUSH, (time.monotonic() - began) / _FLUSHING_SHARE))
         finally:
             self._stopped.set()
+
+    def _new_pieces(self, count: int) -> Iterator[tuple[int, int, list[Piece]]]:
+        for number, hosted in self._hosted.items():
+            if hosted.pieces and (some := _joined(hosted.pieces, hosted)):
+                hosted.is_streaming = True
+                yield number, pieces.key_of(hosted.life, count), some
+            hosted.pieces.clear()
 
     def _try_again(self, new: list[tuple[int, int, list[Piece]]], over: list[tuple[int, int]]) -> None:
         """It is not known whether these were stored, so each text is taken back and stored whole."""
