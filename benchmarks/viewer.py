@@ -1,25 +1,31 @@
 """Time to open a run in the viewer, and one ten times as long. Exits 1 if a target is missed.
 
 Opening is reading the run from its journal, writing the page, and loading it in Chromium until it is painted.
+With --runs N, it is instead the time to open the served list of a journal that has so many runs.
 Run it from the repository's root: python -m benchmarks.viewer
 """
 
 import argparse
+import shutil
+import sqlite3
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import attrs
 
+from benchmarks.journal import RELEASED, multiply
 from flowcore import Journal, Limits, Patch, append, each, loop, node, run
 from flowcore.effects import Chat
 from flowcore.testing import fake
 from flowcore.viewer import as_html
-from tests.viewer.browser import chromium
+from tests.viewer.browser import chromium, served
 
 GROWTH_TARGET = 12
+LIST_TARGET = 1.0  # seconds to open a page of a journal's runs
 RESPONSE_TARGET = 0.2  # seconds to answer a key or a search
 
 PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
@@ -76,11 +82,34 @@ def measure(browser: Any, journal: Path, run_id: str) -> Cost:
     return Cost(written, loaded, stepped, searched, path.stat().st_size)
 
 
+def measure_list(runs: int, repeats: int) -> bool:
+    """Whether every page opens in time. The server is the command, in a process of its own. The worst time counts."""
+    pages = ("", "?older_than=r100", "?status=paused", "?status=failed", "?meta=user%3Du7", "?flow=none", "waiting")
+    with TemporaryDirectory() as folder, chromium() as browser:
+        path = shutil.copy(RELEASED / "runs.db", folder)
+        with closing(sqlite3.connect(path)) as file, file:
+            multiply(file, runs)
+        with Journal(path) as journal:
+            journal.delete(before=0)  # This deletes nothing, but a write migrates the journal.
+        page, slowest = browser.new_page(), 0.0
+        with served(path) as url:
+            for query in pages:
+                worst = max(timed(lambda q=query: (page.goto(url + q), page.evaluate(PAINTED))) for _ in range(repeats))
+                shown = page.locator("tbody tr, .exchange").count()
+                print(f"{runs:,} runs, /{query:<18} {worst * 1000:>5.0f} ms, {shown} shown")
+                slowest = max(slowest, worst)
+    print(f"  opens in {slowest:.2f} s at worst (target: {LIST_TARGET:g})")
+    return slowest <= LIST_TARGET
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--effects", type=int, default=1000, help="in the shorter run")
     parser.add_argument("--repeats", type=int, default=3, help="the best of this many counts")
+    parser.add_argument("--runs", type=int, help="measure the list of a journal of this many runs")
     args = parser.parse_args()
+    if args.runs:
+        return int(not measure_list(args.runs, args.repeats))
     handlers, missed = fake(Chat, lambda request: f"Answer to {request.prompt[:14]}"), False
     with TemporaryDirectory() as folder, chromium() as browser:
         for shape in flows(1):

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import attrs
 
-from flowcore.core import Usage, without_attempts
+from flowcore.core import Checkpoint, Usage, without_attempts
 from flowcore.core.history import content_of
-from flowcore.core.machine import Opened, Outcome, Raised, Visit
+from flowcore.core.machine import Opened, Outcome, Raised, Visit, standing
 from flowcore.core.values import differences, show, untagged
 from flowcore.journal.recording import Recording, RecordingLike, as_recording
 
@@ -99,14 +99,18 @@ def differences_between(a: Recording, b: Recording, most: int | None = None) -> 
 
 
 def _by_address(recording: Recording, with_errors: bool) -> dict[tuple[str, bool], Mapping[Any, Any]]:
-    shown = {id(entry) for entry in (*recording.stored.effects, *recording.stored.visits, *recording.standing(Opened))}
     found: dict[tuple[str, bool], Mapping[Any, Any]] = {}
-    for entry in recording.entries:
-        if isinstance(entry, Opened | Outcome | Visit) and id(entry) in shown and "/backoff:" not in entry.address:
+    for _, entry in standing(recording.entries):
+        if isinstance(entry, Opened | Outcome | Visit) and _is_compared(entry):
             found[without_attempts(entry.address), isinstance(entry, Visit)] = _compared(entry)
         elif isinstance(entry, Raised) and with_errors and not entry.error.effect:  # An effect's failure is its reply.
             found[without_attempts(entry.address), True] = {"error": f"{entry.error.type}: {entry.error.message}"}
     return found
+
+
+def _is_compared(entry: Opened | Outcome | Visit) -> bool:
+    is_work = entry.kind == "node" if isinstance(entry, Visit) else entry.kind != Checkpoint.request_tag
+    return is_work and "/backoff:" not in entry.address
 
 
 def _compared(entry: Any) -> dict[str, Any]:

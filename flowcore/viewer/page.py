@@ -20,7 +20,7 @@ from flowcore.viewer.forking import ForkCommand, resume_parts
 from flowcore.viewer.pool import Pool
 from flowcore.viewer.rows import asks_of, pairs_of, rows_of, visits_of
 from flowcore.viewer.story import story_of
-from flowcore.viewer.subjects import Past, asset, recording_of
+from flowcore.viewer.subjects import Past, asset, recording_of, shape_of
 from flowcore.viewer.svg import svg_of
 from flowcore.viewer.trail import Trail
 from flowcore.viewer.wording import visible
@@ -54,11 +54,11 @@ class Page:
 
     def add_run(self, recording: Recording, fork: ForkCommand, token: str | None = None, **more: Any) -> None:
         """Let the page show all of a run. With the `token` of its pause, answers go to the server."""
-        story, diagram = story_of(recording), diagram_of(recording.started.flow)
+        story, diagram = story_of(recording), diagram_of(shape_of(recording))
         started, usage = recording.started, recording.usage
         run = {
             "id": recording.run_id,
-            "name": started.flow.get("name") if started.flow["type"] == "group" else None,
+            "name": started.flow.get("name") if started.flow["type"] in ("group", "node") else None,
             "status": recording.status,
             "time": started.time,
             "thread": started.thread,

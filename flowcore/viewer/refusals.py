@@ -31,12 +31,19 @@ class Refusal:
     arguments: Any
     reason: str
 
+    @property
+    def kind(self) -> str:
+        """A person's refusal is nothing that went wrong."""
+        return "refused" if self.reason.startswith("A person refused") else "rejected"
+
     def came_from(self, entry: Outcome | Opened) -> bool:
-        """Whether `entry` is a call of the tool that did run, and whose failure or result the model was told."""
-        if not isinstance(entry, Outcome) or entry.kind != "CallTool" or entry.request.get("name") != self.tool:
+        """Whether the tool did run, and what the model was told is the failure or the result of `entry`."""
+        if not isinstance(entry, Outcome):
             return False
         if entry.error:
             return self.reason.startswith(entry.error.message or entry.error.kind)
+        if entry.kind != "CallTool" or entry.request.get("name") != self.tool:
+            return False
         reply = untagged(entry.reply)
         return reply == {"error": self.reason} or _reason_in(reply) == self.reason
 

@@ -74,7 +74,7 @@ def _step(step: Step, pool: Pool) -> Row:
     row: Row = {
         "type": step.kind,
         "title": step.name if node else step.kind,
-        "summary": wording.cut(", ".join(filter(None, said)), _SUMMARY),
+        "summary": wording.cut(", ".join(filter(None, said)), _SUMMARY if node else wording.LONGEST),
         "address": step.address,
         "place": wording.visible(place_of(step.address)),
         "status": step.status,
@@ -105,7 +105,7 @@ def asks_of(recording: Recording, pool: Pool, **shared: Any) -> list[Row]:
     for waiting in pending_of(recording):
         if entry := opened.get(waiting.address):
             call = Call(entry, 0, 0, waits=waiting)
-            ask = {"run": recording.run_id, "id": waiting.id, "kind": waiting.kind, "address": waiting.address}
+            ask: Row = {"run": recording.run_id, "id": waiting.id, "kind": waiting.kind, "address": waiting.address}
             ask |= {"due": waiting.due, "effect": entry.kind, "request": pool.add(entry.request)}
             ask |= {"title": wording.title(call), "summary": wording.answered(call)}
             if waiting.call:  # It is text, since the script could not write a long integer back.

@@ -23,8 +23,10 @@ from flowcore.core.machine import (
     Raised,
     Resumed,
     Started,
+    Upgrade,
     Visit,
     Waiting,
+    amended,
     standing,
 )
 from flowcore.journal import Recording
@@ -38,6 +40,7 @@ OVER = ("done", "failed", "cancelled")
 
 _WITHIN_A_NODE = ("arm:", "attempt:", "backoff:", "call:")
 _OF_ITEMS = ("item:", "item=", "items:")
+_WAITS_AS: dict[str, Literal["question", "unsafe"]] = {"question": "question", "held": "unsafe"}
 _ATTEMPT = re.compile(r"(?:^|/)attempt:(\d+)")
 
 
@@ -100,6 +103,7 @@ class Step:
     raised: Raised | None = None  # without an `error`, this was before a resume
     targets: tuple[str, ...] = ()  # of a route
     idle: float = 0.0  # how long a resume was in coming
+    upgrade: Upgrade | None = None  # how a resume fitted the run to changed code
 
     @property
     def is_between_nodes(self) -> bool:
@@ -112,7 +116,7 @@ def story_of(recording: Recording) -> list[Step]:
     stands = dict(standing(recording.entries))
     settled = {entry.address for entry in stands.values() if isinstance(entry, Outcome)}
     opened = {entry.address: entry for entry in stands.values() if isinstance(entry, Opened)}
-    for position, entry in enumerate(recording.entries):
+    for position, entry in enumerate(amended(recording.entries)):
         if isinstance(entry, Outcome):
             reader.call(entry, void=position not in stands)
         elif isinstance(entry, Opened):
@@ -135,8 +139,12 @@ def story_of(recording: Recording) -> list[Step]:
 def pending_of(recording: Recording) -> tuple[Waiting, ...]:
     """What a person can still answer. A queued run has had its answer, and a cancelled one takes none."""
     ended = recording.ended
-    if ended is None or recording.status in (*OVER, "queued"):
+    if recording.status in (*OVER, "queued"):
         return ()
+    if ended is None:  # Other branches may run on, or sleep.
+        settled = {entry.address for entry in recording.standing(Outcome)}
+        last = {entry.address: entry.why for entry in recording.standing(Opened) if entry.address not in settled}
+        return tuple(Waiting(at, _WAITS_AS[why], at) for at, why in last.items() if why in _WAITS_AS)
     if recording.started.edition < 2 and len(ended.pending) == 1:  # That edition kept only the earliest deadline.
         return (attrs.evolve(ended.pending[0], due=ended.wake_at),)
     return ended.pending
@@ -230,7 +238,8 @@ class _Reader:
             case Resumed():
                 idle = max(0.0, entry.time - self.zero - self.now)
                 self.zero += idle
-                self.step(f"resume:{position}", "resume", "resumed").idle = idle
+                step = self.step(f"resume:{position}", "resume", "resumed")
+                step.idle, step.upgrade = idle, entry.upgrade
 
     def blamed(self, address: str) -> Step:
         """The step of an error's address, which may lie within a node."""
@@ -245,7 +254,7 @@ class _Reader:
         if step is None or any(refusal.came_from(call.entry) for call in step.calls if not call.rejected):
             return
         address = f"{step.address}/rejected#{sum(call.rejected for call in step.calls)}"
-        request, error = {"name": refusal.tool, "arguments": refusal.arguments}, Failure(refusal.reason, "rejected")
+        request, error = {"name": refusal.tool, "arguments": refusal.arguments}, Failure(refusal.reason, refusal.kind)
         before = next((n for n, call in enumerate(step.calls) if call.entry.address == refusal.address), None)
         time = step.end if before is None else step.calls[before].start
         call = Call(Outcome(address, step.name, "CallTool", request, error=error), time, time, rejected=True)
@@ -260,7 +269,9 @@ class _Reader:
             if step.error in self.fatal and step.error != error:
                 step.error = None  # A resume has gone past it.
         if error and error.node:
-            self.blamed(error.node).error = error
+            step = self.blamed(error.node)
+            if not (step.visit and error.kind == "timeout"):  # A timeout names its first node, finished or not.
+                step.error = error
         otherwise: Status = "cancelled" if is_over else "unfinished"
         inside: dict[str, Status] = {}
         for step in reversed(self.steps.values()):  # so that a subflow's nodes are judged before it is
@@ -298,5 +309,6 @@ def caught_in(story: Iterable[Step], fatal: Failure | None) -> Iterator[Step | C
             yield step
         for call in step.calls:
             failed = call.status in ("failed", "rejected") or (call.entry.kind, call.status) == ("Timeout", "done")
-            if failed and not call.void and not (fatal and fatal.effect == call.entry.address):
+            is_choice = call.rejected and call.error is not None and call.error.kind == "refused"
+            if failed and not (call.void or is_choice) and not (fatal and fatal.effect == call.entry.address):
                 yield call if step.kind == "node" else step

@@ -4,7 +4,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, Protocol, TypeAlias
 
-from flowcore.core import FlowError, Graph, Node
+from flowcore.core import FlowError, Graph, Node, history
 from flowcore.journal import Recording
 
 
@@ -30,7 +30,8 @@ def shape_of(given: Drawable) -> Any:
     flow = given.compile() if isinstance(given, Graph) else given
     if isinstance(flow, Node):
         return flow.compiled.shape
-    return recording_of(flow, "a flow, a run or a recording").started.flow
+    recording = recording_of(flow, "a flow, a run or a recording")
+    return recording.started.flow and history.shape_of(recording.entries)
 
 
 @cache

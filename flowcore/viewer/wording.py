@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 
-from flowcore.core.machine import Failure, Opened, Write
+from flowcore.core.machine import Failure, Opened, Upgrade, Write
 from flowcore.core.values import untagged
 from flowcore.viewer.story import OVER, Call, Step
 
@@ -130,7 +130,7 @@ def answered(call: Call) -> str:
             return "waiting for a worker"
         return _WAITS[call.waits.kind if call.waits else "in_doubt" if call.run_status in OVER else entry.why]
     if entry.error and call.rejected:
-        return f"rejected: {entry.error.message}"
+        return f"{entry.error.kind}: {entry.error.message}"
     if entry.error:
         what = "cancelled" if call.status == "cancelled" else f"failed ({entry.error.kind}): {entry.error.message}"
         return what + (" (in doubt)" if entry.error.in_doubt else "")
@@ -165,13 +165,19 @@ def raised(error: Failure) -> str:
     return f"{error.kind if error.type == 'EffectError' else error.type}: {error.message[:LONGEST]}"
 
 
+def _upgraded(upgrade: Upgrade) -> str:
+    renamed = [f"{old} to {new}" for old, new in upgrade.renamed.items()]
+    changes = {"skipped": upgrade.skipped, "removed": upgrade.removed, "renamed": renamed}
+    return ", upgraded" + "".join(f"; {how} {', '.join(nodes)}" for how, nodes in changes.items() if nodes)
+
+
 def happening(step: Step) -> str:
     """What a step that is no node's visit comes to."""
     match step.kind:
         case "route" if step.error:
             return "failed"
         case "resume":
-            return f"after {duration(step.idle)}"
+            return f"after {duration(step.idle)}{_upgraded(step.upgrade) if step.upgrade else ''}"
         case "route":
             return "to " + (", ".join("the end" if to == "__end__" else to for to in step.targets) or "nothing")
         case "retry":

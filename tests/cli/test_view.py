@@ -65,6 +65,24 @@ def data_of(result):
     return runs.data_in(Path(result.out.strip()).read_text(encoding="utf-8"))
 
 
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["--thread", "nobody"], "There is no thread 'nobody'"),
+        (["old", "--thread", "t"], "takes no RUN"),
+        (["--serve", "--out", "a.html"], "takes no --out"),
+        (["--port", "8000"], "--port is for --serve"),
+        (["--serve", "--port", "70000"], "Cannot listen on port 70000"),
+        (["--serve", "missing"], "There is no run 'missing'"),
+    ],
+)
+def test_a_thread_or_a_server_that_cannot_be_had_says_why(flowcore, recorded, opened, words, said):
+    recorded("--run-id", "old")
+    result = flowcore("view", *words)
+    assert (result.code, opened) == (2, [])
+    assert said in result.err
+
+
 def test_the_latest_run_is_written_and_opened(flowcore, recorded, opened):
     recorded("--run-id", "old")
     recorded("--run-id", "../new")

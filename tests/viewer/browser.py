@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -64,3 +65,21 @@ def shell(command, folder):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "PYTHONPATH": str(Path(__file__).parents[2])}
     return subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+@contextmanager
+def served(journal, *options):
+    """The address that `flowcore view --serve` prints. Ctrl-C stops it, and it must have had no complaint."""
+    command = [sys.executable, "-m", "flowcore", "view", "--serve", "--no-open", "--journal", str(journal), *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().strip()
+            assert url, server.stderr.read()
+            yield url
+        finally:
+            server.send_signal(signal.SIGINT)
+            try:
+                _, notes = server.communicate(timeout=30)
+            finally:
+                server.kill()
+    assert (server.returncode, notes.splitlines()[1:]) == (0, [])

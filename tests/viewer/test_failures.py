@@ -23,7 +23,7 @@ from flowcore import (
     subflow,
     timeout,
 )
-from flowcore.effects import AskHuman, CallTool, Chat, Message, Reply, Search, ToolCall, tool
+from flowcore.effects import AskHuman, CallTool, Chat, Message, Reply, Search, Sleep, ToolCall, tool
 from flowcore.journal import Raised
 from flowcore.nodes import agent
 from flowcore.steps import react
@@ -76,6 +76,15 @@ def test_a_failure_shows_the_state_that_its_node_received(visit):
         assert page.inner_text("[data-part=state] h3") == "State that it received"
         assert page.locator("[data-part=state] .text").all_inner_texts() == seen.split(), case
         assert page.inner_text(".trace").endswith(f"test_failures.py:{tell.__code__.co_firstlineno + 3} in tell")
+
+
+def test_a_timeout_does_not_blame_a_node_that_finished(visit):
+    def slow(s):
+        yield from Sleep(60)
+
+    page = visit(run((writes("quick") >> node(slow)).timeout(0.01), State(), raises=False))
+    assert selected(page) == "timeout:quick"
+    assert page.locator(".row.node.failed").count() == 0
 
 
 def test_an_older_recording_says_that_it_lacks_that_state(visit):

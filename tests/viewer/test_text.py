@@ -4,9 +4,10 @@ import pytest
 from rich.cells import cell_len
 
 from flowcore import EffectError, FlowError, Journal, Patch, Recording, branch, fork, node, resume, run, subflow
-from flowcore.effects import CallTool, Chat, Reasoning, Reply, Sleep
+from flowcore.effects import AskHuman, CallTool, Chat, Reasoning, Reply, Sleep
+from flowcore.journal import diff
 from flowcore.testing.fakes import fake
-from flowcore.viewer import as_html, as_text
+from flowcore.viewer import as_html, as_mermaid, as_text
 from flowcore.viewer.story import story_of
 from tests.handlers.models import flows
 from tests.viewer import runs
@@ -165,3 +166,17 @@ def test_a_replys_reasoning_is_shown_without_its_signatures():
     shown = as_text(run(flows.ask, flows.Talk(), fake(Chat, thought)).recording)
     assert 'reasoning: "France,\\u001b so Paris."' in shown
     assert "c2lnbmVk" not in shown
+
+
+def test_an_upgraded_run_is_shown_under_its_present_names():
+    def ask(s):
+        return Patch(last=(yield from AskHuman("Go on?", key="go")))
+
+    journal, new = Journal(), writes("added") >> writes("first") >> node(ask)
+    paused = run(writes("old") >> node(ask), Ledger(), journal=journal)
+    changes = {"upgrade": True, "renamed": {"old": "first"}, "state_type": Ledger}
+    done = resume(new, journal, paused.id, answers={"go": "y"}, **changes)
+    assert ", upgraded; skipped added; renamed old to first)" in as_text(done)
+    assert "\nfirst\n" in as_text(done)
+    assert '["first"]' in as_mermaid(done)
+    assert {found.address for found in diff(paused, done)} >= {"old", "first"}

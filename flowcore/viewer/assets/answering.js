@@ -10,9 +10,10 @@ const WORDS = new Map([
 const askBoxes = new Map(); // so that what has been typed outlasts a redrawing
 let radioGroups = 0;
 
+/** A run never uses an id twice, so the token of the pause at which the box was made stays good for it. */
 function askBox(ask) {
-  const key = JSON.stringify([ask.run, ask.id, ask.token]);
-  if (!askBoxes.has(key)) askBoxes.set(key, newAskBox(ask));
+  const key = JSON.stringify([ask.run, ask.id]);
+  if (!askBoxes.has(key) || askBoxes.get(key).wasAnswered) askBoxes.set(key, newAskBox(ask));
   return askBoxes.get(key);
 }
 
@@ -29,7 +30,7 @@ function newAskBox(ask) {
   const outcome = Object.assign(el("span.outcome"), { role: "status" });
   const form = el(
     "form.callout.waiting.ask",
-    el("div", el("strong", ask.summary), facts(el("code", ask.id), ask.due && deadline(ask.due))),
+    el("div.ask-head", el("strong", ask.summary), facts(ask.due && deadline(ask.due)), el("code.address", ask.id)),
     isQuestion && prose(Spot.alone(request.question), "div.text.question"),
     control.element,
     ask.token
@@ -113,7 +114,7 @@ async function submitAnswer(ask, json, form, outcome) {
   try {
     const reply = await fetch("./answer", { method: "POST", headers: { "Content-Type": "application/json" }, body });
     const { error, taken } = await reply.json();
-    form.inert = !error;
+    form.inert = form.wasAnswered = !error;
     if (error) say("failed", error.message);
     else say("done", taken ? "Answered." : "This had been answered already, so nothing was changed.");
   } catch {

@@ -95,7 +95,8 @@ function culpritsOf(run) {
     return run.rows.filter((row) => row.parent && ["waiting", "unfinished"].includes(row.status));
   const { effect, node } = valueAt(result.error);
   const at = (address) => run.rows.findLast((row) => row.address === address);
-  return [at(effect) ?? at(node) ?? result];
+  const blamed = run.rows.filter((row) => row.error === result.error);
+  return [at(effect) ?? blamed.find((row) => row.address === node) ?? blamed[0]];
 }
 
 function runHeading(side) {
@@ -145,7 +146,14 @@ function alertsOf(run) {
   const alerts = culprits.slice(0, 3).map((row) => {
     const { question } = valueAt(row.request);
     const text = typeof question === "string" ? question.slice(0, 400) : `${row.title}: ${row.summary}`;
-    const lead = row.status === "waiting" ? "Waiting" : run.status === "running" ? "Under way" : "In doubt";
+    const lead =
+      row.status === "waiting"
+        ? row.kind === "Sleep"
+          ? "Sleeping"
+          : "Waiting"
+        : run.status === "running"
+          ? "Under way"
+          : "In doubt";
     return alertFor("waiting", row, `${lead} at ${run.rows[row.parent].address}`, text);
   });
   if (culprits.length > 3) alerts.push(alertFor("waiting", culprits[3], `And ${culprits.length - 3} more`, ""));

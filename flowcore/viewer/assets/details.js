@@ -130,7 +130,7 @@ function errorBox(row, at, trace) {
     `div.callout.${cancelled ? "cancelled" : "failed"}`,
     prose(at, "div.text.error"),
     facts(
-      row.caught && (row.type === "refusal" ? "the tool did not run, and the model was told" : "the run went on"),
+      row.caught && (row.type === "refusal" ? "the model was told" : "the run went on"),
       error.transient && "transient",
       error.in_doubt && "in doubt: it may have happened",
       error.retry_after !== null && `retry after ${duration(error.retry_after)}`,

@@ -164,7 +164,8 @@ function runLink(run, index) {
     : Object.assign(el("a.run-link", label), { href: `#show=${index}` });
 }
 
-function exchange(one, index) {
+function exchange(one, index, turns) {
+  const isReplaced = turns.some((later) => later.replaces === one.id);
   const values = (heading, number) =>
     number !== null && part("fields", [heading, fields(Spot.alone(valueAt(number)).items, 1)]);
   const caught = one.caught > 0 && pill("failed", `${counted(one.caught, "failure")} caught`);
@@ -175,8 +176,15 @@ function exchange(one, index) {
     dollars(one.cost),
   );
   return el(
-    "article.exchange",
-    el("div.run", runLink(one, index), pill(one.status), caught, notes),
+    isReplaced ? "article.exchange.replaced" : "article.exchange",
+    el(
+      "div.run",
+      runLink(one, index),
+      pill(one.status),
+      isReplaced && pill("undone", "replaced by a later turn"),
+      caught,
+      notes,
+    ),
     values("Given", one.given),
     one.messages !== null && chat(Spot.alone(valueAt(one.messages))),
     values("Written", one.written),

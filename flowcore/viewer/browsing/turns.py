@@ -39,6 +39,7 @@ def turn_of(recording: Recording, earlier: Recording | None, pool: Pool) -> dict
         "written": pool.add(written) if written else None,
         "error": wording.raised(error) if error and recording.status == "failed" else None,
         "partial": _partial(recording) if error else "",
+        "replaces": started.replaces,
         "caught": len(list(caught_in(story_of(recording), error))),
     }
 
