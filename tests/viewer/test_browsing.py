@@ -11,7 +11,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from flowcore import Engine, Handlers, Journal, Patch, append, fork, loop, node, run
+from flowcore import EffectError, Engine, Handlers, Journal, Patch, append, current_call, fork, loop, node, run
 from flowcore.effects import AskHuman, CallTool, Chat, Message, Reply, Sleep, ToolCall, tool
 from flowcore.nodes import agent
 from flowcore.testing import fake
@@ -170,6 +170,8 @@ def test_a_running_run_is_shown_as_it_goes(page, site):
     (journal, url), gates = site, {name: threading.Event() for name in ("two", "three")}
 
     def answer(request):
+        if request.prompt == "three":
+            current_call().token("TH")
         assert request.prompt not in gates or gates[request.prompt].wait(60)
         return Reply(request.prompt.upper())
 
@@ -182,7 +184,8 @@ def test_a_running_run_is_shown_as_it_goes(page, site):
         expect(page.locator("#details .turn.assistant")).to_contain_text("ONE")
         expect(page.locator("#runs .pill")).to_have_text("running")
         gates["two"].set()
-        expect(page.locator("#details .turn.assistant")).to_contain_text("TWO")
+        expect(page.locator("#details .turn.assistant")).to_contain_text("three is writing…TH")
+        assert listed(page)[-2] == "two/Chat#0"
         select(page, "one")
         gates["three"].set()
         expect(page.locator("#runs .pill")).to_have_text("done")
@@ -224,10 +227,50 @@ def test_the_form_answers_its_own_pause_and_no_later_one(page, site):
         expect(page.locator(".outcome", has_text="not complete")).to_be_visible()
         pay(page, str(2**60 + 1))
         expect(page.get_by_text("Payment 2?")).to_be_visible()
-        pay(stale, "5")
-        expect(stale.locator("#details")).not_to_contain_text("Answered.")
+        with stale.expect_response("**/answer") as sent:
+            pay(stale, "5")
+        assert sent.value.json() == {"taken": False}
         expect(stale.get_by_text("Payment 2?").first).to_be_visible()
         assert wait(engine.wait(paying, run_id)).last_state == Till((Payment(True, 2**60 + 1),))
+
+
+def test_an_answer_that_does_not_fit_is_refused_and_can_be_given_again(page, site):
+    journal, url = site
+
+    def ask(s):
+        return Patch(total=sum((yield from AskHuman("Which numbers?", list[int]))))
+
+    flow = node(ask).named("summing")
+    with working(journal, flow) as (engine, wait):
+        wait(engine.wait(flow, run_id := wait(engine.start(flow, Ledger()))))
+        page.goto(f"{url}run?id={run_id}")
+        page.locator("form textarea").fill('["one"]')
+        page.get_by_role("button", name="Answer", exact=True).click()
+        expect(page.locator(".outcome .failed, .alert:has-text('A worker says')").first).to_contain_text("one")
+        page.locator("form:not([inert]) textarea").fill("[1, 2]")
+        page.get_by_role("button", name="Answer", exact=True).click()
+        expect(page.locator("#runs .pill")).to_have_text("done")
+        assert wait(engine.wait(flow, run_id)).state.total == 3
+
+
+def test_an_effect_in_doubt_can_be_done_again(page, site):
+    journal, url = site
+
+    def pay(s):
+        return Patch(last=(yield from CallTool("charge", {"cents": 500})))
+
+    flow = node(pay).named("charging")
+    lost = EffectError("The connection was lost.", in_doubt=True)
+    with working(journal, flow, fake(CallTool, lost, "Charged.")) as (engine, wait):
+        wait(engine.wait(flow, run_id := wait(engine.start(flow, Ledger())), raises=False))
+        assert wait(engine.aresume(flow, run_id)).status == "paused"
+        page.goto(url + "waiting")
+        entry = page.locator(".exchange", has_text=run_id)
+        expect(entry).to_contain_text("cents500")
+        entry.get_by_label("It did not happen").check()
+        entry.get_by_role("button", name="Answer").click()
+        expect(entry).to_have_count(0)
+        assert wait(engine.wait(flow, run_id)).state.last == "Charged."
 
 
 def test_a_thread_is_a_conversation_in_which_a_tool_can_be_approved(page, site):

@@ -47,18 +47,22 @@ function layOut(sides) {
   byId("views").replaceChildren(...(data.pairs ? [view("Compare", [0, 1]), view("A", [0]), view("B", [1])] : []));
 }
 
-/** Show the same runs with newer data. A reader who has chosen a step stays there; otherwise the view follows the run. */
+/** Show the same runs with newer data. A reader who chose a step stays there, and otherwise the view follows the run. */
 function showAgain() {
-  const [address, before] = [remembered().get("step"), app.selected];
+  const [before, { scrollTop }] = [app.selected, byId("details")];
   layOut(app.sides);
-  const line = lineAt(address) ?? firstOfInterest();
-  const look = ({ rows }) => JSON.stringify(rows.map((row) => row && [row.address, row.status, row.end, row.pending]));
-  app.selected = line;
+  const line = (app.selected = lineAt(remembered().get("step")) ?? firstOfInterest());
+  const look = ({ rows }, ...keys) => JSON.stringify(rows.map((row) => keys.map((key) => row?.[key])));
+  const has = (...keys) => look(line, ...keys) === look(before, ...keys);
   listMatches();
-  if (look(line) !== look(before) || line.rows[0]?.type === "result") return select(line);
-  timeline.selected = line;
-  timeline.draw();
-  if (!line.pair) pointAt(placeOf(line.rows[0]));
+  if (has("address", "status", "end", "summary") && line.rows.every((row) => row?.status === "done")) {
+    timeline.selected = line; // Its details stay as they are, with whatever has been unfolded.
+    timeline.draw();
+    if (!line.pair) pointAt(placeOf(line.rows[0]));
+  } else {
+    select(line);
+    if (has("address")) byId("details").scrollTop = scrollTop;
+  }
 }
 
 function lineAt(address) {
@@ -69,7 +73,8 @@ function lineAt(address) {
 function firstOfInterest() {
   if (app.sides.length > 1) return firstDifference() ?? app.lines[0];
   const [culprit] = culpritsOf(data.runs[app.sides[0]]);
-  if (data.runs[app.sides[0]].status === "running") return lineOf(culprit) ?? app.lines.at(-2);
+  const { status, writing } = data.runs[app.sides[0]];
+  if (status === "running") return lineOf(culprit) ?? app.lines.at(writing?.length ? -1 : -2);
   const lastReply = app.lines.findLast(({ rows: [row] }) => row.family === "model" && row.status === "done");
   return lineOf(culprit) ?? lastReply ?? app.lines.at(-1);
 }

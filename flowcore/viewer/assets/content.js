@@ -59,6 +59,13 @@ function bubble(role, note, ...content) {
   return el(`div.turn.${known}`, el("div.role", String(role), note && el("span.note", note)), content);
 }
 
+/** The replies that are on their way, as far as they have come. */
+function writingBubbles(writing = []) {
+  return paged("div.chat", writing, ({ node, text }) =>
+    bubble("assistant", `${node} is writing…`, el("div.text", text)),
+  );
+}
+
 /** A message or a reply, whose words are under `key`. */
 function turn(at, role, key, note) {
   const [content, calls, reasoning] = [key, "tool_calls", "reasoning"].map((name) => at.get(name));

@@ -189,6 +189,7 @@ function runParts(run, row, at) {
   const models = row.models?.map(([model, ...usage]) => field(model, el("span.literal", tokens(usage))));
   return [
     errorBox(row, at.get("error"), row.trace),
+    row.type === "result" && writingBubbles(run.writing),
     row.status === "interrupted" &&
       el("div.callout.waiting", "The recording stops here: the run is still going, or its process died."),
     part("state", [row.type === "input" ? "State" : "Last state", stateTree(at.get("state"), new Set(), 1)]),

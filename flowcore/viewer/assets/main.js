@@ -2,6 +2,7 @@
 
 const SECONDS_BETWEEN_POLLS = 1;
 const MOST_WRITES = 10; // in a second, since a browser refuses a page that rewrites its address too often
+const TYPED_IN = "form :is(textarea, select, input:not([type=radio], [type=checkbox]))";
 
 const place = { fields: new URLSearchParams(location.hash.slice(1)), writes: 0, isBehind: false };
 
@@ -49,7 +50,7 @@ async function keepUp() {
   let [version, wait] = [data.served.version, SECONDS_BETWEEN_POLLS * 1000];
   while (data.served.isLive) {
     await new Promise((wake) => setTimeout(wake, wait));
-    if (document.hidden || document.activeElement.matches("form :is(input, textarea, select)")) continue;
+    if (document.hidden || document.activeElement.matches(TYPED_IN)) continue;
     const began = performance.now();
     const reply = await fetch(location.href, { headers: { "If-None-Match": `"${version}"` } }).catch(() => null);
     byId("stale").hidden = reply !== null && (reply.ok || reply.status === 304);

@@ -153,7 +153,7 @@ function threadSheet() {
   return [
     [el("h1", "Thread", el("code", name)), totals],
     data.served && pager("thread", { name }, data.older, "Earlier turns"),
-    turns.map(exchange),
+    turns.map(keptExchange),
   ];
 }
 
@@ -164,8 +164,16 @@ function runLink(run, index) {
     : Object.assign(el("a.run-link", label), { href: `#show=${index}` });
 }
 
-function exchange(one, index, turns) {
+const finishedTurns = new Map(); // so that what has been unfolded outlasts a redrawing
+
+function keptExchange(one, index, turns) {
   const isReplaced = turns.some((later) => later.replaces === one.id);
+  if (one.status !== "done" || isReplaced) return exchange(one, index, isReplaced);
+  if (!finishedTurns.has(one.id)) finishedTurns.set(one.id, exchange(one, index, false));
+  return finishedTurns.get(one.id);
+}
+
+function exchange(one, index, isReplaced) {
   const values = (heading, number) =>
     number !== null && part("fields", [heading, fields(Spot.alone(valueAt(number)).items, 1)]);
   const caught = one.caught > 0 && pill("failed", `${counted(one.caught, "failure")} caught`);
@@ -188,6 +196,8 @@ function exchange(one, index, turns) {
     values("Given", one.given),
     one.messages !== null && chat(Spot.alone(valueAt(one.messages))),
     values("Written", one.written),
+    writingBubbles(one.writing),
+    one.note && el("div.callout.failed", el("div.text", one.note)),
     one.partial && bubble("assistant", "cut short", prose(Spot.alone(one.partial), "div.text")),
     one.error && el(`div.callout.${one.status}`, prose(Spot.alone(one.error), "div.text.error")),
     paged("div.asks", one.asks, askWithRequest),

@@ -107,7 +107,7 @@ function moment(seconds) {
 
 function dollars(cost) {
   if (typeof cost !== "number" || cost === 0) return false;
-  return `$${cost.toLocaleString("en", cost < 1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
+  return cost < 0.00005 ? "<$0.0001" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
 }
 
 /** A link to another page of the served journal. */

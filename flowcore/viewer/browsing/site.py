@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from flowcore.core import JournalError
 from flowcore.journal import Journal, Recording, RunSummary
 from flowcore.viewer.browsing.lists import FILTERS, filters_of, line_of, with_forks_beside
+from flowcore.viewer.browsing.progress import progress_of, replies_so_far
 from flowcore.viewer.browsing.turns import turn_of
 from flowcore.viewer.forking import ForkCommand
 from flowcore.viewer.page import Page
@@ -53,7 +54,9 @@ class Site:
         def draw(page: Page) -> str:
             for run, its_forks in zip(runs, forks, strict=True):
                 recording = self._journal.recording(run.id)
-                page.add_run(recording, *self._ways_to_answer(run, recording), forks=its_forks[::-1], note=run.note)
+                more: dict[str, Any] = {"forks": its_forks[::-1], "note": run.note}
+                more["writing"] = replies_so_far(self._journal, run, recording)
+                page.add_run(recording, *self._ways_to_answer(run, recording), **more)
             return page.of_runs()
 
         return self._view([self._progress(runs), forks], draw, is_live=any(run.status != "done" for run in runs))
@@ -102,7 +105,8 @@ class Site:
         for turn in turns:
             recording = self._journal.recording(turn.id)
             ways = self._ways_to_answer(turn, recording)
-            lines.append(line_of(turn) | turn_of(recording, earlier, page.pool) | {"asks": page.asks(recording, *ways)})
+            open_now = {"asks": page.asks(recording, *ways), "writing": replies_so_far(self._journal, turn, recording)}
+            lines.append(line_of(turn) | turn_of(recording, earlier, page.pool) | open_now)
             if with_runs:
                 page.add_run(recording, *ways)
             earlier = recording
@@ -119,8 +123,9 @@ class Site:
         return run
 
     def _ways_to_answer(self, run: RunSummary, recording: Recording) -> tuple[ForkCommand, str | None]:
-        """Only a run that a worker will take can be answered with a token. Any run can be, by a command."""
-        return self._fork_of(recording), self._token_of(recording) if run.queue is not None else None
+        """Only a run that an engine's worker will take can be answered with a token. The others need a command."""
+        has_worker = run.queue is not None and not run.queue.startswith("temporal:")
+        return self._fork_of(recording), self._token_of(recording) if has_worker else None
 
     def _paged(self, query: Query, size: int, **filters: Any) -> tuple[list[RunSummary], dict[str, Any]]:
         """A page of runs, oldest first, and where it and the next one begin."""
@@ -129,8 +134,7 @@ class Site:
         return runs[-size:], {"olderThan": older_than, "older": runs[1].id if len(runs) > size else None}
 
     def _progress(self, runs: Sequence[RunSummary]) -> list[Any]:
-        """Something that changes whenever `runs` do. A summary does not show each step of a run that is running."""
-        return [*runs, *(len(self._journal.recording(run.id).entries) for run in runs if run.status == "running")]
+        return [progress_of(self._journal, run) for run in runs]
 
     def _view(self, shown: object, draw: Callable[[Page], str], is_live: bool = True) -> View:
         version = sha256(ascii(shown).encode()).hexdigest()[:24]
