@@ -28,7 +28,7 @@ from flowcore.viewer.wording import visible
 _STYLES = ("page", "graph", "timeline", "details", "sheets", "narrow")
 _SCRIPTS = (
     *("values", "text", "state", "spots", "marks", "content", "answering", "details"),
-    *("timeline", "lanes", "app", "sheets", "main"),
+    *("timeline", "lanes", "heading", "app", "keys", "sheets", "main"),
 )
 
 

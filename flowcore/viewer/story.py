@@ -177,6 +177,7 @@ class _Reader:
         self.given_up: set[str] = set()  # visits that made effects in work that was taken back
         self.deadlines: set[str] = set()
         self.fatal: list[Failure] = []  # what ended the run, each time that it failed
+        self.has_errors = started.edition > 1  # An earlier edition has no entry for a node that raised.
         self.zero = started.time
         self.latest = self.now = 0.0  # the last start and the last end so far
 
@@ -280,7 +281,8 @@ class _Reader:
                 call.run_status = recording.status
             step.status = self._status(step) or inside.get(step.address, otherwise)
             step.calls.sort(key=lambda call: call.start)
-            if step.status in ("failed", "waiting"):
+            ended_the_run = error is not None and step.error == error
+            if step.status == "waiting" or ended_the_run or (step.status == "failed" and not self.has_errors):
                 inside.update(dict.fromkeys(enclosing(step.address), step.status))
 
     def _status(self, step: Step) -> Status | None:
@@ -294,11 +296,11 @@ class _Reader:
         if "unfinished" in statuses:
             return "unfinished"
         ends = [status for status in statuses if status != "cancelled"]
-        if ends and ends[-1] == "failed":
+        if ends and ends[-1] == "failed" and not self.has_errors:
             return "failed"
         if "cancelled" in statuses:
             return "cancelled"
-        return "failed" if step.address in self.given_up else None
+        return "failed" if step.address in self.given_up and not self.has_errors else None
 
 
 def caught_in(story: Iterable[Step], fatal: Failure | None) -> Iterator[Step | Call]:

@@ -114,3 +114,13 @@ def test_a_resume_does_not_record_an_error_twice():
     paused = run(flow, State(), journal=journal)
     resume(flow, journal, paused.id, answers={"who": "Ada"}, state_type=State)
     assert len(journal.recording(paused.id).standing(Raised)) == 1
+
+
+def test_a_run_that_fails_again_has_the_line_of_its_present_code():
+    def moved(s):
+        raise ValueError(f"No customer is called {s.name}.")
+
+    journal = Journal()
+    failed = run(complain, State(), journal=journal, raises=False)
+    again = resume(node(moved, name="complain"), journal, failed.id, state_type=State, raises=False)
+    assert raised(again)[-1].trace[-1].endswith("in moved")

@@ -1,4 +1,5 @@
 import re
+from contextlib import suppress
 
 import pytest
 from rich.cells import cell_len
@@ -180,3 +181,22 @@ def test_an_upgraded_run_is_shown_under_its_present_names():
     assert "\nfirst\n" in as_text(done)
     assert '["first"]' in as_mermaid(done)
     assert {found.address for found in diff(paused, done)} >= {"old", "first"}
+
+
+def test_work_that_went_on_from_a_failure_is_not_called_failed():
+    def hopeful(s):
+        with suppress(EffectError):
+            yield from Chat("Anyone?")
+        return Patch(last=(yield from Chat("Again?")).text)
+
+    def ask(s, error):
+        return Patch(last=(yield from AskHuman("What now?")))
+
+    whole = run(node(hopeful), Ledger(), fake(Chat, EffectError("No."), "Yes.")).recording
+    assert [step.status for step in story_of(Recording(whole.entries[:2]))] == ["unfinished"]
+    paused = run(subflow(node(lambda s: 1 / 0, name="bad").recover(ask)).named("outer"), Ledger()).recording
+    assert [(step.name, step.status) for step in story_of(paused)] == [
+        ("outer", "waiting"),
+        ("bad", "failed"),
+        ("ask", "waiting"),
+    ]

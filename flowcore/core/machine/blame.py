@@ -8,7 +8,7 @@ import attrs
 
 from flowcore.core.errors import EffectError
 from flowcore.core.machine.drafts import addresses_in
-from flowcore.core.machine.entries import Failure, Raised
+from flowcore.core.machine.entries import Ended, Failure, Raised
 from flowcore.core.machine.fiber import Fiber
 
 _OUTER_LINES, _INNER_LINES = 3, 5
@@ -35,7 +35,9 @@ class Blame:
             return
         if self._logged is None:
             earlier = scheduler.past.earlier if scheduler.past else ()
-            self._logged = {(entry.address, entry.error) for entry in earlier if isinstance(entry, Raised)}
+            fatal = {entry.error for entry in earlier if isinstance(entry, Ended)}  # Its line may have moved since.
+            caught = (entry for entry in earlier if isinstance(entry, Raised) and entry.error not in fatal)
+            self._logged = {(entry.address, entry.error) for entry in caught}
         failure = self.failure_of(error)
         if (address, failure) not in self._logged:
             sent = [slot for key, slot in fiber.schema.slots.items() if key in self.sent] if "send:" in address else ()

@@ -1,4 +1,4 @@
-// The view of a run, or of two: what is selected, and the keys and clicks that change that.
+// The view of a run, or of two: which steps are listed, and which is selected.
 
 const LETTERS = ["A", "B"];
 const TROUBLE = ["failed", "rejected", "waiting", "unfinished"];
@@ -92,93 +92,6 @@ function lineOf(row) {
 
 function isNotable({ pair, rows: [row] }) {
   return pair ? pair.differs : TROUBLE.includes(row.status) || row.caught || row.type === "retry";
-}
-
-function culpritsOf(run) {
-  const result = run.rows.at(-1);
-  if (!("error" in result))
-    return run.rows.filter((row) => row.parent && ["waiting", "unfinished"].includes(row.status));
-  const { effect, node } = valueAt(result.error);
-  const at = (address) => run.rows.findLast((row) => row.address === address);
-  const blamed = run.rows.filter((row) => row.error === result.error);
-  return [at(effect) ?? blamed.find((row) => row.address === node) ?? blamed[0]];
-}
-
-function runHeading(side) {
-  const run = data.runs[side];
-  const count = (test) => run.rows.filter(test).length;
-  const [retries, reused] = [count((row) => row.type === "retry"), count((row) => row.source === "reused")];
-  const caught = run.rows.filter((row) => row.caught);
-  return el(
-    "div.run",
-    data.pairs && el("span.letter", LETTERS[side]),
-    el("h1", run.name ?? "run", el("code", run.id)),
-    pill(run.status),
-    caught.length > 0 &&
-      button(
-        "pill.failed",
-        () => selectNext((line) => line.rows.some((row) => caught.includes(row)), 1, timeline.onSelect),
-        `${counted(caught.length, "failure")} caught`,
-      ),
-    retries > 0 && pill("retry", retries === 1 ? "1 retry" : `${retries.toLocaleString("en")} retries`),
-    facts(
-      duration(run.rows.at(-1).end),
-      counted(
-        count((row) => row.type === "effect"),
-        "effect",
-      ),
-      reused > 0 && `${reused} reused`,
-      tokens(run.tokens),
-      dollars(run.cost),
-    ),
-    relativesOf(run),
-  );
-}
-
-function alertFor(tone, row, lead, text) {
-  return button(`alert.${tone}`, () => selectRow(row), el("strong", lead), el("span", text));
-}
-
-function alertsOf(run) {
-  const [result, culprits] = [run.rows.at(-1), culpritsOf(run)];
-  if ("error" in result) {
-    const { node, type, message } = valueAt(result.error);
-    const lead = run.status === "failed" ? "Failed" : "Cancelled";
-    const text = `${["EffectError", "Cancelled"].includes(type) ? "" : `${type}: `}${message.slice(0, 400)}`;
-    return [alertFor(run.status, culprits[0], node ? `${lead} at ${node}` : lead, text)];
-  }
-  if (run.status === "queued") return [alertFor("queued", result, "Queued", "No worker has taken it yet.")];
-  const alerts = culprits.slice(0, 3).map((row) => {
-    const { question } = valueAt(row.request);
-    const text = typeof question === "string" ? question.slice(0, 400) : `${row.title}: ${row.summary}`;
-    const lead =
-      row.status === "waiting"
-        ? row.kind === "Sleep"
-          ? "Sleeping"
-          : "Waiting"
-        : run.status === "running"
-          ? "Under way"
-          : "In doubt";
-    return alertFor("waiting", row, `${lead} at ${run.rows[row.parent].address}`, text);
-  });
-  if (culprits.length > 3) alerts.push(alertFor("waiting", culprits[3], `And ${culprits.length - 3} more`, ""));
-  if (run.status === "interrupted")
-    alerts.push(alertFor("waiting", result, "Unfinished", "This is as far as the recording goes."));
-  if (run.note) alerts.push(alertFor("waiting", result, "A worker says", run.note));
-  return alerts;
-}
-
-function comparisonAlert() {
-  const differing = app.lines.filter(isNotable);
-  if (differing.length === 0) return el("div.alert.done", el("strong", "The runs did the same."));
-  const row = firstDifference().rows.find(Boolean);
-  const where = row.type === "input" || row.type === "result" ? `in the ${row.type}` : `at ${row.address}`;
-  return alertFor(
-    "differs",
-    row,
-    `First difference ${where}`,
-    `${differing.length} of ${counted(app.lines.length, "step")} differ`,
-  );
 }
 
 function search(query) {
@@ -298,59 +211,3 @@ function pointAt(place) {
   if (at.top < frame.top || at.bottom > frame.bottom) pane.scrollTop += at.top - frame.top - frame.height / 3;
   if (at.left < frame.left || at.right > frame.right) pane.scrollLeft += at.left - frame.left - frame.width / 3;
 }
-
-/** Go to the next line that passes `test`, forwards or backwards, and round the end. */
-function selectNext(test, direction = 1, go = choose) {
-  const { lines } = timeline;
-  const at = lines.indexOf(app.selected);
-  const after = direction > 0 ? [...lines.slice(at + 1), ...lines] : [...lines, ...lines.slice(0, at)].reverse();
-  const line = after.find(test);
-  if (line) go(line);
-}
-
-function step(by) {
-  const { lines } = timeline;
-  if (lines.length) choose(lines[Math.max(0, Math.min(lines.length - 1, lines.indexOf(app.selected) + by))]);
-}
-
-function searchFor(query) {
-  search(query);
-  remember({ step: app.selected.rows.find(Boolean).address, search: app.needle });
-}
-
-const KEYS = {
-  ArrowDown: () => step(1),
-  ArrowUp: () => step(-1),
-  j: () => step(1),
-  k: () => step(-1),
-  Home: () => step(-Infinity),
-  End: () => step(Infinity),
-  n: () => selectNext(isNotable),
-  p: () => selectNext(isNotable, -1),
-  d: () => stepDifference(1),
-  D: () => stepDifference(-1),
-  c: () => [...byId("details").querySelectorAll(".copy")].at(-1)?.click(),
-  "/": () => byId("search").select(),
-  Escape: () => searchFor((byId("search").value = "")),
-};
-const SEARCH_KEYS = {
-  ArrowDown: KEYS.ArrowDown,
-  ArrowUp: KEYS.ArrowUp,
-  Enter: (event) => selectNext(() => true, event.shiftKey ? -1 : 1),
-  Escape: () => (KEYS.Escape(), byId("rows").focus()),
-};
-
-const SCROLLING_KEYS = ["ArrowDown", "ArrowUp", "Home", "End"];
-
-/** What a key does in the view of a run. In a pane other than the list, the browser scrolls with the arrows. */
-function actionOf({ key, target }) {
-  if (target === byId("search")) return SEARCH_KEYS[key];
-  return SCROLLING_KEYS.includes(key) && target.closest?.("#details, #graph") ? null : KEYS[key];
-}
-
-byId("search").addEventListener("input", (event) => searchFor(event.target.value));
-new MutationObserver(markText).observe(byId("details"), { childList: true, subtree: true });
-byId("graph").addEventListener("click", (event) => {
-  const place = event.target.closest("[data-place]")?.dataset.place;
-  if (place) selectNext(({ rows: [row] }) => row.place === place, 1, timeline.onSelect);
-});
