@@ -36,18 +36,22 @@ class _WithSetbacks(Fork):
         super().__init__(original.entries, at=None, replies={}, live=live)
         self._exact = {one.outcome.address: one for one in self.in_order}
         self._last = {without_attempts(one.outcome.address): one for one in self.in_order}
-        self._in_time_perhaps: set[Job] = set()  # Something under each of these timers is new.
+        # The run went on from its last attempt, so the winner of an earlier attempt's race must not win again.
+        self.successes = {
+            at: one for at, one in self.successes.items() if one is self._last[at] or not one.outcome.safe
+        }
+        self._changed_timers: set[Job] = set()  # Something under each of these is new, and so may be in time.
 
     def borrow(self, job: Job, fiber: Fiber) -> Recorded | WhatIf | None:
         if job.kind.quiet:
             return None
         found = self._timed_out(job, fiber) or super().borrow(job, fiber) or self._again(job)
         if found is None:
-            self._in_time_perhaps.update(job.timers())
+            self._changed_timers.update(job.timers())
         return found
 
     def _again(self, job: Job) -> Recorded | None:
-        """What this very attempt got, or else the failure of the last one.
+        """The failure of the last attempt, or else what this very attempt got.
 
         A cancellation keeps its place in the order, and goes live if nothing has cancelled the job by then. An action
         that succeeded or may have run is left to the sandbox, which gives each outcome once.
@@ -58,7 +62,7 @@ class _WithSetbacks(Fork):
         failure = last.outcome.error
         if is_action(last.outcome) and (failure is None or (last.outcome.cancelled and failure.may_have_run)):
             return None
-        return self._same(job, self._exact.get(job.address) or (last if failure else None))
+        return self._same(job, last if failure else None) or self._same(job, self._exact.get(job.address))
 
     def _timed_out(self, job: Job, fiber: Fiber) -> Recorded | None:
         """If a timeout of the same length cut this request off, it runs out again, with no wait."""
@@ -67,14 +71,14 @@ class _WithSetbacks(Fork):
             return None
         for timer in job.timers():
             ran_out = self._same(timer, self._exact.get(timer.address))
-            if ran_out and ran_out.position < found.position and timer not in self._in_time_perhaps:
+            if ran_out and ran_out.position < found.position and timer not in self._changed_timers:
                 fiber.scheduler.schedule(REUSED, ran_out.position, partial(self._run_out, timer, fiber))
                 self.successes.pop(place, None)
                 return found
         return None
 
     def _run_out(self, timer: Job, fiber: Fiber) -> None:
-        if timer in fiber.scheduler.jobs.fibers and timer not in self._in_time_perhaps:
+        if timer in fiber.scheduler.jobs.fibers and timer not in self._changed_timers:
             timer.source = "fork"
             fiber.scheduler.settle(timer)
 

@@ -5,7 +5,6 @@ neither, it fails. A node may catch that failure, so how a run went is read from
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NoReturn
 
 import attrs
@@ -95,13 +94,15 @@ class Sandbox:
         return await call_next(request)
 
     async def _instead(self, request: Request[Any]) -> Any:
-        call = current_call()
+        call, why = current_call(), f"Nothing recorded and no stand-in answers {_described(request)}."
         if outcome := self._recorded(request, without_attempts(call.address)):
             self._sources[call.address] = "fork"
             if outcome.error:
                 raise outcome.error.error()
-            with suppress(CodecError):  # The reply no longer fits its type.
+            try:
                 return decode(request.reply_type(), outcome.reply)
+            except CodecError as unfit:
+                why = f"The recorded reply to {_described(request)} no longer fits its type: {unfit}."
         if self._dry_run and self._stand_ins.find(type(request)):  # A stand-in may be a model too.
             self._refuse(DRY_RUN, f"{_described(request)} would go to a stand-in.")
         self._sources[call.address] = "what_if"
@@ -110,7 +111,7 @@ class Sandbox:
         except EffectError as error:
             if error.kind not in _NO_ANSWER:
                 raise
-        self._refuse(NEEDS_STAND_IN, f"Nothing recorded and no stand-in answers {_described(request)}.")
+        self._refuse(NEEDS_STAND_IN, why)
 
     def _recorded(self, request: Request[Any], address: str) -> Outcome | None:
         """The outcome of the same request at the same address, or else the first of the same request that is left."""

@@ -1,9 +1,10 @@
 from contextlib import suppress
 from itertools import count
 
+import attrs
 import pytest
 
-from flowcore import Effect, EffectError, Handlers, Patch, diff, fork, gather, node, replay, resume, retry, run
+from flowcore import Effect, EffectError, Handlers, Patch, Request, diff, fork, gather, node, replay, resume, retry, run
 from flowcore.effects import Allow, AskHuman, Chat, Deny, Emit, Forget, Memory, Message, Remember, Reply, ToolCall, tool
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent
@@ -210,3 +211,21 @@ def test_no_real_user_hears_of_an_evaluated_runs_progress():
     heard = []
     _, [trial] = tried(tell, [Ticket("a")], fake(Emit, heard.append))
     assert (trial.status, heard) == ("done", [])
+
+
+def test_a_recorded_reply_that_no_longer_fits_is_named_as_the_cause(real):
+    def paying(reply):
+        @attrs.frozen
+        class Pay(Request[reply]):
+            request_tag = "Pay"
+
+        @node
+        def pay(s: Ticket):
+            return Patch(receipt=str((yield from Pay())))
+
+        return pay, Pay
+
+    (old, old_pay), (new, _) = paying(str), paying(int)
+    _, [trial] = tried(new, recorded(old, 1, fake(old_pay, lambda _: "paid")), real)
+    assert trial.status == "needs_stand_in"
+    assert "no longer fits its type: expected int" in trial.problem

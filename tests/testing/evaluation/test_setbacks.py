@@ -80,6 +80,31 @@ def test_a_call_that_timed_out_is_made_again_if_it_might_now_finish(effect, opti
     assert (trial.affected, call.source, call.request["prompt"]) == (True, "handler", paid)
 
 
+def test_a_race_that_was_retried_is_won_as_in_its_last_attempt():
+    down = iter([EffectError("Down.", transient=True)])
+    winners = ["a", "b"]
+
+    async def answer(chat):
+        if chat.prompt == "check":
+            winners.pop(0)
+            if error := next(down, None):
+                raise error
+        elif chat.prompt != winners[0]:
+            await anyio.sleep_forever()
+        return Reply(chat.prompt)
+
+    @node
+    def pick(s: Ticket):
+        winner = yield from race(Chat("a"), Chat("b"))
+        yield from Chat("check")
+        return Patch(draft=winner.text)
+
+    flow = pick.retry(delay=0)
+    original = run(flow, Ticket("a"), Handlers().on(Chat, answer))
+    _, trial, prompts = tried(flow, original)
+    assert (original.state.draft, trial.recording.last_state["draft"], prompts) == ("b", "b", [])
+
+
 def test_every_attempt_of_a_retry_that_gave_up_is_reused_and_none_is_waited_for():
     def both():
         yield from Chat("fine")
