@@ -60,7 +60,7 @@ def buy(s: Account):
 def tip(s: Account):
     question = AskHuman("Add a tip?", bool, key="tip")
     with suppress(EffectError):
-        yield from question if s.turn % 20 == 19 else timeout(question, 0.5)
+        yield from question if s.turn % 20 == 19 else timeout(0.5, question)
     yield from Charge(f"{s.turn}/tip")
     return Patch(paid=[f"{s.turn}/tip"])
 
@@ -139,6 +139,8 @@ async def trial(location, restart, ledger, runs, kills, seed):
     serve = ["flowcore", "worker", f"{__name__}:flow", f"--handlers={__name__}:handlers", f"--journal={location}"]
     with fleet(serve, ledger) as workers:
         for blow in range(kills):
+            while ledger.with_name("workers.log").read_text().count("Serving") < WORKERS + blow:
+                await asyncio.sleep(0.05)
             for turn in range(runs * blow // kills, runs * (blow + 1) // kills):
                 where = {"run_id": f"order-{turn}", "thread": f"account-{turn // TURNS}", "if_busy": "queue"}
                 run_id = await patiently(engine.start, flow, Patch(Account, turn=turn), **where)
@@ -168,7 +170,7 @@ async def trial(location, restart, ledger, runs, kills, seed):
     for first in range(0, runs, TURNS):
         turns = range(first, min(runs, first + TURNS))
         items = [f"{turn}/{what}" for turn in turns for what in ("goods", "tip")]
-        assert [item for item in charged if item in items] == items, f"the charges of {turns} are wrong"
+        assert (made := [item for item in charged if item in items]) == items, made
         states = [replay(flow, engine.journal.recording(f"order-{turn}")).state for turn in turns]
         assert list(states[-1].paid) == items
     for one in (engine, *readers):
