@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CLIENTS := tests/serve/clients
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 unexport PYTHONDONTWRITEBYTECODE
 # As pip does, so that it works behind a proxy with its own certificates.
@@ -10,7 +11,7 @@ export UV_SYSTEM_CERTS := true
 # First, since a PostgreSQL that the system has may lack pgvector.
 export PATH := $(CURDIR)/.services/bin:$(PATH)
 
-.PHONY: demo test lint coverage test-services bench
+.PHONY: demo test lint coverage test-services bench bench-serving
 
 demo: $(VENV)/local.installed  ## Ask the docs a question with the local model, and replay that run
 	$(BIN)/flowcore ask docs "Which command shows a run as an HTML file?"
@@ -29,11 +30,14 @@ coverage: $(VENV)/dev.installed .services/installed  ## Branch coverage of the m
 	$(BIN)/pytest -q -n auto --cov --cov-report= --cov-fail-under=0
 	$(BIN)/pytest -q -m services --cov --cov-append --cov-report=term-missing:skip-covered tests/journal tests/runtime
 
-test-services: $(VENV)/dev.installed .services/installed  ## The tests that need a model, a server or Chromium
+test-services: $(VENV)/dev.installed .services/installed $(CLIENTS)/node_modules/installed  ## The tests that need a model, a server, Chromium or Node
 	$(BIN)/pytest -q -m services $(ARGS)
 
 bench: $(VENV)/dev.installed .venv-peers/installed  ## flowcore beside its peers, in one run
 	$(BIN)/python benchmarks/overhead.py --peers .venv-peers/bin/python $(ARGS)
+
+bench-serving: $(VENV)/dev.installed .venv-peers/installed  ## flowcore serve beside langgraph dev
+	$(BIN)/python -m benchmarks.serving --langgraph .venv-peers/bin/langgraph $(ARGS)
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -46,6 +50,11 @@ $(VENV)/%.installed: pyproject.toml | $(BIN)/uv
 .venv-peers/installed: benchmarks/peers/requirements.txt | $(BIN)/uv
 	$(BIN)/python -m venv --without-pip .venv-peers
 	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --requirement $<
+	touch $@
+
+$(CLIENTS)/node_modules/installed: $(CLIENTS)/package.json
+	@command -v npm >/dev/null || { echo "The server is tested with clients from npm: install Node 20 or newer."; exit 2; }
+	npm install --prefix $(CLIENTS) --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel=error
 	touch $@
 
 .services/installed:

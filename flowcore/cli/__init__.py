@@ -29,6 +29,7 @@ COMMANDS = {
     "check": "look for faults in a flow",
     "view": "open a run, or two side by side, as a web page",
     "draw": "print a flow's graph as Mermaid",
+    "serve": "serve a flow to chat clients over HTTP",
     "worker": "carry on a flow's runs: the detached ones, or those on Temporal",
     "schema": "print the JSON Schema of YAML flows",
 }

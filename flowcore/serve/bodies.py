@@ -58,9 +58,15 @@ def validated(model: type[M], data: Any) -> M:
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as error:
-        problems = error.errors(include_url=False, include_context=False, include_input=False)[:3]
-        told = (f"{'.'.join(map(str, one['loc'])):.100}: {one['msg']:.200}" for one in problems)
-        raise HTTPException(400, f"The body does not fit this route. {'; '.join(told)}.") from None
+        raise HTTPException(400, f"The body does not fit this route. {problems_of(error)}") from None
+
+
+def problems_of(error: Exception) -> str:
+    """A validator's words, without the values that pydantic and attrs attach: those may be of a private field."""
+    if not isinstance(error, pydantic.ValidationError):
+        return f"{error.args[0] if error.args else ''!s:.500}"
+    problems = error.errors(include_url=False, include_context=False, include_input=False)[:3]
+    return " ".join(f"{'.'.join(map(str, one['loc'])):.100}: {one['msg']:.200}." for one in problems)
 
 
 class Json(JSONResponse):

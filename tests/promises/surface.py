@@ -13,7 +13,7 @@ import attrs
 
 from flowcore.cli import COMMANDS
 
-PACKAGES = "effects events handlers steps nodes authoring journal testing viewer runtime.temporal"
+PACKAGES = "effects events handlers steps nodes authoring journal testing viewer serve runtime.temporal"
 PACKAGES = ["flowcore", *(f"flowcore.{name}" for name in PACKAGES.split())]
 SPECIAL = {"__call__", "__rshift__", "__or__", "__add__", "__getitem__", "__contains__", "__len__", "__iter__"}
 

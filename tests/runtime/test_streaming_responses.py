@@ -1,13 +1,42 @@
+"""`stream` inside a web framework's streaming response."""
+
 import json
 import time
 
 import anyio
+import attrs
 import httpx
+from starlette.applications import Starlette
+from starlette.responses import StreamingResponse
+from starlette.routing import Route
 
-from examples.sse_server import make_app
-from flowcore import Handlers, Journal, current_call
+from flowcore import Handlers, Journal, Patch, current_call, node, stream
 from flowcore.effects import Chat, Reply
 from tests.handlers.asgi_server import serving
+
+
+@attrs.frozen
+class QA:
+    question: str = ""
+    answer: str = ""
+
+
+@node
+def answer(s: QA):
+    return Patch(QA, answer=(yield from Chat(s.question)).text)
+
+
+def make_app(handlers, journal):
+    async def server_sent(state):
+        async with stream(answer.retry(), state, handlers, journal=journal, raises=False) as events:
+            async for event in events:
+                if event.type in ("token", "run_ended"):
+                    yield f"data: {event.to_json()}\n\n"
+
+    async def ask(request):
+        return StreamingResponse(server_sent(QA(request.query_params["q"])), media_type="text/event-stream")
+
+    return Starlette(routes=[Route("/ask", ask)])
 
 
 async def model(request):
