@@ -18,6 +18,7 @@ from flowcore.core.values import Field
 from flowcore.effects import Tool
 from flowcore.effects.std import versioned
 from flowcore.nodes import registry
+from flowcore.retrieval.store import StoreError, conditions
 from flowcore.steps.templates import placeholders, template
 from flowcore.steps.verdicts import PASS_FAIL, distinct_labels
 
@@ -102,6 +103,7 @@ class Builder:
     without_model: Item | None = None  # the first node that has none
     tools: dict[str, Tool] = attrs.field(factory=dict)
     sources: dict[str, Source] = attrs.field(factory=dict)
+    reads: list[str] = attrs.field(factory=list)  # the fields that the nodes so far read
 
     def node(self, given: Configured) -> Node:
         if isinstance(given.config, grammar.Nothing):
@@ -174,7 +176,11 @@ class Builder:
                 listed = zip(item["stores"].members, config.stores, strict=True)
                 found = {source.name: source for source in (Source(*pair, config.scan_limit) for pair in listed)}
                 self.sources |= found
-                return {"stores": list(found), "k": config.k}
+                try:
+                    conditions(config.where)
+                except StoreError as error:
+                    raise item["where"].mistake(str(error)) from None
+                return {"stores": list(found), "k": config.k} | ({"where": config.where} if config.where else {})
         return {}
 
     def _field(self, name: Any, at: Item) -> str:
@@ -184,6 +190,7 @@ class Builder:
                 f"This reads {name!r:.80}, which the state does not have. {nearest(name, self.fields)} "
                 f"Or declare it under `{where}`."
             )
+        self.reads.append(name)
         return str(name)
 
     def _tool(self, item: Item) -> Tool:

@@ -105,8 +105,7 @@ def text_of(path: str) -> str:
         raise FlowError(f"Cannot read {path}: {getattr(error, 'strerror', error)}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise YamlError(path, 1, f"The file is over {MAX_BYTES:,} bytes. Split the flow, or move text out of it.")
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else None
-    return re.sub("\r\r?\n|\r", "\n", as_text(data, unmarked))
+    return re.sub("\r\r?\n|\r", "\n", as_text(data))
 
 
 def parse(text: str, path: str) -> Item:

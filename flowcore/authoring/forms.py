@@ -50,6 +50,9 @@ class Outline:
 
 
 def outline(root: Item, allow_import: bool) -> Outline:
+    if "edges" in root.entries:
+        instead = "`rules`" if "ir_version" in root.entries else "`routes`, as in {sort: {spam: done, mail: digest}}"
+        raise root.keys["edges"].mistake(f"The file takes no key 'edges'. Say what follows a node under {instead}.")
     return _ir(root, allow_import) if "ir_version" in root.entries else _authoring(root)
 
 

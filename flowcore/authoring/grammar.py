@@ -31,6 +31,7 @@ class StateField:
     type: StateType = "str"
     default: Any = None
     route: Annotated[bool, "Let routes test this field."] = False
+    required: Annotated[bool, "A run must be given this field."] = False
 
 
 @attrs.frozen(kw_only=True)
@@ -133,6 +134,7 @@ class Rag(Asking):
     k: Annotated[int, Interval(ge=1, le=50)] = 5
     query: Annotated[str | None, "The state field to read, in place of input."] = None
     scan_limit: Annotated[int, Interval(ge=1, le=10_000)] | None = None
+    where: Annotated[Mapping[str, Any] | None, "Search only passages with these values, as in {folder: hr}."] = None
 
 
 @attrs.frozen(kw_only=True)

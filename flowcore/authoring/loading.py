@@ -1,13 +1,13 @@
 """`load`: a YAML file as a flow, the class of its state, and the handlers that it needs."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from hashlib import sha256
 from typing import Any, Never, TypeAlias
 
 import attrs
 
-from flowcore.authoring import grammar, state, talking
+from flowcore.authoring import grammar, slips, state, talking
 from flowcore.authoring.building import Builder, configured
 from flowcore.authoring.document import Item, YamlError, parse, text_of
 from flowcore.authoring.forms import outline
@@ -37,6 +37,8 @@ class Authored:
     _needs: Builder
     _allow_import: bool
     _tools: tuple[Tool, ...]
+    _slips: tuple[YamlError, ...] = ()
+    _inputs: tuple[str, ...] = ()
 
     @property
     def grants(self) -> tuple[str, ...]:
@@ -50,8 +52,9 @@ class Authored:
         return tuple(self._needs.sources.values())
 
     def warnings(self) -> list[str]:
-        """What loads, but would not run: nodes that nothing leads to, unknown providers, and missing stores."""
+        """What loads, but would not run as it seems to be meant."""
         found = [at.mistake(f"Nothing leads to {name!r}, so it never runs.") for name, at in self.unreached.items()]
+        found += self._slips
         checks = [model.check for model in self._needs.models.values()]
         for check in (*checks, *(source.open for source in self.sources)):
             try:
@@ -59,6 +62,10 @@ class Authored:
             except YamlError as error:
                 found.append(error)
         return list(map(str, found))
+
+    def not_given(self, given: Container[str]) -> list[str]:
+        """A warning for each field that a node reads and none writes, if it has no default and is not in `given`."""
+        return [f"The input {name!r} was not given, so it is empty." for name in self._inputs if name not in given]
 
     @property
     def lacks_model(self) -> bool:
@@ -132,7 +139,10 @@ def load(path: str | os.PathLike[str], *, allow_import: bool = False, tools: Ite
         cls = state.state_class(fields)
         flow = graph_of(cls, nodes, places).named(file.id)
     unreached = {name: declared.at for name, declared in file.nodes.items() if name not in places}
-    return Authored(path, flow, cls, sha256(text.encode()).hexdigest(), unreached, needs, allow_import, tools)
+    found = (*slips.falls(file, places), *(slip for node in given.values() for slip in slips.unfilled(node, fields)))
+    inputs = slips.inputs(list(given.values()), file.fields, needs.reads)
+    digest = sha256(text.encode()).hexdigest()
+    return Authored(path, flow, cls, digest, unreached, needs, allow_import, tools, found, inputs)
 
 
 def _llm(model: ModelLike) -> Handlers[Any] | None:

@@ -30,6 +30,11 @@ class Field:
     default: Callable[[], Any] | None
     route: bool = False
 
+    @property
+    def starts_empty(self) -> bool:
+        """Whether the file gives it no first value of its own."""
+        return isinstance(self.default, type)
+
 
 @attrs.frozen
 class _Constant:
@@ -57,6 +62,10 @@ def _field(name: str, item: Item) -> Field:
         return Field(cls := TYPES[item.value], cls)
     field: StateField = read(StateField, item, what)
     cls = TYPES[field.type]
+    if field.required and field.default is not None:
+        raise item["required"].mistake(f"Give {what} `required` or a `default`, not both.")
+    if field.required:
+        return Field(cls, None, field.route)
     if field.default is None:
         return Field(cls, cls, field.route)
     return Field(cls, _Constant(json.dumps(read(cls, item["default"], f"the default of {what}"))), field.route)

@@ -2,6 +2,7 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 from flowcore.cli import exits, terminal
@@ -39,6 +40,11 @@ def handlers(file: "Authored", args: Namespace, own: Handlers[Any], model: Handl
     if model is None and file.lacks_model:
         terminal.note(f"{terminal.one_line(file.path)} names no model, so this run is using local. See --model.")
     return file.handlers(model, default_model="local", allow=args.allow)
+
+
+def note_missing(file: "Authored | None", given: Container[str]) -> None:
+    for warning in file.not_given(given) if file else ():
+        terminal.note(f"warning: {warning} Give it with --set, or declare it `required: true`.")
 
 
 def check(file: "Authored", args: Namespace, **simulated: Any) -> int:

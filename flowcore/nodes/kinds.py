@@ -174,8 +174,12 @@ def rag(
     citations: Output = "citations",
     instructions: str | None = None,
     model: str | None = None,
+    where: Mapping[str, Any] | None = None,
 ) -> Node[Any, Search | Chat]:
-    """Answer a query from the best `k` passages of the `sources(...)` named `stores`, or of all of them."""
+    """Answer a query from the best `k` passages of the `sources(...)` named `stores`, or of all of them.
+
+    `where` filters the passages.
+    """
     wiring, k = Wiring("rag", [input], answer=answer, citations=citations), whole_number("k", k, 50)
     names = [stores] if isinstance(stores, str) or not isinstance(stores, Sequence) else stores
     if not all(isinstance(name, str) for name in names):
@@ -183,7 +187,9 @@ def rag(
     names = tuple(dict.fromkeys(names))
 
     def rag(state: Any) -> Effect[Patch[Any], Search | Chat]:
-        grounded = yield from steps.rag(wiring.text(state), names, k=k, instructions=instructions, model=model)
+        grounded = yield from steps.rag(
+            wiring.text(state), names, k=k, instructions=instructions, model=model, where=where
+        )
         return wiring.patch(attrs.asdict(grounded))
 
     return node(rag)

@@ -1,6 +1,8 @@
+import json
 import random
 import sys
 import zipfile
+from email.message import EmailMessage
 from io import BytesIO
 
 import pytest
@@ -10,7 +12,7 @@ from docx.oxml.ns import nsdecls
 from flowcore.core import MissingExtra
 from flowcore.retrieval.documents import reading
 from flowcore.retrieval.documents.document import MAX_FILE_BYTES, MAX_UNPACKED_BYTES, Unreadable
-from tests.retrieval.documents.samples import SCAN, pdf, word, write
+from tests.retrieval.documents.samples import SCAN, pdf, word
 
 TEXTS = {
     "a.md": "# Café\n\nIt’s 5 €.\n\n## Crème\n\n- brûlée\n- fraîche\n",
@@ -21,22 +23,6 @@ TEXTS = {
     "a.srt": "1\n00:00:01,000 --> 00:00:02,000\nCafé\n\n2\n00:02:00,000 --> 00:02:01,000\nIt’s 5 €.\n",
     "a.vtt": "WEBVTT\n\n00:01.000 --> 00:02.000\nCafé\n\n02:00.000 --> 02:01.000\nIt’s 5 €.\n",
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    return lambda name, content: reading.read(write(tmp_path, {name: content}) / name, name)
-
-
-@pytest.fixture
-def passages(read):
-    """Each passage's text, with the named parts of its metadata."""
-
-    def passages(name, content, *keys):
-        hits, _ = read(name, content)
-        return [(hit.text, *map(hit.metadata.get, keys)) if keys else hit.text for hit in hits]
-
-    return passages
 
 
 @pytest.mark.parametrize("name", TEXTS)
@@ -77,6 +63,94 @@ def test_markdown_is_cut_at_headings_but_not_at_comments_in_code(passages):
 def test_the_title_is_the_front_matters_or_the_top_heading_or_the_files_name(read, text, title):
     [hit], _ = read("a.md", text)
     assert (hit.title, hit.text) == (title, "Text.")
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        "---\n# Who owns it\nteam: hr\ntags: [a, b]\nsince: 2024-03-01\ncountry: NO\npage: 9\nmore: {a: 1}\n---",
+        '+++\n\nteam = "hr"\ntags = ["a", "b"]\nsince = 2024-03-01\ncountry = "NO"\npath = "x"\n[more]\n+++',
+    ],
+)
+def test_front_matter_becomes_metadata_but_cannot_move_a_passage(read, front):
+    [hit], _ = read("a.md", f"{front}\n\n## Days {{#days}}\n\nText.")
+    assert hit.metadata == {
+        "team": "hr",
+        "tags": ["a", "b"],
+        "since": "2024-03-01",
+        "country": "NO",
+        "path": "a.md",
+        "heading": "Days",
+        "headings": ["Days"],
+        "line": 13,
+    }
+
+
+def test_front_matter_that_is_not_valid_is_reported(read):
+    [hit], gaps = read("a.md", "---\ntitle: Leave: the rules\n---\nText.")
+    assert (hit.title, hit.text, "front matter is not valid" in gaps) == ("Leave: the rules", "Text.", True)
+
+
+def test_markdown_hides_what_its_html_hides(passages):
+    text = 'Now 60<!-- was 30 -->, as `<!-- a -->`.\n\n<div hidden>Old</div>\n\nNew <i style="display:none">old</i>fee'
+    assert passages("a.md", text) == ["Now 60, as `<!-- a -->`.\n\nNew fee"]
+
+
+CAPS = [("City", "Cap"), *((f"Town{number}", str(number)) for number in range(120))]
+
+
+def caps(document):
+    for row, texts in zip(document.add_table(len(CAPS), 2).rows, CAPS, strict=True):
+        row.cells[0].text, row.cells[1].text = texts
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.html", "a.docx"])
+def test_each_passage_of_a_long_table_has_its_header(passages, name):
+    files = {
+        "a.md": lambda: "| City | Cap |\n|---|---|\n" + "".join(f"| {city} | {cap} |\n" for city, cap in CAPS[1:]),
+        "a.html": lambda: "<table>" + "".join(f"<tr><td>{city}<td>{cap}" for city, cap in CAPS),
+        "a.docx": lambda: word(caps),
+    }
+    parts = [passage.split("\n") for passage in passages(name, files[name]())]
+    assert [part[:2] for part in parts] == [["| City | Cap |", "|---|---|"]] * 3
+    assert [row for part in parts for row in part[2:]] == [f"| {city} | {cap} |" for city, cap in CAPS[1:]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.rst", "======\nDeploy\n======\nStaging\n=======\nTwo days.\n\nLive\n====\n\nFive days."),
+        ("a.adoc", "= Deploy\n\n\n== Staging\n\nTwo days.\n\n== Live\n\n\nFive days."),
+        ("a.org", "* Deploy\n\n\n** Staging\n\nTwo days.\n\n** Live\n\n\nFive days."),
+    ],
+)
+def test_other_markups_are_cut_at_their_headings(passages, name, text):
+    assert passages(name, text, "headings", "line") == [
+        ("Two days.", ["Deploy", "Staging"], 6),
+        ("Five days.", ["Deploy", "Live"], 11),
+    ]
+
+
+def test_a_notebook_gives_its_cells_with_their_output(read):
+    outputs = [{"output_type": "stream", "text": ["42\n"]}, {"data": {"image/png": "AAAA", "text/plain": "<Figure>"}}]
+    cells = [{"cell_type": "markdown", "source": ["# Sums\n", "Add."]}, {"source": "print(42)", "outputs": outputs}]
+    hits, gaps = read("a.ipynb", json.dumps({"cells": cells}))
+    assert [(hit.text, hit.metadata["heading"], hit.metadata["cell"]) for hit in hits] == [
+        ("Add.", "Sums", 1),
+        ("print(42)\n\n42", "Sums", 2),
+    ]
+    assert gaps == "left out: 1 picture; the rest was read"
+
+
+def test_a_message_gives_its_sender_and_body_and_names_its_attachments(read):
+    message = EmailMessage()
+    message["Subject"], message["From"] = "Café rates", "Zoë <zoe@example.org>"
+    message.set_content("106 zl")
+    message.add_alternative("<p>10<sup>6</sup> zł</p>", subtype="html", charset="iso-8859-2")
+    message.add_attachment(b"%PDF", maintype="application", subtype="pdf", filename="rates.pdf")
+    [hit], gaps = read("a.eml", bytes(message))
+    assert (hit.title, hit.text) == ("Café rates", "From: Zoë <zoe@example.org>\n\n10^6 zł")
+    assert gaps == "left out: the attached rates.pdf; the rest was read"
 
 
 def titled(document):

@@ -161,3 +161,65 @@ def test_a_wrong_folder_is_an_error_and_loses_nothing(index, folder, name, probl
     with pytest.raises(StoreError, match=problem):
         index.sync(folder / name)
     assert found(index, "otters") == ["otters.md#1"]
+
+
+def test_ignored_files_are_counted(index, folder):
+    files = {".gitignore": "drafts/", "drafts/a.md": "A", "drafts/old/b.md": "B", ".env": "C", ".git/HEAD": ""}
+    assert index.sync(write(folder, files)).ignored == 3
+
+
+def test_a_file_is_found_by_its_path_and_filtered_by_its_folder(index, tmp_path):
+    names = ["acme/2024/contract.md", "acme-west/contract.md", "umbrella_corp/contract.md", "top.md"]
+    index.sync(write(tmp_path / "contracts", dict.fromkeys(names, "# Agreement\n\nThe notice period is short.")))
+    assert found(index, "Umbrella's notice period")[0] == "umbrella_corp/contract.md#1"
+    for where, name in (("acme", names[0]), ("acme/2024", names[0]), (None, "top.md")):
+        assert [hit.url for hit in index.search("notice", where={"folder": where})] == [name]
+
+
+def test_code_is_read_only_while_it_is_included(index, folder):
+    write(folder, {"sub/app.py": "KEY = 'heron'", "app.json": '{"key": "heron"}', ".secret.py": "heron"})
+    assert "include '*.py'" in index.sync(folder).skipped["sub/app.py"]
+    assert index.sync(folder, include=["*.py"]).added == ("sub/app.py",)
+    assert found(index, "heron") == ["sub/app.py#1"]
+    assert (index.sync(folder).removed, found(index, "heron")) == (("sub/app.py",), [])
+
+
+def test_a_users_reader_gives_markdown_and_its_failure_is_reported(index, folder):
+    write(folder, {"a.LOG": "Herons wade.", "b.log": b"\xff"})
+    report = index.sync(folder, readers={"log": lambda data: f"# Log\n\n{data.decode()}"})
+    assert [(hit.title, hit.text) for hit in index.search("herons")] == [("Log", "Herons wade.")]
+    assert "its reader raised UnicodeDecodeError" in report.skipped["b.log"]
+    assert "are kept" in index.sync(folder).skipped["a.LOG"]
+
+
+def test_other_options_read_the_files_again(index, folder):
+    write(folder, {"long.txt": "Zażółć gęślą jaźń. ".encode("cp1250") * 20})
+    index.sync(folder)
+    assert index.sync(folder, passage_bytes=120, encoding="cp1250").updated == ("long.txt",)
+    assert [hit.text for hit in index.search("jaźń", 50)] == [" ".join(["Zażółć gęślą jaźń."] * 4)] * 5
+
+
+@pytest.mark.parametrize(
+    "options", [{"include": [1]}, {"readers": {".a": "b"}}, {"passage_bytes": 0}, {"encoding": "klingon"}]
+)
+def test_a_bad_option_is_an_error_and_loses_nothing(index, folder, options):
+    index.sync(folder)
+    with pytest.raises(StoreError):
+        index.sync(folder, **options)
+    assert len(index) == 2
+
+
+def test_after_an_upgrade_files_are_read_again_and_keep_their_passages_until_their_reader_is_there(
+    index, folder, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(reading, "VERSION", 2)
+        patch.setattr(reading, "read", lambda file, name, options: ([Hit(f"{name}#1", "Old.")], ""))
+        index.sync(write(folder, {"a.pdf": pdf("Herons wade.")}))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "flowcore.retrieval.documents.formats.pdf.pages", None)
+        report = index.sync(folder)
+    assert (report.updated, report.unchanged) == (("otters.md", "sub/beavers.txt"), ("a.pdf",))
+    assert "flowcore[documents]" in report.skipped["a.pdf"]
+    assert found(index, "old") == ["a.pdf#1"]
+    assert (index.sync(folder).updated, found(index, "old")) == (("a.pdf",), [])

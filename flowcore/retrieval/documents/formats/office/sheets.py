@@ -24,6 +24,7 @@ _ON = ("1", "true")
 _SAMPLE_ROWS = 50
 _COLUMNS = 16_384
 _LITERAL = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|([$€£¥%])|\[[^\]]*\]|[_*].|([0#?]+)')
+_FORMATTED = re.compile(rb"[<:](?:vertAlign|strike)\b")
 _SHIFTS = {"superscript": 1, "subscript": -1}
 
 
@@ -57,8 +58,9 @@ def read_sheets(source: Source) -> Document:
     main = archive.main_part()
     related = archive.related(main)
     parts = {sheet.get("name"): related[sheet.get(_ID)][1] for sheet in archive.tree(main).iter("{*}sheet")}
-    for name in archive.parts("sharedStrings", main):
-        _write_formatting(archive.tree(name))
+    for name in (*archive.parts("sharedStrings", main), *parts.values()):
+        if _FORMATTED.search(archive.read(name)):
+            _write_formatting(archive.tree(name).iter("{*}si", "{*}is"))
     sections: list[Section] = []
     missed: Counter[str] = Counter()
     with warnings.catch_warnings(action="ignore"):  # They are about what it could not write back.
@@ -156,7 +158,8 @@ def _sections(name: str, rows: Sequence[_Row], allowance: Allowance) -> Iterator
         end += 1
     head, body = rows[start:end], rows[end:]
     # Labels with their values beside them have no header, and a header has no number in it unless it is bold.
-    is_form = all(row.filled <= 2 for row in rows) and not any(row.is_bold_text for row in head)
+    columns = {at for row in rows for at, cell in enumerate(row.cells) if cell}
+    is_form = len(columns) <= 2 and not any(row.is_bold_text for row in head)
     if not body or (is_form and any(re.search(r"\d", cell) or cell.endswith(":") for cell in head[0].cells)):
         start, head, body = len(rows), [], []
     if above := [
