@@ -46,7 +46,7 @@ def agent_node(
         model=model,
         output=config.output or None,
         context=None if config.context_tokens is None else compact(config.context_tokens),
-        budget=config.budget and Budget(tokens=config.budget.tokens, cost=config.budget.cost),
+        budget=None if config.budget is None else Budget(tokens=config.budget.tokens, cost=config.budget.cost),
     )
     return node(hear) >> thinking >> node(answer)
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from flowcore.cli import exits, live, options, outcome, temporal, terminal, values
+from flowcore.cli import authored, exits, live, options, outcome, temporal, terminal, values
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Limits, Patch
@@ -35,13 +35,13 @@ def main(args: Namespace) -> int:
     loaded = options.flow(args)
     patch, limits = values.patch_of(loaded.state_class, args.set, args.input), live.limits(args, Limits())
     if args.temporal is not None:
-        _check_first_state(loaded.state_class, patch)
+        _check_first_state(loaded, patch)
         return temporal.run(args, loaded, patch, limits)
     if args.if_busy is not None and not args.detach:
         raise UsageError("--if-busy needs a worker, which starts the turn when its time comes. Add: --detach")
     with options.journal(args) as journal:
         if args.thread is None or not journal.runs(thread=args.thread, last=1):
-            _check_first_state(loaded.state_class, patch)
+            _check_first_state(loaded, patch)
         if args.detach:
             return _detach(args, loaded, patch, limits, journal)
         handlers = live.handlers(args, loaded)
@@ -78,7 +78,8 @@ def _detach(args: Namespace, loaded: Loaded, patch: Patch[Any], limits: Limits, 
     return exits.DONE
 
 
-def _check_first_state(cls: type, patch: Patch[Any]) -> None:
+def _check_first_state(loaded: Loaded, patch: Patch[Any]) -> None:
+    cls = loaded.state_class
     schema = state_type(cls)
     if missing := [name for name, slot in schema.slots.items() if slot.required and name not in patch]:
         raise UsageError(f"{cls.__name__} needs more. Add: {' '.join(f'--set {name}=VALUE' for name in missing)}")
@@ -86,3 +87,4 @@ def _check_first_state(cls: type, patch: Patch[Any]) -> None:
         schema.build(schema.check(patch, "--set")[0], "--set")
     except (ValueError, TypeError) as error:  # from the class's own validators
         raise UsageError(f"{cls.__name__} refuses what --set gives: {error.args[0] if error.args else error}") from None
+    authored.note_missing(loaded.authored, patch)

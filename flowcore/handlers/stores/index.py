@@ -48,7 +48,10 @@ class Index:
 
         self.path = Path(path).expanduser().resolve()
         self._spec = embed if isinstance(embed, str) else None
-        self._vectors, self._embed = (None, None) if embed is None else _vectors(embed)
+        self._vectors: Vectors | None = None
+        self._embed: Embedding | None = None
+        if embed is not None:
+            self._vectors, self._embed = _vectors(embed)
         self._terms_folder = self.path / FOLDER
         self._refreshing = Lock()
         self._loaded: int | None = None

@@ -102,7 +102,7 @@ class Options:
     def stamp(self, name: str) -> str:
         """Differs whenever these options may give the file `name` other passages."""
         own = self.readers.get(_suffix(name))
-        reader = own and getattr(own, "__qualname__", type(own).__qualname__)
+        reader = None if own is None else getattr(own, "__qualname__", type(own).__qualname__)
         options = (self.passage_bytes, self.encoding, self.ocr, reader)
         is_included = self.includes(name) and not own and _suffix(name) not in _READERS
         return f"{INCLUDED * is_included}{VERSION} {sha256(ascii(options).encode()).hexdigest()[:12]}"

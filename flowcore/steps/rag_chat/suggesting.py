@@ -8,7 +8,8 @@ from annotated_types import MaxLen
 
 from flowcore.core import Effect
 from flowcore.effects import Extract, Fact, Hit, Message
-from flowcore.steps.rag_chat.answering import fact_line, label_of
+from flowcore.steps.rag_chat.answering import fact_line
+from flowcore.steps.rag_chat.citations import label_of
 from flowcore.steps.rag_chat.conversation import recent, transcript
 from flowcore.steps.rag_chat.sizes import SMALL_PROMPTS, PromptSize, with_room_to_reason
 from flowcore.steps.rag_chat.words import one_line, terms

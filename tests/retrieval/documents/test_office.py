@@ -60,7 +60,8 @@ def test_word_numbers_clauses_and_headings_as_it_prints_them(passages):
     def fill(document):
         formats = [("upperRoman", "Article %1", ""), ("decimal", "%1.%2", "<w:isLgl/>"), ("lowerLetter", "(%3)", "")]
         levels = "".join(
-            f'<w:lvl w:ilvl="{at}"><w:start w:val="1"/><w:numFmt w:val="{kind}"/>{more}<w:lvlText w:val="{text}"/></w:lvl>'
+            f'<w:lvl w:ilvl="{at}"><w:start w:val="1"/><w:numFmt w:val="{kind}"/>{more}'
+            f'<w:lvlText w:val="{text}"/></w:lvl>'
             for at, (kind, text, more) in enumerate(formats)
         )
         numbering = document.part.numbering_part.element

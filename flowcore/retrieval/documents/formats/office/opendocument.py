@@ -107,7 +107,8 @@ def _number(paragraph: Any, style: Any, depth: int, counts: dict[int, int], star
 
 def _line(element: Any, styles: Mapping[str, Any]) -> list[Any]:
     """The element's style and those that it is based on, which a damaged file may make a loop of."""
-    line, name = [], element.get(TEXT + "style-name")
+    line: list[Any] = []
+    name = element.get(TEXT + "style-name")
     while name in styles and len(line) < 20:
         line.append(styles[name])
         name = styles[name].get(STYLE + "parent-style-name")

@@ -162,18 +162,11 @@ def _sections(name: str, rows: Sequence[_Row], allowance: Allowance) -> Iterator
     is_form = len(columns) <= 2 and not any(row.is_bold_text for row in head)
     if not body or (is_form and any(re.search(r"\d", cell) or cell.endswith(":") for cell in head[0].cells)):
         start, head, body = len(rows), [], []
-    if above := [
-        " | ".join(dict.fromkeys(filter(None, row.cells)) if row.merges else filter(None, row.cells))
-        for row in rows[:start]
-    ]:
+    if above := [" | ".join(row.values) for row in rows[:start]]:
         yield Section(above, {"sheet": name, "row": rows[0].number})
     names = list(map(label, stacked([row.cells for row in head])))
     for row in body:
-        text = (
-            next(filter(None, row.cells))
-            if row.merges and len(set(row.cells) - {""}) == 1
-            else record(names, row.cells)
-        )
+        text = row.values[0] if row.merges and len(row.values) == 1 else record(names, row.cells)
         allowance.spend(len(text))
         yield Section([text], {"sheet": name, "row": row.number})
 

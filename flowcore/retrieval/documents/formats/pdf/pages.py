@@ -39,8 +39,8 @@ def read_pdf(source: Source) -> Document:
     if pdf.is_encrypted and pdf.decrypt("") == PasswordType.NOT_DECRYPTED:
         raise Unreadable("it is locked with a password; save a copy without one")
     allowance, sizes = Allowance(), []
-    for page in pdf.pages:
-        sizes.append(_size(page))
+    for stored in pdf.pages:
+        sizes.append(_size(stored))
         allowance.spend(sizes[-1])
     sections = []
     missed: dict[str, list[int]] = {}
