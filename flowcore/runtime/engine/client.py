@@ -1,16 +1,17 @@
 """Starting, answering, following and cancelling runs in a journal, and serving them."""
 
 import asyncio
+import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack
 from weakref import WeakKeyDictionary
 
-from flowcore.core import AnswerError, FlowError, Handlers, Limits, Node, Patch
+from flowcore.core import AnswerError, FlowError, Handlers, JournalError, Limits, Node, Patch
 from flowcore.core.machine import Event, Pending
 from flowcore.journal import Journal, Recording
 from flowcore.journal.queue import orders
@@ -31,6 +32,7 @@ from flowcore.runtime.tasks import on_a_loop
 S = TypeVar("S")
 T = TypeVar("T")
 
+_STUCK = 10.0  # A caller who has waited so many seconds for a run that no worker takes is told so.
 _VERDICT = 2.0  # An answer that could not be checked here waits so many seconds for a worker to take or refuse it.
 
 
@@ -180,7 +182,11 @@ class Engine:
         self, flow: Node[S, Any], run_id: str, *, raises: bool = True, state_type: type | None = None
     ) -> Run[S]:
         """The run, once it has ended or paused. This waits out a database that goes away."""
-        entries, never_began = await self._feeds.settled(run_id)
+        telling = asyncio.create_task(self._tell_if_stuck(run_id))
+        try:
+            entries, never_began = await self._feeds.settled(run_id)
+        finally:
+            telling.cancel()
         recording = Recording(entries)
         if never_began:
             run = run_that_never_began(recording)
@@ -233,6 +239,14 @@ class Engine:
     def _wake_workers(self) -> None:
         for worker in tuple(self._workers):
             worker.wake()
+
+    async def _tell_if_stuck(self, run_id: str) -> None:
+        await asyncio.sleep(_STUCK)
+        with suppress(JournalError):
+            run = await in_journal(self.journal, partial(self.journal.summary, run_id))
+            if run and run.status == "queued" and (run.note or not self._workers) and (run.wake_at or 0) < time.time():
+                why = run.note or f"Is a worker serving the flow {run.queue!r}?"
+                logging.getLogger("flowcore").warning("Run %s is still queued. %s", run_id, why)
 
     async def _steer(self, run_id: str, work: Callable[[], T]) -> T:
         result = await in_journal(self.journal, work)

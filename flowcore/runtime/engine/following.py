@@ -206,7 +206,7 @@ class Feeds:
                 with suppress(Setback):  # Followers wait out a server that has gone away.
                     await self._refresh([feed for feed in self._feeds.values() if not feed.is_hosted])
         finally:
-            self._poller = None
+            self._poller = self._alarm = None  # Either would keep the event loop alive.
 
     async def _refresh(self, feeds: list[Feed]) -> None:
         known = [(feed, feed.version, feed.glance) for feed in feeds]

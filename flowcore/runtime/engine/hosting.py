@@ -107,6 +107,7 @@ class Hosted(Driver):
         except Exception as error:
             self._crash = error
         await in_journal(self._served.journal, self._let_go)
+        self._crash = self.claim.writer.also = None  # These are cycles, which would keep the run in memory for a while.
         last = self.feed.entries[-1] if self.run is not None else None
         has_ended = isinstance(last, Ended) and last.status != "paused" and self.session.recorder is not None
         return Glance(self.claim.writer.size, -1, False, True) if has_ended and self._is_stored else None

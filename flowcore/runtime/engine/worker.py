@@ -103,9 +103,9 @@ class Worker:
             try:
                 look = partial(self._look, room, {*self._passed, *self._hosted}, sweeps, has_suspect)
                 (claims, sent, due), trouble = await in_journal(self._served.journal, look), ""
-            except JournalError as error:
+            except Exception as error:
                 if trouble != (trouble := str(error)):
-                    _log.warning("The worker goes on trying. %s", error)
+                    _log.warning("The worker goes on trying. %s", error, exc_info=not isinstance(error, JournalError))
                 await self._alarm.wait(min(0.25, idle))
                 continue
             taken = len(claims)
