@@ -6,7 +6,7 @@ import re
 import zlib
 from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import cached_property
-from typing import Any, Generic, Self, TypeAlias
+from typing import Any, Generic, Self, SupportsIndex, TypeAlias
 
 import attrs
 from typing_extensions import ParamSpec, TypeVar
@@ -76,6 +76,11 @@ class CallTool(Request[T]):
 
     def __iter__(self) -> Generator[Self, Any, T]:
         return _run_inside(self) if self.tool is not None and self.tool.is_effect else super().__iter__()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """A handler may send a call to another process, and the function of its tool cannot go there."""
+        is_plain = self.tool is not None and not self.tool.is_effect
+        return object.__reduce_ex__(attrs.evolve(self, tool=None) if is_plain else self, protocol)
 
     def _in_edition_1(self) -> Self:
         if self.stored is None:

@@ -143,7 +143,7 @@ def _concluding(speaker: Speaker, system: System, wiring: Wiring, types: Mapping
         if is_handed_off(said := conversation(wiring, state)):
             return Patch()
         value = yield from speaker.conclusion(
-            said, (yield from instructions_for(system, state)), schema or types[first]
+            said, (yield from instructions_for(system, state, retries=True)), schema or types[first]
         )
         return wiring.patch({field: getattr(value, field) if schema else value for field in types})
 

@@ -6,7 +6,7 @@ from types import GeneratorType
 from typing import Any, TypeAlias, get_type_hints
 
 from flowcore import steps
-from flowcore.core import Effect, EffectError, FlowError, Node, Patch, node
+from flowcore.core import Effect, EffectError, FlowError, Node, Patch, node, retry
 from flowcore.core.values import per_type
 from flowcore.effects import AskHuman, CallTool, Chat, Message, Tool, ToolCall
 from flowcore.nodes.wiring import Wiring, declaring
@@ -50,13 +50,18 @@ def speaking(speaker: Speaker, system: System, wiring: Wiring) -> Node[Any, Chat
     def llm_call(state: Any) -> Effect[Patch[Any], Chat]:
         before = conversation(wiring, state)
         history = yield from speaker.paired(before)
-        said = yield from speaker.turn(history, (yield from instructions_for(system, state)))
+        said = yield from speaker.turn(
+            history, (yield from instructions_for(system, state, retries=bool(speaker.context)))
+        )
         return _appending(state, field, [said]) if history is before else Patch().replace(**{field: (*history, said)})
 
     return node(declaring(llm_call, anything=callable(system)))
 
 
-def instructions_for(system: System, state: Any) -> Effect[str | None]:
+def instructions_for(system: System, state: Any, *, retries: bool) -> Effect[str | None]:
+    """It `retries` the function's own requests where its node is not retried as a whole."""
+    if retries and callable(system):
+        return (yield from retry(lambda: instructions_for(system, state, retries=False)))
     given = system(state) if callable(system) else system
     text = (yield from given) if isinstance(given, GeneratorType) else given
     if not isinstance(text, str | None):

@@ -15,6 +15,7 @@ from flowcore.core.values import (
     PRIMITIVES,
     Admit,
     Mismatch,
+    Sent,
     accepted,
     admitter,
     brief,
@@ -165,9 +166,11 @@ class Job:
 
     def accept(self, value: Any) -> Any:
         """A reply that a person gave, as a value of its type or as JSON data for one."""
+        proposal = self.request.proposal if isinstance(self.request, AskHuman) else None
         try:
+            if proposal and isinstance(value, Sent) and value.cls is None:
+                value = decode(Any, value.data)  # JSON from another process must be read as strictly as any other.
             answer = accepted(self.replies.type, self.request.as_reply(value))
-            proposal = self.request.proposal if isinstance(self.request, AskHuman) else None
             if proposal and isinstance(answer, Allow) and answer.arguments is not None:
                 proposal.check(answer.arguments)
             return answer

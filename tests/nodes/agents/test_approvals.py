@@ -1,12 +1,14 @@
 """What a person may say to a tool call, besides yes and no."""
 
 import json
+import pickle
 from typing import Annotated
 
 import pytest
 from annotated_types import Le
 
 from flowcore import AnswerError, Journal, Patch, node, perform, replay, resume, run
+from flowcore.core.values import Sent
 from flowcore.effects import Allow, AskHuman, Chat, Deny, ToolCall, tool
 from flowcore.events import RunPaused
 from flowcore.handlers import toolbox
@@ -64,7 +66,15 @@ def test_another_question_has_no_call():
     assert run(asking, Talk()).pending[0].call is None
 
 
-@pytest.mark.parametrize("answer", [Allow(arguments={"dollars": 40}), {"arguments": {"dollars": 40}}])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Allow(arguments={"dollars": 40}),
+        {"arguments": {"dollars": 40}},
+        Sent.of(Allow({"dollars": 40})),
+        Sent.of({"arguments": {"dollars": 40}}),
+    ],
+)
 def test_the_tool_gets_a_persons_arguments_and_the_model_is_told(journal, answer):
     shop = Shop(journal)
     done = shop.answer(answer)
@@ -93,6 +103,8 @@ def test_the_model_is_told_why_a_call_was_denied(journal, answer):
         (Allow({"dolars": 5}), "Did you mean 'dollars'"),
         (Allow({}), "missing"),
         ({}, "an approval takes"),
+        (Sent.of({}), "an approval takes"),
+        (Sent.of({"reasn": "No."}), "an approval takes"),
         ({"reasn": "No."}, "an approval takes"),
         ({"arguments": None}, "an approval takes"),
         ({"arguments": {"dollars": 5}, "reason": "No."}, "an approval takes"),
@@ -132,3 +144,9 @@ def test_a_call_from_python_can_be_changed_too(journal):
     shop = Shop(journal)
     assert perform(shop.refund(7), shop.handlers | fake(AskHuman, Allow({"dollars": 3}))) == "paid"
     assert shop.paid == [(3, "card")]
+
+
+def test_a_call_and_its_approval_can_still_be_pickled(journal):
+    shop = Shop(journal)
+    for request in (shop.refund.request(7), shop.paused.pending[0].request):
+        assert pickle.loads(pickle.dumps(request)) == request

@@ -31,12 +31,15 @@ def test_the_system_text_may_be_a_function_of_the_state():
     assert seen[0].system == "Serve Ada."
 
 
-def test_that_function_may_make_requests():
+@pytest.mark.parametrize("context", [None, compact(1000)])
+def test_that_function_may_make_requests_which_are_retried(context):
     def system(job):
         return " ".join(memory.text for memory in (yield from Recall()))
 
-    handlers = fake(Recall, (Memory("1", "Likes tea."),)) | model(lambda chat: chat.system)
-    assert run(agent(system=system), Job(user("Hi")), handlers).state.messages[-1].text == "Likes tea."
+    handlers = fake(Recall, EffectError("Busy.", transient=True), (Memory("1", "Likes tea."),)) | model(
+        lambda chat: chat.system
+    )
+    assert run(agent(system=system, context=context), Job(user("Hi")), handlers).state.messages[-1].text == "Likes tea."
 
 
 @pytest.mark.parametrize("context", [None, compact(1000)])
