@@ -39,6 +39,20 @@ def table(rows: Sequence[Sequence[Cell]], allowance: Allowance) -> Iterator[Bloc
         yield Block(" | ".join(" ".join(name.split()) for name in names))
 
 
+def continued(before: Block, after: Block) -> Block:
+    """`after` under the header of `before`, if it is that table going on: its first row has numbers as the rows do."""
+
+    def numbers(line: str) -> list[bool | None]:
+        return [any(map(str.isdigit, cell)) if cell else None for cell in cells_of(line)]
+
+    first = after.header.partition("\n")[0]
+    names, last, row = map(numbers, (before.header.partition("\n")[0], before.text.rpartition("\n")[2], first))
+    if len(names) != len(row) or any({above, cell} == {True, False} for above, cell in zip(last, row, strict=False)):
+        return after
+    is_data = any(cell and not name for name, cell in zip(names, row, strict=True))
+    return Block(f"{first}\n{after.text}", header=before.header) if is_data else after
+
+
 def stacked(rows: Sequence[Sequence[str]]) -> list[str]:
     """One name for each column of a header of several rows, as in "2024 Q1"."""
     return [" ".join(dict.fromkeys(filter(None, column))) for column in zip_longest(*rows, fillvalue="")]
@@ -92,7 +106,9 @@ def _goes_on(header: Sequence[Cell], row: Sequence[Cell]) -> bool:
         return False
     divides = any(above.across > below.across for above, below in zip(header, row, strict=False) if above.text)
     has_corner = not row[0].text or row[0] is header[0]
-    return all(cell.is_header or not cell.text for cell in row) or (divides and has_corner)
+    is_marked = all(cell.is_header or not cell.text for cell in (*header, *row))
+    # Pandoc marks as a header any row that a cell of the first reaches down into.
+    return (is_marked or has_corner) if divides else is_marked and all(cell.down == 1 for cell in header)
 
 
 def _line(cells: Sequence[str]) -> str:

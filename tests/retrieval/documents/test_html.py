@@ -70,6 +70,7 @@ def test_text_that_only_may_be_hidden_is_kept(shown):
             "<tr><td colspan=2>Prices<tr><td>Item<td>Cost<tr><td>Tea<td>2",
             ["Prices", "", "| Item | Cost |", "| Tea | 2 |"],
         ),
+        ("<tr><th rowspan=2>Ops<th>Ann<tr><th>Bo<tr><td>IT<td>Cy", ["| Ops | Ann |", "| Ops | Bo |", "| IT | Cy |"]),
         ("<thead><tr><th rowspan=9>A<th>B<tbody><tr><td>1<td>2", ["| A | B |", "| 1 | 2 |"]),
     ],
 )

@@ -124,3 +124,15 @@ def test_a_page_with_too_much_drawing_is_skipped_unparsed(read):
     writer.pages[0].replace_contents(contents.flate_encode())
     writer.write(saved := BytesIO())
     assert read(saved.getvalue()) == ("Two.", "there is more than 5 MB of drawing on page 1; the rest was read")
+
+
+def test_a_table_that_goes_on_to_another_page_keeps_its_header(page, read):
+    rows = [("City", "Cap"), *((f"Town{'abcdefg'[number % 7]}", str(number)) for number in range(40))]
+    with page.table(rows, repeat_headings=0):
+        pass
+    page.add_page()
+    with page.table([("Meal", "Cost"), ("Tea", "2")]):
+        pass
+    *parts, other = (part.split("\n") for part in read(page)[0].split("\n\n"))
+    assert ([part[0] for part in parts], other[0]) == (["| City | Cap |"] * 2, "| Meal | Cost |")
+    assert [row for part in parts for row in part[2:]] == [f"| {city} | {cap} |" for city, cap in rows[1:]]

@@ -39,7 +39,11 @@ def read_opendocument(source: Source) -> Document:
 
 def _show_as_printed(content: Any, styles: Mapping[str, Any]) -> Counter[str]:
     missed: Counter[str] = Counter()
-    for unseen in list(content.iter(TEXT + "tracked-changes", TEXT + "number", "{*}annotation", "{*}desc", "{*}title")):
+    for unseen in list(
+        content.iter(
+            TEXT + "tracked-changes", TEXT + "table-of-content", TEXT + "number", "{*}annotation", "{*}desc", "{*}title"
+        )
+    ):
         missed["comment"] += unseen.tag.endswith("annotation")
         drop(unseen)
     for element in list(content.iter(*_PARAGRAPHS, TEXT + "span", TEXT + "section")):

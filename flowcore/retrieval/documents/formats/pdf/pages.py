@@ -20,6 +20,7 @@ from pypdf.errors import LimitReachedError
 from flowcore.retrieval.documents.document import Allowance, Block, Document, Section, Source, Unreadable, label, some
 from flowcore.retrieval.documents.formats.pdf.layout import Word, laid_out
 from flowcore.retrieval.documents.formats.pdf.words import printed_words, ruled_tables
+from flowcore.retrieval.documents.tables import continued
 
 MAX_PAGE_BYTES = 5_000_000
 """Of drawing instructions. A parser needs seconds and a hundred times the memory for each megabyte."""
@@ -27,6 +28,7 @@ MAX_PAGE_BYTES = 5_000_000
 _PLACEHOLDER = re.compile(r"untitled|Microsoft Word - .*|.*\.(docx?|dvi|indd|pdf|tex)", re.IGNORECASE)
 _PIXELS, _OCR_PIXELS = 1400, 2400  # On the longer side of a page.
 _PDFIUM = Lock()  # It is not safe in threads.
+_MOST_NOTES = 2000
 _HIDDEN_FLAGS = 0b100010
 
 # Their remarks on sloppy files would otherwise be printed by logging's last resort.
@@ -42,7 +44,8 @@ def read_pdf(source: Source) -> Document:
     for stored in pdf.pages:
         sizes.append(_size(stored))
         allowance.spend(sizes[-1])
-    sections = []
+    sections: list[Section] = []
+    previous: list[Block] = []
     missed: dict[str, list[int]] = {}
     with _PDFIUM, pdfplumber.open(BytesIO(source.data)) as parsed, closing(pypdfium2.PdfDocument(source.data)) as drawn:
         for at, size in enumerate(sizes):
@@ -53,6 +56,9 @@ def read_pdf(source: Source) -> Document:
                     continue
                 with closing(parsed.pages[at]) as page, closing(drawn[at]) as canvas:
                     blocks = _blocks(page, canvas, pdf.pages[at], source, gaps, allowance)
+                if (above := _table_at(previous[::-1])) and (below := _table_at(blocks)):
+                    blocks[blocks.index(below)] = continued(above, below)
+                previous = blocks
                 sections.append(Section(blocks, {"page": at + 1}))
             except Unreadable:
                 raise
@@ -64,6 +70,11 @@ def read_pdf(source: Source) -> Document:
     title = label(str(pdf.metadata.title or "")) if pdf.metadata else ""
     clauses = [f"there is {what} on {some('page', numbers)}" for what, numbers in missed.items()]
     return Document(sections, "" if _PLACEHOLDER.fullmatch(title) else title, clauses)
+
+
+def _table_at(blocks: list[Block]) -> Block | None:
+    """The table that `blocks` begin with, but for a page's running head or number."""
+    return next((block for block in blocks[: 2 if blocks and len(blocks[0].text) < 80 else 1] if block.header), None)
 
 
 def _size(page: Any) -> int:
@@ -114,7 +125,10 @@ def _unread_pictures(page: Any, words: list[Word]) -> bool:
 
 def _filled_in(page: Any, stored: Any, gaps: list[str]) -> Iterator[Word]:
     """What was typed into the page's form fields and text boxes, each at its place."""
-    for note in (found.get_object() for found in stored.annotations or ()):
+    notes = stored.annotations or ()
+    if len(notes) > _MOST_NOTES:
+        gaps.append(f"a form of more than {_MOST_NOTES:,} fields")
+    for note in (found.get_object() for found in notes[:_MOST_NOTES]):
         if not isinstance(note, dict) or "/Rect" not in note or int(note.get("/F", 0)) & _HIDDEN_FLAGS:
             continue
         kind, comment = note.get("/Subtype"), str(note["/Contents"]) if "/Contents" in note else ""

@@ -7,7 +7,7 @@ from typing import Any
 
 from flowcore.retrieval.documents.formats.pdf.layout import Box, Word
 
-_MOST_EDGES = 3000  # Finding tables is quadratic in them, and a page with more is a drawing.
+_MOST_EDGES, _MOST_CROSSINGS = 4000, 5000  # Finding tables by their rules is quadratic in both.
 _LEAST_CONTRAST = 16  # Of 255.
 _UNMAPPED = re.compile(r"\(cid:\d+\)")
 _BULLET = re.compile("^[\uf020-\uf0ff]$")  # Word's bullets are characters of the Symbol font.
@@ -43,7 +43,9 @@ def printed_words(page: Any, picture: Any, gaps: list[str]) -> list[Word]:
 
 def ruled_tables(page: Any) -> list[list[Box]]:
     """The cells of each table that is drawn with lines."""
-    return [found.cells for found in page.find_tables()] if 3 < len(page.edges) <= _MOST_EDGES else []
+    xs, ys = ({edge[side] // 3 for edge in page.edges} for side in ("x0", "top"))
+    is_drawing = len(page.edges) > _MOST_EDGES or len(xs) * len(ys) > _MOST_CROSSINGS
+    return [] if is_drawing or len(page.edges) < 4 else [found.cells for found in page.find_tables()]
 
 
 def _is_struck(char: Any, rules: dict[int, list[Any]]) -> bool:
