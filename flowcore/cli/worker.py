@@ -48,9 +48,11 @@ def main(args: Namespace) -> int:
 
 
 async def _on_journal(args: Namespace, loaded: Loaded, handlers: Handlers[Any]) -> None:
-    given = upgrading.keywords(args) | ({} if args.concurrency is None else {"concurrency": args.concurrency})
+    given: dict[str, Any] = {**upgrading.keywords(args), "state_type": loaded.state_type}
+    if args.concurrency is not None:
+        given["concurrency"] = args.concurrency
     with options.journal(args) as journal:
-        async with Engine(journal).worker(loaded.flow, handlers, state_type=loaded.state_type, **given):
+        async with Engine(journal).worker(loaded.flow, handlers, **given):
             await _until_stopped(f"Serving the runs of {loaded.flow.name!r} in {journal.database.name}.")
 
 

@@ -68,6 +68,9 @@ class Database(Protocol):
     def own(self, db: Connection, number: int) -> object | None:
         """Become a run's owner and give the lease, unless it has a live one."""
 
+    def own_all(self, db: Connection, numbers: Sequence[int]) -> dict[int, object]:
+        """The lease of each of these runs that has no live owner."""
+
     def is_owned(self, db: Connection, number: int) -> bool: ...
 
     def fence(self, db: Connection, number: int, lease: object) -> None:
@@ -75,6 +78,9 @@ class Database(Protocol):
 
     def disown(self, number: int, lease: object) -> None:
         """This never fails."""
+
+    def disown_with(self, db: Connection, number: int, lease: object) -> bool:
+        """Give up a lease as this transaction commits, if that can be done. Once it has, just drop the lease."""
 
     def scrub(self) -> None:
         """Drop the copies of deleted rows that the database can."""

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -77,6 +77,9 @@ class Sqlite:
     def own(self, db: Connection, number: int) -> object | None:
         return number if self._owners.take(number) else None
 
+    def own_all(self, db: Connection, numbers: Sequence[int]) -> dict[int, object]:
+        return {number: number for number in numbers if self._owners.take(number)}
+
     def is_owned(self, db: Connection, number: int) -> bool:
         return self._owners.has(number)
 
@@ -85,6 +88,9 @@ class Sqlite:
 
     def disown(self, number: int, lease: object) -> None:
         self._owners.give_up(number)
+
+    def disown_with(self, db: Connection, number: int, lease: object) -> bool:
+        return False
 
     def scrub(self) -> None:
         """The log can be emptied only once no program reads it. Runs go on while this waits for that."""

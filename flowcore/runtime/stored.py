@@ -126,7 +126,8 @@ def check_same_input(new: NewRun, recording: Recording) -> type:
             f"The journal has a run {started.run_id!r} with another input. Give this one another id."
             + explain({**was, "(thread)": started.thread}, {**now, "(thread)": thread})
         )
-    return schema.cls
+    cls: type = schema.cls
+    return cls
 
 
 def _repeat(new: NewRun, setup: Setup, journal: JournalLike, recording: Recording) -> Session:

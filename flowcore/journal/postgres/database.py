@@ -9,6 +9,7 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
@@ -24,8 +25,12 @@ from flowcore.journal.postgres.tables import format_of, migrate, prepare
 
 _RENEW = """
 UPDATE leases SET renewed = clock_timestamp() WHERE number IN (
-    SELECT number FROM leases WHERE number = ANY (?::bigint[]) AND token = ANY (?::text[]) FOR NO KEY UPDATE SKIP LOCKED
+    SELECT number FROM leases WHERE (number, token) IN (SELECT * FROM unnest(?::bigint[], ?::text[]))
+    FOR NO KEY UPDATE SKIP LOCKED
 )
+"""
+_OWN = """
+INSERT INTO leases SELECT unnest(?::bigint[]), ?, make_interval(secs => ?) ON CONFLICT DO NOTHING RETURNING number
 """
 _DISOWN = "DELETE FROM leases WHERE number = ? AND token = ?"
 _SYNC = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
@@ -63,14 +68,14 @@ class PostgresDatabase:
     def exclude(self, db: Connection, key: str) -> None:
         db.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (ascii((self._settings.schema, key)),))
 
-    def own(self, db: Connection, number: int) -> Lease | None:
-        lease = Lease(number, os.urandom(12).hex())
-        _displace(db, number)
-        taken = db.execute(
-            "INSERT INTO leases VALUES (?, ?, make_interval(secs => ?)) ON CONFLICT DO NOTHING RETURNING number",
-            (number, lease.token, self._settings.lease),
-        )
-        return self._here.hold(lease) if taken.fetchall() else None
+    def own(self, db: Connection, number: int) -> object | None:
+        return self.own_all(db, [number]).get(number)
+
+    def own_all(self, db: Connection, numbers: Sequence[int]) -> dict[int, object]:
+        token = os.urandom(12).hex()
+        db.execute("DELETE FROM leases WHERE number = ANY (?::bigint[]) AND NOT live(leases)", (list(numbers),))
+        taken = db.execute(_OWN, (list(numbers), token, self._settings.lease)).fetchall()
+        return {number: self._here.hold(Lease(number, token)) for (number,) in taken}
 
     def is_owned(self, db: Connection, number: int) -> bool:
         assert isinstance(db, Tables)
@@ -90,6 +95,10 @@ class PostgresDatabase:
     def disown(self, number: int, lease: object) -> None:
         assert isinstance(lease, Lease)
         self._here.release(lease)
+
+    def disown_with(self, db: Connection, number: int, lease: object) -> bool:
+        db.execute(_DISOWN, (number, getattr(lease, "token", None)))
+        return True
 
     def connect(self) -> Link:
         """A connection of the caller's own, outside the pool."""

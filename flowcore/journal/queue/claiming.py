@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.queue import bell
 from flowcore.journal.runs import rows
@@ -21,7 +20,10 @@ _COLUMNS = "number, id, thread, status, wake_at, tries, unbegun, closed"
 
 
 class Claim(NamedTuple):
-    """A run that a worker owns. It `was` of this status, and has lost its worker `deaths` times in a row."""
+    """A run that a worker owns. It `was` of this status, and has lost its worker `deaths` times in a row.
+
+    Its writer must be told its `size` before it writes.
+    """
 
     writer: Writer
     run_id: str
@@ -37,9 +39,12 @@ def listed(numbers: Iterable[int]) -> str:
     return ", ".join(map(str, map(int, numbers))) or "0"
 
 
-def next_due(db: Connection, queue: str, passing: Collection[int]) -> float | None:
-    query = f"SELECT wake_at FROM runs WHERE {_WAITS} AND number NOT IN ({listed(passing)}) ORDER BY wake_at LIMIT 1"
-    return next((float(wake_at) for (wake_at,) in db.execute(query, (queue,)).fetchall()), None)
+def peek(db: Connection, queue: str, passing: Collection[int]) -> tuple[float | None, bool]:
+    """When the next run is due, and whether any run has orders. This is all that an idle worker asks."""
+    due = f"SELECT wake_at FROM runs WHERE {_WAITS} AND number NOT IN ({listed(passing)}) ORDER BY wake_at LIMIT 1"
+    has_orders = "EXISTS (SELECT 1 FROM orders WHERE refusal IS NULL)"
+    [(wake_at, found)] = db.execute(f"SELECT ({due}), {has_orders}", (queue,)).fetchall()
+    return wake_at, bool(found)
 
 
 def orphans(database: Database, db: Connection, queue: str, passing: Collection[int]) -> list[tuple[int, int]]:
@@ -64,7 +69,10 @@ def claim(
             with database.writing() as db:
                 found = db.execute(of_lost, (queue,)).fetchall() if lost else []
                 found += db.execute(of_due, (queue, now)).fetchall()
-                claims = [claim for row in found if (claim := _own(database, db, row, unless_committed))]
+                leases = database.own_all(db, [row[0] for row in found]) if found else {}
+                claims = [_claim(database, row, leases[row[0]]) for row in found if row[0] in leases]
+                for claim in claims:
+                    unless_committed.enter_context(claim.writer)
                 if claims:
                     db.execute(
                         "UPDATE runs SET tries = CASE WHEN status = 'running' THEN tries + 1 ELSE 0 END, "
@@ -77,17 +85,10 @@ def claim(
     return persist(transact)
 
 
-def _own(database: Database, db: Connection, row: Any, held: ExitStack) -> Claim | None:
+def _claim(database: Database, row: Any, lease: object) -> Claim:
     number, run_id, thread, status, wake_at, tries, unbegun, closed = row
-    if (lease := database.own(db, number)) is None:
-        return None
-    writer = held.enter_context(Writer(database, number, lease, "running", bool(closed), Packer()))
+    writer = Writer(database, number, lease, "running", bool(closed), Packer())
     return Claim(writer, run_id, thread, status, wake_at, tries + 1 if status == "running" else 0, bool(unbegun))
-
-
-def recount(db: Connection, writer: Writer) -> None:
-    """Tell a writer how many batches its run has. Until it does, it must not write."""
-    writer.size = batches.count(db, writer.number)
 
 
 def put_back(

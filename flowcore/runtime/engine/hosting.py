@@ -28,7 +28,7 @@ from flowcore.core.machine import (
     TokenReset,
     entry_of,
 )
-from flowcore.journal import Journal, Recording, RunSummary, RunUsage
+from flowcore.journal import Journal, Recording, RunSummary, RunUsage, batches
 from flowcore.journal.database import Connection, Setback, persist
 from flowcore.journal.queue import adding, claiming, orders
 from flowcore.journal.queue.claiming import Claim
@@ -81,7 +81,7 @@ class Hosted(Driver):
     is_left = is_streaming = False
 
     _leave_by = math.inf
-    _is_shutting_down = False
+    _is_shutting_down = _is_disowned = False
     _given: Order | None = None  # The resume began with this order's answers.
     _earlier: Sequence[Entry] = ()
 
@@ -106,7 +106,10 @@ class Hosted(Driver):
             await self._drive()
         except Exception as error:
             self._crash = error
-        await in_journal(self._served.journal, self._let_go)
+        if self._is_disowned and self._is_stored and self._crash is None:
+            self.claim.writer.lease = None
+        if self.claim.writer.lease is not None or self.claim.thread is not None:
+            await in_journal(self._served.journal, self._let_go)
         self._crash = self.claim.writer.also = None  # These are cycles, which would keep the run in memory for a while.
         last = self.feed.entries[-1] if self.run is not None else None
         has_ended = isinstance(last, Ended) and last.status != "paused" and self.session.recorder is not None
@@ -140,11 +143,11 @@ class Hosted(Driver):
     def _resume(self) -> Session:
         claim, (journal, flow, *_), writer = self.claim, self._served, self.claim.writer
         with journal.database.reading() as db:
-            claiming.recount(db, writer)
-            entries, sent = (
-                rows.entries(journal.database, db, claim.run_id, writer.number),
-                orders.of_run(db, writer.number),
-            )
+            entries = rows.entries(journal.database, db, claim.run_id, writer.number)
+            writer.size = 1 if len(entries) == 1 else batches.count(db, writer.number)
+            # A run that has never started is cancelled with no order, and has nothing to be answered.
+            is_untouched = len(entries) == 1 and claim.was == "queued" and not claim.is_unbegun
+            sent = [] if is_untouched else orders.of_run(db, writer.number)
         self._earlier = entries
         writer.recall(entries)
         if claim.deaths >= MOST_DEATHS:
@@ -298,6 +301,8 @@ class Hosted(Driver):
         if self.deaths and any(isinstance(entry, Outcome) and entry.source == "handler" for entry in entries):
             claiming.acquit(db, number)
             self.deaths = 0
+        if isinstance(entries[-1], Ended):  # This spares a transaction.
+            self._is_disowned = self._served.journal.database.disown_with(db, number, self.claim.writer.lease)
 
     def _close(self, order_ids: list[str], refusal: str | None = None) -> None:
         def transact() -> None:

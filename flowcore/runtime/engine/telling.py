@@ -159,20 +159,21 @@ class Teller:
 
     def _events(self, entries: Sequence[Entry], entry: Entry) -> Iterator[Callable[..., Event]]:
         run_id = self._run_id
+        request: Any = shown(entry) if isinstance(entry, Opened | Outcome) else None
         match entry:
             case Visit(kind="node"):
                 ops = [Op("replace" if w.replace else "write", w.field, _plain(w.value)) for w in entry.writes]
                 patch = patch_of(*ops, *(Op("goto", target) for target in entry.goto))
                 yield partial(NodeFinished, run_id, entry.address, entry.node, patch)
             case Opened(why="started" | "question"):
-                yield partial(EffectStarted, run_id, entry.address, entry.node, shown(entry))
+                yield partial(EffectStarted, run_id, entry.address, entry.node, request)
             case Outcome(kind=Emit.request_tag):
                 yield partial(Emitted, run_id, entry.address, entry.node, _plain(entry.request["value"]))
             case Outcome() if entry.kind not in _QUIET:
-                error = entry.error and entry.error.error(entry.address, entry.usage)
+                error = entry.error.error(entry.address, entry.usage) if entry.error else None
                 ending = (_plain(entry.reply), error, entry.usage, entry.model, entry.seconds)
                 reused = entry.source in ("retry", "fork", "what_if")
-                yield partial(EffectFinished, run_id, entry.address, entry.node, shown(entry), *ending, reused)
+                yield partial(EffectFinished, run_id, entry.address, entry.node, request, *ending, reused)
             case Decision(kind="route"):
                 node = entry.address.rpartition("route:")[2]
                 yield partial(Routed, run_id, entry.address, node, tuple(entry.value))
@@ -188,7 +189,9 @@ class Teller:
         usage = RunUsage.of(entry for entry in entries if isinstance(entry, Outcome))
         if isinstance(last, Closed):
             return RunEnded(self._run_id, "cancelled", usage, None, cursor=self._cursor)
-        return RunEnded(self._run_id, last.status, usage, last.error and last.error.error(), cursor=self._cursor)
+        return RunEnded(
+            self._run_id, last.status, usage, last.error.error() if last.error else None, cursor=self._cursor
+        )
 
 
 def _texts_of(outcome: Outcome) -> tuple[str, str]:

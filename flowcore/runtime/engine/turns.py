@@ -137,19 +137,25 @@ def _text_seen(journal: Journal, head: Head, new: NewRun) -> Patch[Any]:
     if recording.started.reducers.get(fields[0]) not in ("append", "custom"):
         return Patch()
     said = recording.last_state.get(fields[0]) or [None]
-    texts = [text for effect in recording.effects if (text := _cut_off(effect, said[-1]))]
+    speakers = recording.started.meta.get("speakers")
+    texts = [text for effect in recording.effects if (text := _cut_off(effect, said[-1], speakers))]
     return Patch(**{fields[0]: (Message("assistant", texts[-1]),)}) if texts else Patch()
 
 
-def _cut_off(effect: Outcome, last_said: Any) -> str:
-    """The text of a cancelled call, if that was a reply to the conversation, and no step of a node's own."""
+def _cut_off(effect: Outcome, last_said: Any, speakers: Any) -> str:
+    """The text of a cancelled call, if that was a reply to the conversation, and no step of a node's own.
+
+    Whoever started the turn may have listed the nodes whose text its user sees. Otherwise the prompt has to tell.
+    """
     if effect.kind != Chat.request_tag or not effect.cancelled or not isinstance(last_said, dict):
         return ""
     prompt = effect.request["prompt"]
     asked = prompt if isinstance(prompt, str) else prompt[-1].get("content") if prompt else None
-    if asked != last_said.get("content"):
-        return ""
-    return str(effect.error.partial if effect.error else effect.reply.get("text", ""))
+    if isinstance(speakers, list):
+        was_shown = effect.node in speakers and "/arm:" not in effect.address
+    else:
+        was_shown = asked == last_said.get("content")
+    return str(effect.error.partial if effect.error else effect.reply.get("text", "")) if was_shown else ""
 
 
 def _are_messages(value: Any) -> bool:

@@ -27,6 +27,7 @@ _SWEEP = 1.0  # Orphans, and turns whose thread has been freed by other means, a
 _PASSED_FOR = 60.0  # A run that this worker had to leave is tried again after so many seconds.
 # Runs that have lost this many workers are taken one at a time, so that one which kills takes no others down with it.
 _SUSPECT = 2
+_BATCHING = 0.005  # A busy worker claims no more often than this, so that one transaction takes many runs.
 _FLUSH = 0.05
 _FLUSHING_SHARE = 0.1  # Storing tokens takes no more than about this part of the time.
 
@@ -115,7 +116,7 @@ class Worker:
                 if number in self._hosted:
                     self._hosted[number].deliver(order)
             longest = min(idle, _SWEEP) if self._database.remote or not self._hosted else self._poll
-            if due is None or taken >= room:
+            if due is None or len(self._hosted) >= self._concurrency or self._stopping.is_set():
                 nap = longest
             elif due > time.time():
                 nap = min(longest, due - time.time())
@@ -123,6 +124,8 @@ class Worker:
                 nap = 0.0 if taken else min(self._poll, max(0.002, 2 * nap))
             if self._hosted or not self._stopping.is_set():
                 await self._alarm.wait(nap)
+            if taken and self._hosted and (rest := now + _BATCHING - time.monotonic()) > 0:
+                await Alarm().wait(rest)
         self._is_serving = False
         self._flush_alarm.ring()
 
@@ -136,8 +139,8 @@ class Worker:
         if sweeps:
             adding.unblock(database, queue=queue)
         with database.reading() as db:
-            sent, missed = orders.undelivered(db, queue)
-            due = claiming.next_due(db, queue, passing) if room else None
+            due, has_orders = claiming.peek(db, queue, passing)
+            sent, missed = orders.undelivered(db, queue) if has_orders else ([], set())
             orphans = claiming.orphans(database, db, queue, passing) if sweeps and room else []
         if missed:
             orders.redeliver(database, missed)
@@ -161,13 +164,16 @@ class Worker:
         try:
             ended = await hosted.carry()
         finally:
+            # A run that has ended leaves nothing to look for, unless there was no room, or its thread has more turns.
+            was_full = len(self._hosted) == self._concurrency
+            if ended is None or hosted.claim.thread or was_full or self._stopping.is_set():
+                self._alarm.ring()
             del self._hosted[number]
             self._feeds.unhost(hosted.feed, ended)
             if hosted.is_left:
                 self._passed[number] = time.monotonic() + _PASSED_FOR
             if hosted.is_streaming or hosted.claim.was == "running":
                 self._over.append((number, len(hosted.feed.entries)))
-            self._alarm.ring()
 
     # Tokens.
 

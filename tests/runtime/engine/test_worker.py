@@ -246,3 +246,10 @@ async def test_a_follower_is_told_when_its_run_is_deleted(engine):
     engine.journal.delete(run_id)
     with pytest.raises(JournalError, match=r"deleted|no run"):
         await following
+
+
+async def test_an_interrupted_turn_keeps_no_text_of_a_node_that_is_not_among_its_speakers(engine):
+    async with engine.worker(chat, World(slow=["a"]).handlers):
+        await read_to(engine, await engine.start(chat, said("a"), thread="t", meta={"speakers": []}), "You said ")
+        done = await engine.arun(chat, said("b"), thread="t", if_busy="interrupt")
+    assert [message.text for message in done.state.messages] == ["a", "b", "You said b."]
