@@ -37,6 +37,9 @@ class Spec:
     tag: str
     parts: list["Spec"] = attrs.field(factory=list)
     name: str = attrs.field(default=attrs.Factory(lambda self: self.tag, takes_self=True))
+    link: tuple[str, ...] = attrs.field(
+        default=attrs.Factory(lambda s: [p.tag for p in s.parts[1::2]], takes_self=True)
+    )
 
     def walk(self):
         yield self
@@ -50,7 +53,8 @@ class Spec:
         return attrs.evolve(self, parts=[part.copy() for part in self.parts])
 
     def become(self, other):
-        self.kind, self.tag, self.parts, self.name = other.kind, other.tag, other.parts, other.name
+        for field in attrs.fields(Spec):
+            setattr(self, field.name, getattr(other, field.name))
 
 
 def draw(rng, depth=3, names=None):
@@ -131,13 +135,13 @@ def graph_of(spec, parts, graph, tick, ticks):
             del following[name]
         else:
             graph.add_node(name, part)
-    if spec.kind == "diamond":  # The first leads to all the others, and the last also waits for the second.
-        following = {START: names[0]}
-        for source, target in [
-            *((names[0], name) for name in names[1:]),
-            *zip(names[1:-1][:1], names[-1:], strict=False),
-        ]:
-            graph.add_edge(source, target)
+    if spec.kind == "diamond":  # One node leads to all the others, and the fourth of those also waits for the second.
+        following = {START: spec.name}
+        graph.add_node(spec.name, tick)
+        for name in names:
+            graph.add_edge(spec.name, name)
+        if len(linked := [name for name, own in zip(names, spec.parts, strict=True) if own.tag in spec.link]) == 2:
+            graph.add_edge(*linked)
     if spec.kind == "cycle":
         following[names[-1]] = spec.name
         graph.add_node(spec.name, tick)
@@ -162,6 +166,7 @@ def edit(rng: random.Random, spec, how, tag):
             wrap(rng.choice(unnamed(spec)), lambda old: Spec(">>", f"{tag}s", rng.sample([new, old], 2)))
     elif how in ("remove", "remove pure"):
         found = [(h, p) for h in holders for p in h.parts if how == "remove" or p.kind == "pure"]
+        found = [(h, p) for h, p in found if len(h.parts) > 2 or h.kind != ">>" or h in unnamed(spec)]
         if found:
             holder, part = rng.choice(found)
             holder.parts.remove(part)
@@ -179,9 +184,11 @@ def edit(rng: random.Random, spec, how, tag):
 
 
 def unnamed(spec):
-    """To put a sequence in place of one node of a graph is to replace that node."""
-    vertices = [part for one in spec.walk() if one.kind in ("routed", "goto", "diamond", "cycle") for part in one.parts]
-    return [one for one in spec.walk() if one not in vertices]
+    """A graph's node that becomes a sequence, or stops being one, needs `renamed=` to say which part it is."""
+    found = [part for one in spec.walk() if one.kind in ("routed", "goto", "diamond", "cycle") for part in one.parts]
+    for one in found:
+        found += one.parts if len(one.parts) == 1 and one.kind not in ("loop", "subflow") else ()
+    return [one for one in spec.walk() if one not in found]
 
 
 def wrap(spec, around):

@@ -12,11 +12,12 @@ from flowcore.runtime.starting import NewRun, fork_of
 from flowcore.runtime.stored import open_resume, open_run
 from flowcore.runtime.superseding import open_superseding
 from flowcore.runtime.ways import outlook
-from tests.runtime.edited import After, Before, build, draw, edit
+from tests.runtime.edited import After, Before, Spec, build, draw, edit
 from tests.stories import Desk
 
 HANDLERS = Desk().handlers
-EDITS = ("insert", "remove pure", "remove", "rename", "rename untold", "wrap", "reorder", "rejoin")
+ALWAYS_GO_ON = ("insert", "remove pure", "rename")
+EDITS = (*ALWAYS_GO_ON, "remove", "rename untold", "wrap", "reorder", "rejoin")
 
 
 class World:
@@ -63,7 +64,7 @@ class World:
 
     def stop_anywhere(self, flow, state, run=None, run_id="r"):
         for _ in range(self.rng.randrange(4)):
-            if run is None or run.status != "done":
+            if run is None or not any(getattr(one.request, "question", "").startswith("last") for one in run.pending):
                 run = self.resume(flow, state, run, self.rng.randrange(8), run_id)
         return run
 
@@ -82,15 +83,14 @@ class World:
 def stopped(seed):
     """A flow that ends with a question, so that there is always something left to do."""
     world, rng = World(seed), random.Random(seed)
-    spec = draw(rng)
-    spec = type(spec)(">>", "all", [spec, type(spec)("ask", "last")])
+    spec = Spec(">>", "all", [draw(rng), Spec("ask", "last")])
     flow = build(spec, Before)
     session = open_run(NewRun(flow, Before(), "r"), world.setup(None), world.journal)
     run = world.stop_anywhere(flow, Before, world.drive(session, rng.randrange(12)))
     return world, rng, spec, run
 
 
-def carry_on(world, flow, state, way, renamed):
+def carry_on(world, flow, state, way, renamed, steps=-1):
     if way == "supersede":
         given = world.journal.recording("r")
 
@@ -99,7 +99,7 @@ def carry_on(world, flow, state, way, renamed):
 
         return world.drive(open_superseding(of, given, world.setup(None), world.journal))
     options = {"upgrade": True, "renamed": renamed} if way == "upgrade" else {}
-    return world.resume(flow, state, None, **options)
+    return world.resume(flow, state, None, steps, **options)
 
 
 def times_charged(texts):
@@ -115,10 +115,12 @@ def most_charges(spec, times=1):
     return sum((most_charges(part, times * rounds) for part in spec.parts), Counter())
 
 
-def try_a_change(seed, edits, way):
+def try_a_change(seed, edits, way, releases=1):
     world, rng, spec, run = stopped(seed)
-    if run and run.status == "done":
-        return "done"
+    for release in range(1, releases):
+        renamed = edit(rng, spec, rng.choice(ALWAYS_GO_ON), f"release{release}")
+        run = carry_on(world, flow := build(spec, Before), Before, "upgrade", renamed, steps=rng.randrange(3))
+        run = world.stop_anywhere(flow, Before, run)
     before, old, renamed = world.journal.recording("r"), spec.copy(), {}
     for number, how in enumerate(edits):
         for was, now in edit(rng, spec, how, f"new{number}").items():
@@ -140,7 +142,7 @@ def try_a_change(seed, edits, way):
     assert not Counter(one.request["text"] for one in happened) - Counter(
         one.request["text"] for one in done.recording.effects if not one.safe
     )
-    if way == "upgrade" and set(edits) <= {"insert", "remove pure", "rename"}:
+    if way == "upgrade" and set(edits) <= set(ALWAYS_GO_ON):
         check_that_the_past_stands(before, done, state)
     return "went on"
 
@@ -153,10 +155,10 @@ def check_that_the_past_stands(before, done, state):
     assert list(lines) == done.recording.last_state["log" if state is Before else "lines"]
 
 
-@pytest.mark.parametrize("how", ["insert", "remove pure", "rename"])
+@pytest.mark.parametrize("how", ALWAYS_GO_ON)
 def test_these_changes_always_go_on_under_upgrade(how):
     for seed in range(40):
-        assert try_a_change(seed, [how], "upgrade") in ("went on", "done"), seed
+        assert try_a_change(seed, [how], "upgrade", releases=1 + seed % 3) == "went on", seed
 
 
 @pytest.mark.parametrize("way", ["resume", "upgrade", "supersede"])

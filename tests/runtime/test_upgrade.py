@@ -149,6 +149,7 @@ def test_a_doubt_follows_its_node_to_its_new_name():
         (pay >> approve, pay >> pay >> approve, "more or fewer nodes of that name"),
         ((pay >> fails("f", ValueError())).recover(lambda s, e: Patch()) >> approve, approve >> bill, "it is gone"),
         (a >> approve >> b, b >> a >> approve, "had yet to run"),
+        (a >> approve >> (gate := branch(lambda s: 0, {0: b})), a >> gate >> approve, "had yet to run"),
         (chain("pay", "approve"), chain("pay", "approve", pay=a >> bill), "it is gone"),
         (confirm, asks("confirm", AskHuman, "Something else?"), "request differs.*supersede=True"),
     ],

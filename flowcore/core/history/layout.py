@@ -24,6 +24,7 @@ class Construct:
     shape: dict[str, Any]
     own: str = ""
     arms: dict[Any, list[str]] = attrs.field(factory=dict)
+    routes: dict[str, str] = attrs.field(factory=dict)  # A graph has the segment of each node's router here.
 
     @property
     def kind(self) -> str:
@@ -160,6 +161,8 @@ class Layout:
         made = Construct(shape)
         for label, arm in _arms_of(shape).items():
             self._read(arm, (*trail, (made, label)))
+            if kind == "graph":
+                self._add_router(made, label, made.arms[label][0])
         first = made.members[0]
         if kind == "recover":
             self._add(shape, (*trail, (made, "handler")), None)
@@ -169,20 +172,22 @@ class Layout:
         elif kind == "timeout":
             made.own = f"timeout:{first}{self._namesake(f'timeout:{first}')}"
         elif kind in ("branch", "loop"):
-            made.own = shape.get("id", f"until:{first}")
+            made.own = f"until:{first}" if kind == "loop" else f"route:{first}{self._namesake(f'route:{first}')}"
             self.deciders[made.own] = Decider(made)
         elif kind == "graph":
-            for source, (own, *_) in (*made.arms.items(), (START, [START])):
-                if made.targets(source, "route"):
-                    # A shape does not say how many routers a node has, and none has more than it has targets.
-                    for nth in ("", *(f"~{n + 2}" for n in range(len(made.targets(source, "route"))))):
-                        self.deciders.setdefault(f"route:{own}{nth}", Decider(made, source))
+            self._add_router(made, START, START)
         self.constructs.append(made)
 
     def _add(self, shape: dict[str, Any], trail: tuple[tuple[Construct, Any], ...], inner: "Layout | None") -> None:
         self.parts[shape["id"]] = Part(shape["name"], shape["id"], trail, inner, shape["type"] == "group")
         for construct, label in trail:
             construct.arms.setdefault(label, []).append(shape["id"])
+
+    def _add_router(self, graph: Construct, source: str, own: str) -> None:
+        """A shape does not say how many routers a node has. Those after its first are taken as they were recorded."""
+        if graph.targets(source, "route"):
+            graph.routes[source] = f"route:{own}{self._namesake(f'route:{own}')}"
+            self.deciders[graph.routes[source]] = Decider(graph, source)
 
     def _namesake(self, name: str) -> str:
         self._taken[name] += 1

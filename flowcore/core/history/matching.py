@@ -39,12 +39,24 @@ class Matching:
             if alike:
                 self.constructs[made] = min(alike, key=lambda one: len(kept ^ {*one.members} & {*self.parts.values()}))
                 free.remove(self.constructs[made])
+        self._segments = {was.own: now.own for was, now in self.constructs.items() if was.kind != "retry"}
+        for was, now in self.constructs.items():
+            for source, own in was.routes.items():
+                name = new.parts[to].name if (to := self.parts.get(was.arms.get(source, [""])[0])) else source
+                self._segments |= {own: now.routes[name]} if name in now.routes else {}
+        # A decision that is gone must not be taken for one that has its segment now.
+        self._segments = {own: f"{own}~gone" for own in old.deciders if own in new.deciders} | self._segments
 
     def names(self) -> dict[str, str]:
         """The nodes that were renamed."""
         pairs = ((self.old.parts[own].name, self.new.parts[to].name) for own, to in self.parts.items())
         found = {was: now for was, now in pairs if was != now}
         return found | {was: now for inner in self.inner.values() for was, now in inner.names().items()}
+
+    def former(self, construct: Construct) -> "tuple[Construct, Matching] | None":
+        """The old flow's form of a new one's combinator or graph, and the matching of the layouts that have them."""
+        found = [(was, self) for was, now in self.constructs.items() if now is construct]
+        return next(filter(None, (*found, *(inner.former(construct) for inner in self.inner.values()))), None)
 
     def is_new(self, path: list[str]) -> bool:
         """Whether the part with these segments, outermost first, is none of the old flow's."""
@@ -66,9 +78,8 @@ class Matching:
         head, slash, rest = address.partition("/")
         if attempt := _ATTEMPT.fullmatch(head):
             return self._attempt(attempt[1], attempt[2], rest)
-        for was, now in self.constructs.items():
-            if was.own == head and was.kind != "retry":
-                return now.own + slash + rest
+        if head in self._segments:
+            return self._segments[head] + slash + rest
         named = _NAMED_AFTER_A_PART.fullmatch(head)
         if named is None or named[2] not in self.old.parts:
             return head + slash + (self.moved(rest) if head.startswith(("round:", "send:")) else rest)

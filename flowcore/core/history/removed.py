@@ -37,6 +37,7 @@ class RemovedVisits:
             self.needs[address] = _union(self.needs.get(at, 0) | self.bits.get(at, 0) for at in visit.after)
         self._rank = {address: rank for rank, address in enumerate(upgrade.order)}
         self._waiting = sorted(self.addresses & self.past.keys(), key=lambda address: self._rank.get(address, 0))
+        self.reordered: set[str] = set()  # These visits have been put in their old order.
         self._has: dict[str, int] = {}  # This has each visit of the present run, with the past visits up to it.
         self._first: dict[str, Any] = {}  # This has the first state of the run, and of each subflow.
         self._checked: dict[int, tuple[list[VisitDraft], int]] = {}  # These lists are in order up to that length.
@@ -58,7 +59,7 @@ class RemovedVisits:
         assert isinstance(fiber.after, str)
         needs = self.needs[fiber.after]
         if loose := [at for at in addresses_in(before) if at in self._rank and self.bits[at] & ~needs]:
-            fiber.after = tuple(sorted([*loose, fiber.after], key=lambda address: self._rank.get(address, 0)))
+            fiber.after = (*loose, fiber.after)
 
     def arrive(self, fiber: Fiber, scope: str | None = None) -> None:
         """`fiber` has more of the past now, or has begun the flow with the prefix `scope`."""
@@ -73,7 +74,7 @@ class RemovedVisits:
         self._put_in_order(fiber)
 
     def state_for(self, fiber: Fiber, address: str) -> Any:
-        if (saw := self.saw.get(address)) is None:
+        if (saw := self.saw.get(without_item(address))) is None:
             return fiber.state
         has, scope = self.had_by(fiber), self.scope_of(address)
         return self._folded(fiber, scope, saw, {*saw} ^ {*self.listed(has, scope)})
@@ -102,6 +103,8 @@ class RemovedVisits:
         was = [one.address for one in visits]
         visits.sort(key=lambda one: self._rank.get(one.address, -1))
         moved = [one.address for one, old in zip(visits, was, strict=True) if one.address != old and one.changes]
+        self.reordered.update(was)
+        fiber.after = tuple(sorted(addresses_in(fiber.after), key=lambda address: self._rank.get(address, -1)))
         scope = self.scope_of(visits[-1].address)
         fiber.state = self._folded(fiber, scope, self.listed(self.had_by(fiber), scope), moved)
 
@@ -116,6 +119,12 @@ class RemovedVisits:
         folded = schema.apply(self._first[scope], changes(visits))
         slots = dict.fromkeys(change.slot for change in changes(differing))
         return schema.apply(fiber.state, [Change(slot, getattr(folded, slot.name), True, None) for slot in slots])
+
+
+def without_item(address: str) -> str:
+    """The address of the `each` that this is an item of, or else the same."""
+    outer, _, last = address.rpartition("/")
+    return outer if last.startswith(("item:", "item=")) else address
 
 
 def _union(sets: Iterable[int]) -> int:

@@ -23,7 +23,10 @@ def restated_state(schema: StateType, stored: Mapping[str, Any], reducers: Any, 
     gained_a_reducer = any(kind != "overwrite" and key not in reducers for key, kind in schema.reducers.items())
     if not gained_a_reducer and (fields == stored or same_data(stored, fields, EDITION)):
         return None
-    return Visit("", "", writes=tuple(Write(*field) for field in fields.items()), reducers=schema.reducers)
+    writes = tuple(
+        Write(key, data, schema.reducers.get(key, "overwrite") != "overwrite") for key, data in fields.items()
+    )
+    return Visit("", "", writes=writes, reducers=schema.reducers)
 
 
 def restated_visit(schema: StateType, was: Visit, draft: VisitDraft) -> Visit | None:

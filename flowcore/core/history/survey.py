@@ -5,15 +5,16 @@ is confirmed if recorded work then turns up downstream of it, which shows that i
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from flowcore.core.addresses import enclosing
-from flowcore.core.flow import START
+from flowcore.core.history.detours import Detours
 from flowcore.core.history.layout import Construct, Decider
 from flowcore.core.history.matching import Matching
 from flowcore.core.history.recall import Write
+from flowcore.core.history.removed import without_item
 from flowcore.core.history.resume import OF_NO_CONSEQUENCE, Resume
 from flowcore.core.machine import Cause, Decision, Due, Entry, Fiber, Job, Opened, Outcome, Resumed, Steps, Visit
 
@@ -31,6 +32,7 @@ class Survey(Resume):
         self.guessed: set[str] = set()
         self.entered: dict[str, int] = {}  # This has each node that had begun, with the past visits that it has now.
         self.came_to: set[str] = set()  # These are the finished visits whose nodes the flow came to.
+        self.undecided: set[str] = set()  # The old flow had these decisions too, and had yet to make them.
         self.out_of_order: set[str] = set()
         self.bypassed: dict[str, list[str]] = {}  # A decision that stands leads past these new nodes.
         self.work: dict[str, list[int]] = {}  # This has the positions of the recorded work at or under each address.
@@ -86,7 +88,7 @@ class Survey(Resume):
     def _guess_left_out(self, fiber: Fiber, address: str, name: str, write: Write) -> Steps[None]:
         scope = re.sub(r"(/arm:[^/]*)*(/call:\d+)?/$", "", self.removed.scope_of(address))
         is_over = all(position in self.met for position in reversed(self.work.get(scope, ())))
-        if is_over or _ROUNDS.sub("", address) in self._since_work or re.search(r"/item[:=][^/]*$", address):
+        if is_over or _ROUNDS.sub("", address) in self._since_work or without_item(address) != address:
             # The job never starts, so the fiber waits here unless the recording cancels it.
             yield from fiber.scheduler.checkpoint(fiber, f"{address}#future", name, due=True) or ()
         self._since_work.add(_ROUNDS.sub("", address))
@@ -133,24 +135,29 @@ class Survey(Resume):
             self._guess(fiber, prefix[:-1])
             return self.decided.setdefault(address, _NO_ITEMS)
         self._guess(fiber, address)
-        decider = self.layout.decider(address)
-        if decider is None:
-            value = _try(ask, None) if recorded is None else recorded
+        if (decider := self.layout.decider(address)) is None:  # It is in a flow that a node calls.
+            value = _try(ask, "until:" in address or []) if recorded is None else recorded
         elif decider.construct.kind == "loop":
             outer, _, number = prefix[:-1].rpartition("round:")
-            value = not self._has_work(f"{outer}round:{int(number) + 1}/", decider.construct.members)
+            goes_on = self._has_work(f"{outer}round:{int(number) + 1}/", decider.construct.members)
+            value = not goes_on and recorded is not False
         else:
             made, chosen = decider.construct, _try(ask, [])
-            is_branch = made.kind == "branch"
-            value = (
-                self._case(prefix, made, recorded, chosen)
-                if is_branch
-                else self._route(fiber, prefix, decider, recorded)
-            )
+            if made.kind == "branch":
+                value = self._case(prefix, made, recorded, chosen)
+            else:
+                value = self._route(fiber, prefix, decider, recorded)
             self.bypassed[address] = [prefix + own for to in chosen if to not in value for own in made.arms.get(to, ())]
-        value = (True if "until:" in address else []) if value is None else value
+        if recorded is None and decider is not None and self._is_old(decider):
+            self.undecided.add(address)
         self.decided[address] = value
         return value
+
+    def _is_old(self, decider: Decider) -> bool:
+        if (old := self.matching.former(decider.construct)) is None or not decider.source:
+            return old is not None
+        names = {new: was for was, new in self.upgrade.renamed.items()}
+        return names.get(decider.source, decider.source) in old[0].routes
 
     def _has_work(self, prefix: str, members: Sequence[str]) -> bool:
         inside = (self.entries[position] for position in self.work.get(prefix[:-1], ()))
@@ -158,7 +165,7 @@ class Survey(Resume):
         return any(part.partition("/")[0] in members for part in parts)
 
     def _case(self, prefix: str, branch: Construct, recorded: list[str] | None, chosen: list[str]) -> list[str]:
-        """The case that has recorded work; or else one that is all new, which is left out; or else none."""
+        """The case that has recorded work, or else the recorded one. A new case will do if all of it is left out."""
 
         def arm_of(label: str) -> list[str]:
             return branch.arms.get(label if label in branch.arms else None, [])
@@ -166,8 +173,8 @@ class Survey(Resume):
         labels = [*(recorded or ()), *chosen, *(label for label in branch.arms if label is not None), "(default)"]
         if with_work := [label for label in labels if self._has_work(prefix, arm_of(label))]:
             return with_work[:1]
-        new = (label for label in recorded or chosen if all(self.is_new_node(prefix + own) for own in arm_of(label)))
-        return [label for label in new if arm_of(label)]
+        new = [label for label in chosen if all(self.is_new_node(prefix + own) for own in arm_of(label))]
+        return [label for label in (new if recorded is None else recorded) if arm_of(label)]
 
     # Graphs.
 
@@ -193,81 +200,12 @@ class Survey(Resume):
     def _towards(
         self, fiber: Fiber, prefix: str, graph: Construct, source: str, targets: list[str], visit: Visit | None = None
     ) -> list[str]:
-        """Those of `targets` that lead, through new nodes alone, to where the run went from here."""
-        old = next((was for was, now in _constructs(self.matching) if now is graph), None)
-        if old is None:
-            return [to for to in targets if self._has_work(prefix, _members_from(graph, to))][:1]
-        had = self.removed.had_by(fiber) | (self.removed.bits[visit.address] if visit else 0)
-        known = {self.upgrade.renamed.get(name, name): name for name in (START, *old.arms)}
-
-        def through_new(name: str) -> set[str]:
-            return graph.reached_from(name, graph.arms.keys() - known.keys())
-
-        sources = (
-            [source]
-            if source in known
-            else [name for name in known if any(source in through_new(to) for to in graph.targets(name))]
-        )
-        since = {name: self._last_visit(graph, name, had) for name in sources}
-        latest = max(since, key=since.__getitem__, default=START)
-        wanted = set(self._went(prefix, old, graph, known[latest], since.get(latest, 0), set()))
-        direct = [to for to in targets if to in wanted]
-        wanted -= {
-            *direct,
-            *(to for edge in graph.targets(source, "edge") if edge not in targets for to in through_new(edge)),
-        }
-        for to in targets:
-            if to not in direct and wanted & through_new(to):
-                direct.append(to)
-                wanted -= through_new(to)
-        return direct
-
-    def _last_visit(self, graph: Construct, name: str, had: int) -> int:
-        own = graph.arms.get(name, [None])[0]
-        found = (at for address, (at, _) in self.visits.items() if had >> at & 1 and own in address.split("/"))
-        return max(found, default=0 if name == START else -1)
-
-    def _went(
-        self, prefix: str, old: Construct, new: Construct, name: str, since: int, seen: set[str]
-    ) -> Iterator[str]:
-        """Where the old node `name` led on its visit at or after `since`, through the nodes that are gone."""
-        own = self._own(old, new, name)
-        base = re.sub(r"((round|send):\d+/)*$", "", prefix)
-
-        def first(found: Iterator[tuple[int, Any]], segment: str) -> tuple[int, Any]:
-            here = re.compile(rf"{re.escape(base)}((round|send):\d+/)*{re.escape(segment)}(~\d+)?")
-            return min(((at, e) for at, e in found if at >= since and here.fullmatch(e.address)), default=(since, None))
-
-        since, visit = first(iter(self.visits.values()), own)
-        went = [*visit.goto, *(send.to for send in visit.sends)] if visit else []
-        if not (visit and visit.goto):
-            _, route = first(iter(self.decisions.values()), f"route:{own}")
-            earlier = self.upgrade.decided
-            routed = route.value if route else earlier.get(f"{prefix}route:{own}", [])
-            went += earlier.get(prefix + own) or [
-                *old.targets(name, "edge"),
-                *earlier.get(route and route.address, routed),
-            ]
-        for to in went:
-            now = self.upgrade.renamed.get(to, to)
-            if now in new.arms or to not in old.arms:
-                yield now
-            elif to not in seen:
-                yield from self._went(prefix, old, new, to, since, seen | {to})
-
-    def _own(self, old: Construct, new: Construct, name: str) -> str:
-        """The segment under which the recording has an old graph's node."""
-        return (new.arms.get(self.upgrade.renamed.get(name, name)) or old.arms.get(name) or [START])[0]
-
-
-def _constructs(matching: Matching) -> Iterator[tuple[Construct, Construct]]:
-    yield from matching.constructs.items()
-    for inner in matching.inner.values():
-        yield from _constructs(inner)
-
-
-def _members_from(graph: Construct, name: str) -> list[str]:
-    return [own for to in graph.reached_from(name) for own in graph.arms.get(to, ())]
+        """Those of a node's `targets` that lead to where the run went, once the node has made this `visit`."""
+        if (old := self.matching.former(graph)) is None:
+            ahead = {to: [own for at in graph.reached_from(to) for own in graph.arms.get(at, ())] for to in targets}
+            return [to for to in targets if self._has_work(prefix, ahead[to])][:1]
+        has = self.removed.had_by(fiber) | (self.removed.bits[visit.address] if visit else 0)
+        return Detours(self, *old, graph, prefix, has).choose(source, targets)
 
 
 def _is_work(entry: Entry) -> bool:

@@ -5,6 +5,7 @@ The resume still has to account for every recorded effect before it goes live, s
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import attrs
@@ -14,6 +15,7 @@ from flowcore.core.errors import Divergence, FlowError, did_you_mean, divergence
 from flowcore.core.history.layout import Layout
 from flowcore.core.history.matching import Matching
 from flowcore.core.history.recorded import RecordedPast, shape_of
+from flowcore.core.history.removed import without_item
 from flowcore.core.history.resume import TO_SUPERSEDE
 from flowcore.core.history.survey import Survey
 from flowcore.core.machine import Decision, Entry, Opened, Outcome, Past, Resumed, Upgrade, Visit, addresses_of
@@ -101,13 +103,12 @@ class _Planner:
             if not self._was_reached(survey, entry.address):
                 raise self._gone(entry, "is no longer where the run came to it")
         left_out = {at for at in survey.confirmed if ":" not in at.rpartition("/")[2]}
-        for at in sorted(left_out):
-            if not survey.is_new_node(at):
-                raise divergence(
-                    at,
-                    f"this node had yet to run, and it now comes before work that is done. An upgrade would leave it "
-                    f"out, so put it back. {TO_SUPERSEDE}",
-                )
+        for at in sorted({at for at in left_out if not survey.is_new_node(at)} | survey.confirmed & survey.undecided):
+            raise divergence(
+                at,
+                "this had yet to run, and it now comes before work that is done. An upgrade would leave it out, so "
+                f"put it back. {TO_SUPERSEDE}",
+            )
         left_out |= {to for at in survey.confirmed for to in survey.bypassed.get(at, ()) if survey.is_new_node(to)}
         left_out |= survey.skipped
         future = survey.guessed - survey.confirmed - survey.skipped
@@ -123,7 +124,9 @@ class _Planner:
             if (entry.address in future if isinstance(entry, Decision) else self._is_lost(survey, position, entry))
         ]
         saw = dict(self._views(survey, upgrade))
-        upgrade = attrs.evolve(upgrade, skipped=tuple(sorted(left_out)), decided=decided, saw=saw)
+        # Where work that has not finished lies between them, a removed visit stays ahead of its old neighbours.
+        order = self._with_early(upgrade.order, survey.removed.addresses - survey.removed.reordered)
+        upgrade = attrs.evolve(upgrade, skipped=tuple(sorted(left_out)), decided=decided, order=order, saw=saw)
         return Resumed(0.0, tuple(void), upgrade=upgrade)
 
     # What must not be lost.
@@ -183,7 +186,7 @@ class _Planner:
 
     def _order(self) -> tuple[str, ...]:
         """The order in which the old flow merged the finished visits."""
-        visits, old, order = self.past.visits, self.matching.old, dict[str, None]()
+        old = self.matching.old
 
         def place(at: str) -> list[int]:
             each, _, item = at.rpartition("/item")
@@ -191,43 +194,46 @@ class _Planner:
             index = items and (items.value["keys"].index(item[1:]) if item[0] == "=" else int(item[1:]))
             return [*old.sort_key(self.origin.get(at, at).removesuffix("#patch")), index or 0]
 
-        # One that the old flow had no place for either comes just before the first that followed it.
-        placed = [at for at in self.finished if old.steps(self.origin.get(at, at)) is not None]
-        seen, todo = set(), [(at, False) for at in reversed([*sorted(placed, key=place), *self.finished])]
-        while todo:
-            at, is_ready = todo.pop()
-            if is_ready:
-                order[at] = None
-            elif at not in seen and at in visits:
-                seen.add(at)
-                todo += [(at, True), *((earlier, False) for earlier in reversed(visits[at][1].after))]
-        finished = set(self.finished)
-        settled = dict.fromkeys(at for at in self.earlier.order if at in finished)  # These keep their order.
-        in_turn = iter(settled)
-        return tuple(next(in_turn) if at in settled else at for at in order if at in finished)
+        early = {*self.earlier.removed, *(at for at in self.finished if old.steps(self.origin.get(at, at)) is None)}
+        order = self._with_early(sorted(self.finished, key=lambda at: [] if at in early else place(at)), early)
+        # An earlier upgrade kept the order of its own past, wherever no later visit came in between.
+        rank = {at: number for number, at in enumerate(self.earlier.order)}
+        stretches = groupby(order, rank.__contains__)
+        return tuple(at for _, stretch in stretches for at in sorted(stretch, key=lambda at: rank.get(at, 0)))
+
+    def _with_early(self, order: Sequence[str], early: set[str]) -> tuple[str, ...]:
+        """`order`, but with the `early` visits where removed ones are written: just behind what they followed."""
+        visits, rank = self.past.visits, {at: number for number, at in enumerate(order)}
+        behind: dict[str, int] = {}
+        for at, (_, visit) in visits.items():
+            is_fixed = at in rank and at not in early
+            behind[at] = rank[at] if is_fixed else max((behind.get(one, -1) for one in visit.after), default=-1)
+        return tuple(sorted(order, key=lambda at: (behind[at], at in early)))
 
     def _views(self, survey: Survey, upgrade: Upgrade) -> Iterator[tuple[str, tuple[str, ...]]]:
         """What each node that had begun saw, where the new flow would show it something else."""
-        removed, old = survey.removed, self.matching.old
+        views: dict[tuple[str, int], tuple[str, ...] | None] = {}  # The items of an `each` all see the same.
         for address, has in survey.entered.items():
-            if address in self.earlier.saw:
-                yield address, self.earlier.saw[address]
-                continue
-            scope, was, began = removed.scope_of(address), self._origin_of(address), min(survey.work[address])
-            with_it = {
-                at
-                for undo in self.undos
-                if any(e.startswith(f"{address}/") for e in undo["effects"])
-                for at in undo["visits"]
-            }
-            saw = []
-            for at in removed.listed(-1, scope):
-                is_upstream = None if at in self.earlier.removed else old.is_upstream(self.origin.get(at, at), was)
-                counts = (at not in self.undone or at in with_it) and self.past.visits[at][0] < began
-                if removed.bits[at] & has if is_upstream is None else is_upstream and counts:
-                    saw.append(at)
-            if saw != removed.listed(has, scope):
-                yield address, tuple(saw)
+            if (key := (without_item(address), has)) not in views:
+                views[key] = self._view(survey, address, has)
+            if (saw := self.earlier.saw.get(key[0], views[key])) is not None:
+                yield key[0], saw
+
+    def _view(self, survey: Survey, address: str, has: int) -> tuple[str, ...] | None:
+        removed, was, began = survey.removed, self._origin_of(address), min(survey.work[address])
+        its_undos = (undo for undo in self.undos if any(at.startswith(f"{address}/") for at in undo["effects"]))
+        undone_before = self.undone - {at for undo in its_undos for at in undo["visits"]}
+        had_no_place = set(self.earlier.removed)
+
+        def saw(at: str) -> bool:
+            is_upstream = None if at in had_no_place else self.matching.old.is_upstream(self.origin.get(at, at), was)
+            if is_upstream is None:
+                return bool(removed.bits[at] & has)
+            return is_upstream and at not in undone_before and self.past.visits[at][0] < began
+
+        scope = removed.scope_of(address)
+        seen = list(filter(saw, removed.listed(-1, scope)))
+        return None if seen == removed.listed(has, scope) else tuple(seen)
 
     def _origin_of(self, address: str) -> str:
         """A node that has not finished has no entry at its own address."""
