@@ -1,6 +1,7 @@
 """A real Temporal server, for tests marked `services`. `shared_server().address` serves the whole session."""
 
 import atexit
+import secrets
 import shutil
 import socket
 import subprocess
@@ -9,6 +10,9 @@ import time
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
+from temporalio.client import Client
 
 
 class Server:
@@ -40,6 +44,13 @@ class Server:
             self._process.kill()
             self._process.wait()
 
+    async def new_namespace(self):
+        """Its name. Run ids are unique only within one."""
+        name, client = secrets.token_hex(6), await Client.connect(self.address)
+        request = RegisterNamespaceRequest(namespace=name, workflow_execution_retention_period={"seconds": 86_400})
+        await client.workflow_service.register_namespace(request)
+        return name
+
     def command(self, *words):
         return subprocess.run([self._program, *words, f"--address={self.address}"], capture_output=True, text=True)
 
@@ -62,4 +73,5 @@ def shared_server():
     stack = ExitStack()
     atexit.register(stack.close)
     limits = {"limit.historyCount.suggestContinueAsNew": 150, "history.timerProcessorMaxTimeShift": '"20ms"'}
+    limits["history.workflowIdReuseMinimalInterval"] = '"0s"'  # Otherwise a short execution's next waits a second.
     return stack.enter_context(running_server(settings=limits))

@@ -88,7 +88,9 @@ class Journal:
             recording = Recording(rows.entries(self.database, db, run_id, number))
             if not self._agrees(db, number, status, recording):
                 raise rows.damaged(self.database, run_id, "its last entries are missing")
-            recording.is_live = status == "running" and self.database.is_owned(db, number)
+            recording.is_live = status == "running" and (
+                self.database.is_owned(db, number) or rows.is_temporals(self.database, db, number)
+            )
             recording.waits_as = status if status in ("queued", "sleeping") else None
             return recording
 
@@ -220,6 +222,11 @@ class Journal:
                 writer = self._own(db, run_id, rows.find(self.database, db, run_id), Packer())
                 # The last owner could write until it let go.
                 _, writer.status, writer.closed = rows.find(self.database, db, run_id)
+                if rows.is_temporals(self.database, db, writer.number, begun=True):
+                    raise JournalError(
+                        f"Run {run_id!r} is Temporal's, and this is a copy from Temporal. "
+                        "Resume or cancel it through Temporal(address, journal=...)."
+                    )
                 writer.size = batches.count(db, writer.number)
         except BaseException:
             if writer:

@@ -70,7 +70,8 @@ def test_a_summary_follows_its_run_through_resumes_and_a_cancellation(journal):
 def test_runs_are_filtered_by_flow_time_and_waiting(journal):
     said_at(journal, 100.0, "old")
     said_at(journal, 200.0, "newer", "ask")
-    run(talk.named("support"), Talk(say="x"), handlers, journal=journal, run_id="now", meta={"flow": "app.py:flow"})
+    flow = talk.named("support").retry().recover(lambda s, error: Patch())
+    run(flow, Talk(say="x"), handlers, journal=journal, run_id="now", meta={"flow": "app.py:flow"})
     interrupt(journal, "lost")
     assert ids(journal, flow="support") == ids(journal, flow="app.py:flow") == ["now"]
     assert ids(journal, since=100, before=200) == ["old"]

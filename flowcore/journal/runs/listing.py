@@ -2,18 +2,18 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, time
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 from flowcore.core import CodecError, JournalError, did_you_mean
-from flowcore.core.machine import Started
+from flowcore.core.machine import Entry, Started
 from flowcore.core.values import encode
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database
 from flowcore.journal.runs import rows
-from flowcore.journal.runs.summaries import STATUSES, UNFINISHED, Progress, RunSummary, Tally
+from flowcore.journal.runs.summaries import STATUSES, UNFINISHED, Progress, RunSummary, Tally, is_on_temporal
 
 Moment: TypeAlias = float | datetime | date
 """A time: seconds since the epoch, or a datetime or a date, which is local unless it has a time zone."""
@@ -48,7 +48,7 @@ def summaries(database: Database, wanted: Filter, last: int | None) -> list[RunS
     by_owner = wanted.status in _BY_OWNER
     with database.reading() as db:
         found = list(_read(database, db, wanted, _MOST_ROWS if by_owner else most))
-        ownerless = {n for n, run in found if run.status == "running" and not database.is_owned(db, n)}
+        ownerless = {n for n, run in found if _needs_owner(run) and not database.is_owned(db, n)}
     runs = (_without_owner(database, run) if number in ownerless else run for number, run in found)
     return list(islice((run for run in runs if not by_owner or wanted.status == run.status), most))
 
@@ -79,6 +79,21 @@ def encoded(meta: Mapping[str, Any] | None) -> dict[str, Any]:
         raise JournalError(f'meta= takes a mapping, such as {{"user": "ann"}}, not a {type(meta).__name__}.')
     data: dict[str, Any] = encode(dict[str, Any], meta or {})
     return data
+
+
+def summary_of(entries: Sequence[Entry]) -> RunSummary:
+    """The summary of a run that no journal need have."""
+    started = entries[0]
+    assert isinstance(started, Started)
+    fields = Tally(entries).progress.fields() | {
+        "flow": rows.flow_name(started.flow),
+        "forked_from": started.forked_from,
+    }
+    return RunSummary(started.run_id, thread=started.thread, meta=started.meta, started=started.time, **fields)
+
+
+def _needs_owner(run: RunSummary) -> bool:
+    return run.status == "running" and not is_on_temporal(run.queue)
 
 
 def _without_owner(database: Database, run: RunSummary) -> RunSummary:

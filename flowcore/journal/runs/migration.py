@@ -13,18 +13,20 @@ from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database
 from flowcore.journal.runs import rows
 from flowcore.journal.runs.listing import recount
-from flowcore.journal.runs.summaries import SET_PROGRESS
+from flowcore.journal.runs.summaries import ON_TEMPORAL, SET_PROGRESS
 
 COLUMNS = (
     *("in_doubt text", "error text", "usage text", "cost double precision DEFAULT 0", "pending text"),
     *("wake_at double precision", "note text", "forked_from text", "origin text", "queue text"),
     "place bigint",
-    *(f"{column} integer NOT NULL DEFAULT 0" for column in ("tries", "blocked", "unbegun")),
+    *(f"{column} integer NOT NULL DEFAULT 0" for column in ("tries", "blocked", "unbegun", "copied")),
 )
 """What format 2 adds to `runs`, in words that both databases take."""
 
+UNSENT = f"substr(queue, 1, {len(ON_TEMPORAL)}) = '{ON_TEMPORAL}' AND copied = 0 AND status = 'queued'"
 ADDITIONS = (
     f"CREATE INDEX runs_by_place ON runs (thread, ({rows.PLACE}), number) WHERE thread IS NOT NULL",
+    f"CREATE INDEX runs_unsent ON runs (queue) WHERE {UNSENT}",
     "CREATE INDEX runs_by_original ON runs (forked_from) WHERE forked_from IS NOT NULL",
     "CREATE INDEX runs_by_origin ON runs (origin) WHERE origin IS NOT NULL",
     "CREATE INDEX runs_due ON runs (queue, wake_at) WHERE queue IS NOT NULL AND wake_at IS NOT NULL AND blocked = 0",

@@ -9,6 +9,7 @@ from flowcore.core.machine import Entry, Started
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database
 from flowcore.journal.forms import check_order
+from flowcore.journal.runs.summaries import is_on_temporal
 from flowcore.journal.sharing import hash_of
 
 PLACE = "coalesce(place, number)"
@@ -46,13 +47,27 @@ def entries(database: Database, db: Connection, run_id: str, number: int, start:
 def add(db: Connection, started: Started, **columns: Any) -> int:
     """Add a run's row and its labels, and give its number. `columns` go over what a new run has."""
     row: dict[str, Any] = {"id": started.run_id, "thread": started.thread, "status": "running", "closed": 0}
-    row |= {"flow": text(started.flow.get("name") or started.flow.get("type")), "meta": json.dumps(started.meta)}
+    row |= {"flow": flow_name(started.flow), "meta": json.dumps(started.meta)}
     row["forked_from"], row["origin"] = lineage(db, started)
     row |= {"started": started.time, **columns}
     insert = f"INSERT INTO runs ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) RETURNING number"
     [(number,)] = db.execute(insert, list(row.values())).fetchall()
     label(db, number, started.meta)
     return int(number)
+
+
+def flow_name(shape: Any) -> str:
+    """A wrapper has the name of what it wraps. A flow with none is called by its type."""
+    while shape.get("type") in ("retry", "timeout", "recover") and isinstance(shape.get("body"), dict):
+        shape = shape["body"]
+    return text(shape.get("name") or shape.get("type"))
+
+
+def is_temporals(database: Database, db: Connection, number: int, *, begun: bool = False) -> bool:
+    """Whether a row is the copy of a run on Temporal, and if so asked, of one that has `begun`."""
+    query = "SELECT queue, unbegun FROM runs WHERE number = ?"
+    found = db.execute(query, (number,)).fetchall() if database.format(db) > 1 else []
+    return any(is_on_temporal(queue) and not (begun and unbegun) for queue, unbegun in found)
 
 
 def lineage(db: Connection, started: Started) -> tuple[str | None, str | None]:

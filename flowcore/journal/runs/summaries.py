@@ -9,9 +9,14 @@ import attrs
 from flowcore.core import Usage
 from flowcore.core.machine import Closed, Doubts, Ended, Entry, Failure, Opened, Outcome, Pending, Resumed
 from flowcore.core.values import decode, untagged, writer
+from flowcore.effects import ToolCall
+from flowcore.journal.spending import list_price
 
 STATUSES = ("queued", "running", "sleeping", "interrupted", "paused", "done", "failed", "cancelled")
 UNFINISHED = STATUSES[:5]
+
+ON_TEMPORAL = "temporal:"
+"""The queue of a run that lives on Temporal is this, and then its task queue."""
 
 _NO_USAGE = Usage()
 
@@ -43,6 +48,10 @@ class RunSummary:
     note: str | None = None
 
 
+def is_on_temporal(queue: str | None) -> bool:
+    return queue is not None and queue.startswith(ON_TEMPORAL)
+
+
 class Progress(NamedTuple):
     """The columns of a run's row that change as it goes, as they are stored."""
 
@@ -63,7 +72,7 @@ class Progress(NamedTuple):
             "in_doubt": tuple(json.loads(self.in_doubt)) if self.in_doubt and self.status != "running" else (),
             "error": self.error and decode(Failure, json.loads(self.error)),
             "usage": Usage(**json.loads(self.usage)) if self.usage else _NO_USAGE,
-            "pending": tuple(Pending(*one) for one in pending),
+            "pending": tuple(Pending(*one, call=call and decode(ToolCall, call)) for *one, call in pending),
         }
 
 
@@ -84,9 +93,11 @@ class Tally:
     def update(self, entries: Iterable[Entry]) -> None:
         self._doubts.update(entries := tuple(entries))
         for entry in entries:
-            if isinstance(entry, Outcome) and entry.usage.total_tokens:
+            if isinstance(entry, Outcome) and (entry.usage.total_tokens or entry.cost):
                 self._usage += entry.usage
-                cost = getattr(entry, "cost", None)
+                cost = entry.cost
+                if cost is None and self._cost is not None and entry.model:  # Format 1 recorded none.
+                    cost = list_price(entry.model, entry.usage, entry.time)
                 self._cost = None if cost is None or self._cost is None else self._cost + cost
             elif isinstance(entry, Opened):
                 self._opened[entry.address] = entry
@@ -104,7 +115,7 @@ class Tally:
             return so_far
         if isinstance(end, Closed):
             return so_far._replace(status="cancelled", ended=end.time)
-        pending = [(one.id, one.kind, self._request(one.address)) for one in end.pending]
+        pending = [(one.id, one.kind, self._request(one.address), one.call) for one in end.pending]
         return so_far._replace(
             status=end.status,
             ended=end.time,

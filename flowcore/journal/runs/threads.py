@@ -7,7 +7,7 @@ from flowcore.core.machine import Ended, Forgotten, forgotten_after
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database
 from flowcore.journal.recording import Recording
-from flowcore.journal.runs.rows import PLACE, entries
+from flowcore.journal.runs.rows import PLACE, entries, is_temporals
 from flowcore.journal.runs.summaries import UNFINISHED
 
 _OLD_TURNS_READ = 50
@@ -38,6 +38,11 @@ def head(database: Database, db: Connection, thread: str) -> Head | None:
     if last is not None and database.is_owned(db, last.number):
         raise ThreadBusy(f"Thread {thread!r} is busy: its run {last.run_id!r} is running. Wait for that to end.")
     if last is not None and status in UNFINISHED:
+        if is_temporals(database, db, last.number):
+            raise ThreadBusy(
+                f"Thread {thread!r} is busy: its run {last.run_id!r} is {status} on Temporal. "
+                "Wait for that to end, or cancel it."
+            )
         status = status.replace("running", "interrupted")
         way = "Wait for that" if status in ("queued", "sleeping") else "Resume it"
         raise ThreadBusy(

@@ -2,25 +2,33 @@
 
 import asyncio
 import json
+from collections import OrderedDict
 from functools import partial
+from inspect import isawaitable
 from typing import Any
 from weakref import WeakValueDictionary
 
 import attrs
 from temporalio import activity
 
-from flowcore.core import Cancelled, EffectError, Handlers, Node, Request
+from flowcore.core import Cancelled, EffectError, FlowError, Handlers, Node, Request
 from flowcore.core.machine import Failure, Job, Outcome, missing_handler
 from flowcore.journal.forms import to_data
+from flowcore.journal.runs.listing import summary_of
+from flowcore.journal.runs.summaries import ON_TEMPORAL
 from flowcore.runtime.calls import LiveCall
 from flowcore.runtime.engine.answers import loads
-from flowcore.runtime.options import Setup
+from flowcore.runtime.engine.hosting import HandlersFor
+from flowcore.runtime.options import Setup, any_but_built_ins
 from flowcore.runtime.starting import start_effect, start_replay, start_resume
 from flowcore.runtime.temporal import portable
+from flowcore.runtime.temporal.copying import LiveText
 from flowcore.runtime.temporal.messages import ActivityInput, Transcript, fingerprint
-from flowcore.runtime.temporal.service import patiently, query
+from flowcore.runtime.temporal.service import arguments_of, patiently, query
+from flowcore.runtime.temporal.shared import SharedJournal
 
 _BEATS_A_LEASE = 8
+_CHOICES_KEPT = 1000
 
 
 @attrs.frozen
@@ -28,19 +36,24 @@ class Served:
     """What a worker has. `jobs` are those of its own workflows, by run and fingerprint."""
 
     flow: Node[Any, Any]
-    handlers: Handlers[Any]
+    handlers: Handlers[Any] | HandlersFor
     state_type: type | None
     lease: float
     jobs: WeakValueDictionary[tuple[str, str], Job] = attrs.field(factory=WeakValueDictionary)
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.handlers, state_type=self.state_type)
+        """A workflow reads no prices. Nor can it call a function for its handlers, so it takes them to be there."""
+        setup = Setup(state_type=self.state_type, list_price=lambda *_: None)
+        if isinstance(self.handlers, Handlers):
+            return setup._replace(handlers=self.handlers)
+        return setup._replace(find=any_but_built_ins)
 
 
 class Performer:
-    def __init__(self, served: Served) -> None:
-        self._served = served
+    def __init__(self, served: Served, shared: SharedJournal | None = None) -> None:
+        self._served, self._shared, self._text = served, shared, shared and LiveText(shared)
+        self._chosen: OrderedDict[str, asyncio.Task[Handlers[Any]]] = OrderedDict()  # These are by execution.
 
     @activity.defn(name="flowcore.effect")
     async def perform(self, text: str) -> str:
@@ -55,7 +68,10 @@ class Performer:
 
     async def _call(self, given: ActivityInput, request: Request[Any]) -> Outcome:
         """A session of this one effect checks the reply, and words a failure, as a local run does."""
-        session = start_effect(request, self._served.setup, given.run_id)
+        observers = []
+        if self._text is not None and given.life is not None:
+            observers.append(self._text.watcher(given.run_id, given.life, given.address, given.node))
+        session = start_effect(request, Setup(await self._handlers(given.run_id), observers=observers), given.run_id)
         session.advance()
         if not session.starting:
             raise EffectError(str(missing_handler(type(request), given.address)), kind="missing_handler")
@@ -68,6 +84,34 @@ class Performer:
         finally:
             session.settle(job, None, Cancelled())  # A handler that is left on its thread can then tell.
         return job.entry()
+
+    async def _handlers(self, run_id: str) -> Handlers[Any]:
+        """A function is asked once each time that a run goes on, and again after it has failed."""
+        if isinstance(given := self._served.handlers, Handlers):
+            return given
+        execution = str(activity.info().workflow_run_id)
+        if (chosen := self._chosen.get(execution)) is None:
+            chosen = self._chosen[execution] = asyncio.create_task(self._choose(given, run_id, execution))
+            if len(self._chosen) > _CHOICES_KEPT:
+                self._chosen.popitem(last=False)
+        try:
+            return await asyncio.shield(chosen)
+        except Exception as error:
+            self._chosen.pop(execution, None)
+            raise EffectError(
+                f"The function that gives this run's handlers failed: {type(error).__name__}: {error}", in_doubt=False
+            ) from None
+
+    async def _choose(self, choose: HandlersFor, run_id: str, execution: str) -> Handlers[Any]:
+        client, shared = activity.client(), self._shared
+        arguments = await patiently(partial(arguments_of, client, client.get_workflow_handle(run_id, run_id=execution)))
+        summary = summary_of(Transcript(arguments[1]).recording.entries)
+        queue = ON_TEMPORAL + activity.info().task_queue if shared else None
+        made = await asyncio.to_thread(choose, attrs.evolve(summary, status="running", pending=(), queue=queue))
+        handlers = await made if isawaitable(made) else made
+        if not isinstance(handlers, Handlers):
+            raise FlowError(f"It must give Handlers, not a {type(handlers).__name__}.")
+        return handlers
 
     async def _request(self, given: ActivityInput) -> Request[Any]:
         if job := self._served.jobs.get((given.run_id, given.fingerprint)):

@@ -8,21 +8,24 @@ would, and an unsafe one is in doubt.
 import asyncio
 import json
 from collections import Counter, deque
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
+import attrs
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from flowcore.core import CodecError, EffectError, FlowError
-from flowcore.core.machine import STARTED, Entry, Job, OpenedDraft, Outcome, entry_of
+from flowcore.core import UNKNOWN_MODEL, CodecError, EffectError, FlowError
+from flowcore.core.machine import STARTED, Draft, Entry, Job, OpenedDraft, Outcome, entry_of
 from flowcore.journal import Recording
 from flowcore.journal.forms import from_data
 from flowcore.runtime.engine.answers import Resumption, dumps
 from flowcore.runtime.starting import start_resume
 from flowcore.runtime.temporal import portable
 from flowcore.runtime.temporal.activity import Served
+from flowcore.runtime.temporal.copying import Sender
 from flowcore.runtime.temporal.messages import ActivityInput, fingerprint
 
 LONGEST = timedelta(days=3650)
@@ -39,8 +42,9 @@ _ONCE = RetryPolicy(maximum_attempts=1)
 
 
 class WorkflowDriver:
-    def __init__(self, served: Served, recording: Recording, order: Resumption) -> None:
-        self._served, setup = served, served.setup._replace(limits=order.limits, clock=workflow.time)
+    def __init__(self, served: Served, recording: Recording, order: Resumption, sender: Sender | None) -> None:
+        self._served, self._sender = served, sender
+        setup = served.setup._replace(limits=order.limits, clock=workflow.time)
         # The history of a run that edition 1 began must replay as it was made.
         session = start_resume(served.flow, recording, order.all_answers, setup, recording.started.edition > 1)
         self.session, session.chance, session.deadline = session, workflow.random().random, order.deadline
@@ -48,6 +52,8 @@ class WorkflowDriver:
         if session.machine.halted_by is not None:
             raise session.machine.halted_by
         session.move_timers(order.dues)
+        self._earlier = recording.entries
+        self._life = 0 if len(self._earlier) == 1 else len(self._earlier)  # The first execution resumes nothing.
         self._calls: dict[Job, workflow.ActivityHandle[str]] = {}
         self._arrived: deque[tuple[Job, workflow.ActivityHandle[str]]] = deque()
         self._sent: Counter[str] = Counter()
@@ -59,6 +65,7 @@ class WorkflowDriver:
         """Unless `session.over` afterwards, the history is full, and the run must go on by `handover`."""
         session, full_since = self.session, None
         while True:
+            await self._keep_text_seen()
             self._turn()
             if session.over:
                 return
@@ -73,6 +80,9 @@ class WorkflowDriver:
                 due = min(due or leave_by, leave_by) if now < leave_by else due
             elif not self._start():
                 due = workflow.time()
+            if self._sender is not None:
+                only_sleeps = session.sleeping and not (session.running or session.starting)
+                self._sender.send(self.so_far, session.due if only_sleeps else None, self._wake)
             await self._wait(due)
 
     def answer(self, order: Resumption, only_check: bool = False) -> None:
@@ -85,15 +95,29 @@ class WorkflowDriver:
 
     def entries(self) -> list[Entry]:
         """What this execution has added to the recording, less the unsafe effects that have not gone out."""
-        machine, starting = self.session.machine, self.session.starting
-        unsent = {item.job: id(item) for item in machine.log if isinstance(item, OpenedDraft) and item.job in starting}
-        left_out = set(unsent.values())
-        resumed, *made = (entry_of(item) for item in machine.log if id(item) not in left_out)
-        return made if len(machine.earlier) == 1 else [resumed, *made]  # The first execution resumes nothing.
+        log = self.session.machine.log[not self._life :]
+        left_out = self._unsent(log)
+        return [entry_of(item) for place, item in enumerate(log) if place not in left_out]
+
+    def so_far(self, start: int = 0) -> list[Entry]:
+        """The run's entries from position `start` on, as far as no later one can come before them."""
+        log = self.session.machine.log[max(0, start - len(self._earlier)) + (not self._life) :]
+        return [*self._earlier[start:], *map(entry_of, log[: min(self._unsent(log), default=None)])]
+
+    def _unsent(self, log: Sequence[Entry | Draft]) -> set[int]:
+        drafts = {item.job: place for place, item in enumerate(log) if isinstance(item, OpenedDraft)}
+        return {place for job, place in drafts.items() if job in self.session.starting}
 
     def handover(self) -> Resumption:
         """A resume starts sleeps and timeouts again. The next execution must not."""
         return Resumption(dues=self.session.dues(), deadline=self.session.deadline)
+
+    async def _keep_text_seen(self) -> None:
+        """A call that is cancelled records the text that it had streamed, which only the journal knows."""
+        if self._sender and self.session.running and workflow.cancellation_reason() is not None and not self._cancelled:
+            texts = await self._sender.seen(self._life)
+            for job in self.session.running:
+                job.pieces = [texts.get(job.address, "")]
 
     def _turn(self) -> None:
         session, log = self.session, self.session.machine.log
@@ -136,6 +160,8 @@ class WorkflowDriver:
         self._served.jobs[run_id, mark] = job
         self._sent[job.address] += 1
         given = ActivityInput(run_id, job.address, mark, portable.pack(job.request), self.session.deadline_of(job))
+        if self._sender is not None:
+            given = attrs.evolve(given, node=job.node, life=self._life)
         self._calls[job] = call = workflow.start_activity(
             "flowcore.effect",
             dumps(given),
@@ -164,6 +190,8 @@ class WorkflowDriver:
         outcome = from_data(json.loads(call.result()))
         assert isinstance(outcome, Outcome)
         job.meter.usage, job.meter.model = outcome.usage, outcome.model
+        if (outcome.model or UNKNOWN_MODEL) not in self.session.machine.limits.prices:
+            job.meter.cost = outcome.cost
         reply, error = None, outcome.error.error() if outcome.error else None
         try:
             reply = None if error else job.replies.read(outcome.reply)
@@ -193,6 +221,9 @@ class WorkflowDriver:
         except asyncio.CancelledError:
             if workflow.cancellation_reason() is None:  # The worker is only dropping it from its cache.
                 raise
+
+    def _wake(self) -> None:
+        self._woken = True
 
     def _ring(self) -> None:
         self._alarm, self._woken = None, True

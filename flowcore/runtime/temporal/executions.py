@@ -32,16 +32,17 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from flowcore.core import AnswerError, Divergence, FlowError, JournalError, Node, RunBusy
-from flowcore.core.machine import Closed
+from flowcore.core.machine import Closed, Started
+from flowcore.core.values import canonical, in_format_1
 from flowcore.journal import Recording
 from flowcore.runtime.engine.answers import Resumption, dumps
 from flowcore.runtime.engine.results import check_resume
-from flowcore.runtime.temporal import runs
 from flowcore.runtime.temporal.chunks import INLINE, with_chunks
-from flowcore.runtime.temporal.messages import Transcript, digest
+from flowcore.runtime.temporal.messages import NAME, NOT_NOW, REPEATED, Terms, Transcript, digest, task_timeout
 from flowcore.runtime.temporal.service import arguments_of, patiently, query, warn
 
 _TO_ANSWER = timedelta(seconds=15)
+_WATCH = 0.25  # An update that is slow has its execution looked at this often, in seconds.
 _SLOW = 5.0  # After this many seconds, a caller is told if its run is stuck.
 
 
@@ -72,23 +73,43 @@ class Executions:
         describe = partial((await self.handle(run_id)).describe, rpc_timeout=_TO_ANSWER)
         while (latest := await describe()).status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
             pass
-        if latest.workflow_type != runs.NAME:
+        if latest.workflow_type != NAME:
             raise JournalError(f"On Temporal, {run_id!r} is some other program's workflow. Choose another id.")
         return latest
 
-    async def begin(
-        self, run_id: str, queue: str, order: Resumption, transcript: bytes, memo: Any, entries: int | None = None
+    async def create(self, started: Started, queue: str, terms: Terms) -> WorkflowExecutionDescription | None:
+        """Give Temporal a new run, unless it has it. If it has another of this id, give that."""
+        memo = {"input": _mark(started), "paused": False, "started": started.time, "copied": terms.copied is not None}
+        try:
+            await self._begin(started.run_id, queue, Resumption(), Transcript().plus([started]), memo, terms)
+        except WorkflowAlreadyStartedError:
+            known = await self.latest(started.run_id)
+            return None if await known.memo_value("started", None) == started.time else known
+        return None
+
+    async def check_input(self, known: WorkflowExecutionDescription, started: Started) -> None:
+        if await known.memo_value("input", None) != _mark(started):
+            raise JournalError(f"Temporal has a run {known.id!r} with another input. Give this one another id.")
+
+    async def cancel(self, run_id: str) -> WorkflowExecutionDescription:
+        """Give the execution as it was."""
+        if (latest := await self.latest(run_id)).status is WorkflowExecutionStatus.RUNNING:
+            await (await self.handle(run_id)).cancel()
+        return latest
+
+    async def _begin(
+        self, run_id: str, queue: str, order: Resumption, transcript: bytes, memo: Any, terms: Terms, entries: int = 0
     ) -> None:
         """Start a new run, or go on with one that has so many `entries`."""
         if len(transcript) > INLINE // 2:
             await self.has_worker(queue)  # This fails if the server is down, where storing chunks would wait.
         await (await self.connected()).start_workflow(
-            runs.NAME,
-            args=[dumps(order), transcript],
+            NAME,
+            args=[dumps(order), transcript, *([] if terms == Terms() else [dumps(terms)])],
             id=run_id,
             task_queue=queue,
             memo=memo,
-            task_timeout=runs.task_timeout(self._lease, entries or 0),
+            task_timeout=task_timeout(self._lease, entries),
             id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
             if entries
             else WorkflowIDReusePolicy.REJECT_DUPLICATE,
@@ -98,7 +119,7 @@ class Executions:
     async def outcome(self, run_id: str) -> Recording | None:
         """None if the run has not come to rest yet."""
         latest = await self.latest(run_id)
-        if not await _is_paused(latest):
+        if not await is_paused(latest):
             transcript = await self._result(latest)
             return None if transcript is None else transcript.recording
         recording = (await self.transcript(latest)).recording
@@ -122,29 +143,42 @@ class Executions:
 
     async def transcript(self, execution: WorkflowExecutionDescription) -> Transcript:
         handle = await self.handle(execution.id, execution.run_id)
-        if await _is_paused(execution):
-            _, data = await arguments_of(await self.connected(), handle)
+        if await is_paused(execution):
+            _, data, *_ = await arguments_of(await self.connected(), handle)
         elif execution.status is WorkflowExecutionStatus.RUNNING:
             data = await query(handle, "transcript")
         else:
             return await self._result(execution) or await self.transcript(await self.latest(execution.id))
         return await asyncio.to_thread(Transcript, data)
 
-    async def tell(self, run_id: str, order: Resumption) -> bool:
-        """Send `order` to the run exactly once, unless that has ended. Only one execution knows an update's id."""
-        update = str(uuid.uuid4())
+    async def so_far(self, run_id: str) -> Recording:
+        """A recording that every later one begins with."""
+        latest = await self.latest(run_id)
+        if latest.status is not WorkflowExecutionStatus.RUNNING or await is_paused(latest):
+            return (await self.transcript(latest)).recording
+        data = await query(await self.handle(run_id, latest.run_id), "so_far")
+        return (await asyncio.to_thread(Transcript, data)).recording
+
+    async def tell(
+        self, run_id: str, order: Resumption, token: str | None = None, update: str | None = None
+    ) -> bool | None:
+        """Send `order` to the run exactly once. Only one execution knows an `update`'s id.
+
+        This gives None if the run has ended, and False if the pause that `token` names has had these answers.
+        """
+        arguments, update = [dumps(order), *([] if token is None else [token])], update or str(uuid.uuid4())
         while (latest := await self.latest(run_id)).status is WorkflowExecutionStatus.RUNNING:
             if order == Resumption():
-                return True
+                return token is None
             handle = await self.handle(run_id, latest.run_id)
             try:
-                await patiently(partial(_update, handle, dumps(order), update))
+                if (refusal := await patiently(partial(_update, handle, arguments, update))) != NOT_NOW:
+                    return refusal is None
+                await asyncio.sleep(0.05)
             except RPCError as error:
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise
-            else:
-                return True
-        return False
+        return None
 
     async def reopen(self, flow: Node[Any, Any], queue: str, run_id: str, order: Resumption, cls: type | None) -> None:
         """Start a run that has ended again, from its recording."""
@@ -161,7 +195,9 @@ class Executions:
             if recording.status != "done":
                 await asyncio.to_thread(check_resume, flow, recording, order.all_answers, order.limits, cls)
                 memo = {**await latest.memo(), "paused": False}
-                await self.begin(run_id, queue, order, transcript.data, memo, len(recording.entries))
+                size = len(recording.entries)
+                terms = Terms(copied=size if memo.get("copied") else None)
+                await self._begin(run_id, queue, order, transcript.data, memo, terms, size)
 
     @asynccontextmanager
     async def _alone(self, run_id: str) -> AsyncIterator[None]:
@@ -237,15 +273,42 @@ class Executions:
         )
 
 
-async def _is_paused(execution: WorkflowExecutionDescription) -> bool:
+async def is_paused(execution: WorkflowExecutionDescription) -> bool:
     return execution.status is WorkflowExecutionStatus.RUNNING and bool(await execution.memo_value("paused", False))
 
 
-async def _update(handle: WorkflowHandle[Any, Any], order: str, update: str) -> None:
+def _mark(started: Started) -> str:
+    return digest(canonical([in_format_1(started.input), started.state_type.partition(":")[2]]))
+
+
+async def _is_taken(handle: WorkflowHandle[Any, Any], arguments: list[str], update: str) -> bool:
+    """Say whether the execution took the update.
+
+    Temporal tells an update to try again for ever if its execution has continued as new, so that is watched for.
+    """
+    sending = asyncio.create_task(handle.execute_update("answer", args=arguments, id=update))
     try:
-        await handle.execute_update("answer", order, id=update)
+        while not (await asyncio.wait([sending], timeout=_WATCH))[0]:
+            if (await handle.describe(rpc_timeout=_TO_ANSWER)).status is WorkflowExecutionStatus.CONTINUED_AS_NEW:
+                async for event in handle.fetch_history_events():
+                    if event.workflow_execution_update_accepted_event_attributes.protocol_instance_id == update:
+                        return True
+                return False
+        sending.result()
+        return True
+    finally:
+        sending.cancel()
+        await asyncio.gather(sending, return_exceptions=True)
+
+
+async def _update(handle: WorkflowHandle[Any, Any], arguments: list[str], update: str) -> str | None:
+    """Give the type of a refusal that is no error."""
+    try:
+        return None if await _is_taken(handle, arguments, update) else NOT_NOW
     except WorkflowUpdateRPCTimeoutOrCancelledError as error:
         raise error.__cause__ or error from None
     except WorkflowUpdateFailedError as error:
         kind, message = getattr(error.cause, "type", None), getattr(error.cause, "message", str(error.cause))
+        if kind in (REPEATED, NOT_NOW):
+            return str(kind)
         raise {"AnswerError": AnswerError, "Divergence": Divergence}.get(kind or "", FlowError)(message) from None

@@ -6,6 +6,7 @@ All of it is JSON text or bytes, made here: Temporal's own converter would sort 
 import gzip
 import json
 from collections.abc import Sequence
+from datetime import timedelta
 from hashlib import blake2b
 
 import attrs
@@ -16,6 +17,19 @@ from flowcore.journal import Recording
 from flowcore.journal.files import newer
 from flowcore.journal.forms import FORMAT, from_data, to_data
 from flowcore.journal.sharing import Packer, Unpacker
+
+NAME = "flowcore.run"
+"""The type of a run's workflow."""
+
+# A run refuses an update with one of these types if it has had those answers, or if it is to be sent again.
+REPEATED, NOT_NOW = "Repeated", "NotNow"
+
+_ADDED = {"flowcore.added": True}
+
+
+def task_timeout(lease: float, entries: int) -> timedelta:
+    """A workflow task may have to catch up with the whole run. Temporal allows it two minutes at most."""
+    return timedelta(seconds=min(120, max(10, lease) + entries / 1000))
 
 
 def digest(text: str) -> str:
@@ -29,13 +43,30 @@ def fingerprint(job: Job) -> str:
 
 @attrs.frozen
 class ActivityInput:
-    """One effect, for any worker. With no `request`, the worker must get it from the flow's code."""
+    """One effect, for any worker. With no `request`, the worker must get it from the flow's code.
+
+    Its tokens go to the run's copy in a journal if it has a `life`, which is as `queue.pieces` has it.
+    """
 
     run_id: str
     address: str
     fingerprint: str
     request: Json
     deadline: float | None
+    node: str = attrs.field(default="", metadata=_ADDED)
+    life: int | None = attrs.field(default=None, metadata=_ADDED)
+
+
+@attrs.frozen
+class Terms:
+    """What an execution is told beside its recording, if the run starts later, `at` a time, or has a copy in a journal.
+
+    `copied` counts the entries that the copy has. A turn that was `interrupted` while it waited ends as it begins.
+    """
+
+    at: float | None = None
+    copied: int | None = None
+    interrupted: bool = False
 
 
 class Transcript:

@@ -1,5 +1,6 @@
 """The SDK's workers, set up for a flow."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,10 +13,14 @@ from temporalio.worker import Interceptor, UnsandboxedWorkflowRunner, Worker, Wo
 from flowcore.runtime.options import DEFAULT_LIMITS
 from flowcore.runtime.temporal import chunks, runs
 from flowcore.runtime.temporal.activity import Performer, Served
+from flowcore.runtime.temporal.copying import Receiver, queue_beside
+from flowcore.runtime.temporal.shared import SharedJournal
 
 
 @asynccontextmanager
-async def working(client: Client, queue: str, served: Served, options: dict[str, Any]) -> AsyncIterator[None]:
+async def working(
+    client: Client, queue: str, served: Served, shared: SharedJournal | None, options: dict[str, Any]
+) -> AsyncIterator[None]:
     beat = timedelta(seconds=min(2.0, served.lease / 4))  # A heartbeat is what brings a cancellation.
     settings: dict[str, Any] = {
         "max_heartbeat_throttle_interval": beat,
@@ -28,7 +33,7 @@ async def working(client: Client, queue: str, served: Served, options: dict[str,
         client,
         task_queue=queue,
         workflows=[runs.FlowRun],
-        activities=[Performer(served).perform],
+        activities=[Performer(served, shared).perform],
         workflow_runner=UnsandboxedWorkflowRunner(),
         **settings,
     )
@@ -44,8 +49,21 @@ async def working(client: Client, queue: str, served: Served, options: dict[str,
         max_cached_workflows=0,
         build_id=os.urandom(8).hex(),  # A client may have only one worker of a queue and a build.
     )
-    async with keeper, worker:
-        yield
+    receiver = Receiver(shared)
+    copier = Worker(
+        client,
+        task_queue=queue_beside(queue),
+        activities=[receiver.copy, receiver.seal],
+        graceful_shutdown_timeout=settings["graceful_shutdown_timeout"],
+        build_id=os.urandom(8).hex(),
+    )
+    async with keeper, copier, worker:
+        serving = shared and asyncio.create_task(shared.serve(served.flow, queue, served.state_type))
+        try:
+            yield
+        finally:
+            if serving is not None:
+                serving.cancel()
 
 
 class _Provider(Interceptor):

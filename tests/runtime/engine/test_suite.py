@@ -41,6 +41,11 @@ from tests.runtime.engine.flows import (
 pytestmark = pytest.mark.anyio
 
 
+@pytest.fixture(params=["sqlite", *(pytest.param(at, marks=pytest.mark.services) for at in ("postgres", "temporal"))])
+def home(request):
+    return request.param
+
+
 def texts(run):
     return [message.text for message in run.last_state.messages]
 
