@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from flowcore.cli import answering, live, options, outcome, terminal
+from flowcore.cli import answering, exits, live, options, outcome, terminal
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.cli.stranding import rehearse
@@ -22,28 +22,32 @@ def add_option(parser: ArgumentParser, *, required: bool = False) -> None:
     parser.add_argument("--temporal", metavar="ADDRESS", required=required, help="a Temporal server, as host:port")
 
 
-def connect(args: Namespace, **settings: Any) -> "Temporal":
+def connect(args: Namespace, journal: Journal | None = None, **settings: Any) -> "Temporal":
     from flowcore.runtime.temporal import Temporal
 
-    return Temporal(args.temporal, **settings)
+    return Temporal(args.temporal, journal=journal, **settings)
 
 
-def run(args: Namespace, loaded: Loaded, patch: Patch[Any], limits: Limits) -> int:
-    if args.thread is not None:
-        raise UsageError("Threads are kept in a journal, not on Temporal. Leave out --thread, or --temporal.")
-    temporal, meta = _as_client(args), {"flow": args.flow, "temporal": args.temporal}
-    with options.journal(args) as journal:
-        if (known := args.run_id and journal.summary(args.run_id)) and "temporal" not in known.meta:
-            raise UsageError(f"The journal has a run {args.run_id!r} that is not Temporal's. Choose another --run-id.")
-        run_id = _wait(temporal.start(loaded.flow, patch, run_id=args.run_id, meta=meta, limits=limits))
-        terminal.note(f"Run {run_id} is on Temporal.")
-        waiting = temporal.wait(loaded.flow, run_id, raises=False, state_type=loaded.state_class)
-        return _report(waiting, run_id, journal, args)
+def run(args: Namespace, loaded: Loaded, patch: Patch[Any], limits: Limits, journal: Journal) -> int:
+    if (known := journal.summary(args.run_id) if args.run_id else None) and "temporal" not in known.meta:
+        raise UsageError(f"The journal has a run {args.run_id!r} that is not Temporal's. Choose another --run-id.")
+    # A copy with no queue was made whole when its run came to rest, and is only ever replaced.
+    temporal = _as_client(args, None if known and known.queue is None else journal)
+    how = {"run_id": args.run_id, "thread": args.thread, "if_busy": args.if_busy or "reject"}
+    meta = {"flow": args.flow, "temporal": args.temporal}
+    run_id = _wait(temporal.start(loaded.flow, patch, meta=meta, limits=limits, **how))
+    terminal.note(f"Run {run_id} is on Temporal.")
+    if args.detach:
+        status = summary.status if (summary := journal.summary(run_id)) else "queued"
+        terminal.say_json({"id": run_id, "status": status}) if args.json else terminal.say(run_id)
+        return exits.DONE
+    waiting = _as_client(args, journal).wait(loaded.flow, run_id, raises=False, state_type=loaded.state_class)
+    return _report(waiting, run_id, args)
 
 
 def resume(args: Namespace) -> int:
-    temporal = _as_client(args)
     with options.journal(args) as journal:
+        temporal = _as_client(args, journal)
         # An id is never completed from the journal, which has copies of only some of Temporal's runs.
         run_id = args.run or options.find_run(journal, None)
         recording = _wait(temporal.recording(run_id))
@@ -59,7 +63,7 @@ def resume(args: Namespace) -> int:
             state_type=loaded.state_type,
             raises=False,
         )
-        return _report(waiting, run_id, journal, args)
+        return _report(waiting, run_id, args)
 
 
 def refuse_copy(recording: Recording) -> None:
@@ -67,20 +71,19 @@ def refuse_copy(recording: Recording) -> None:
         raise UsageError(f"Run {recording.run_id} is Temporal's, and this is a copy. Add: --temporal {address}")
 
 
-def _as_client(args: Namespace) -> "Temporal":
+def _as_client(args: Namespace, journal: Journal | None) -> "Temporal":
     for name in _OF_WORKERS:
         if getattr(args, name):
             raise UsageError(f"On Temporal, workers perform the effects. Give --{name.replace('_', '-')} to them.")
-    return connect(args)
+    return connect(args, journal)
 
 
-def _report(waiting: Coroutine[Any, Any, Run[Any]], run_id: str, journal: Journal, args: Namespace) -> int:
+def _report(waiting: Coroutine[Any, Any, Run[Any]], run_id: str, args: Namespace) -> int:
     try:
         done: Run[Any] = _wait(waiting)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(f"That was only the wait: the run goes on. See: {outcome.resume_command(run_id, args)}")
         raise
-    journal.copy(done.recording)
     return outcome.report(done, args)
 
 

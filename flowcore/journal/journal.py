@@ -17,7 +17,7 @@ from flowcore.journal.forms import to_data
 from flowcore.journal.recording import Recording
 from flowcore.journal.runs import deleting, listing, rows, threads
 from flowcore.journal.runs.listing import Filter, Moment
-from flowcore.journal.runs.summaries import UNFINISHED, RunSummary
+from flowcore.journal.runs.summaries import UNFINISHED, RunSummary, is_on_temporal
 from flowcore.journal.runs.threads import Head
 from flowcore.journal.sharing import Packer
 from flowcore.journal.writer import Writer
@@ -205,9 +205,11 @@ class Journal:
     def copy(self, recording: Recording) -> None:
         """Keep a run that lives elsewhere, in place of an earlier copy. It can be read and forked, but not resumed."""
         started, *entries = recording.entries
-        if self.summary(recording.run_id) is not None:
+        if (known := self.summary(recording.run_id)) is not None:
             if self.recording(recording.run_id).started != started:
                 raise RunExists(f"The journal has another run {recording.run_id!r}, so this one was not copied to it.")
+            if is_on_temporal(known.queue):  # Its workers keep this copy up.
+                return
             self.delete(recording.run_id)
         with self.create(recording.started, closed=True) as writer:
             if entries:

@@ -104,6 +104,8 @@ class Copies:
                     db.execute("UPDATE runs SET status = 'running', wake_at = NULL WHERE number = ?", (copy.number,))
                 return copy, writer, size
 
+        if self.find(run_id) is None:  # A journal that has nothing to do with the run is not even created.
+            return None
         copy, writer, size = persist(transact, when_lost=True)
         if writer is not None and not isinstance(entries[-1], Ended | Closed):
             writer.added()
@@ -144,7 +146,7 @@ class Copies:
         def transact() -> list[tuple[str, int]]:
             early = []
             with self._database.writing() as db:
-                for run_id, life in sorted(new):
+                for run_id, life in known:
                     copy = self._lock(db, run_id)
                     if copy is not None and max(1, copy.copied) <= life:
                         early.append((run_id, life))
@@ -152,7 +154,9 @@ class Copies:
                         _put(db, copy.number, life, new[run_id, life])
             return early
 
-        return persist(transact)
+        with self._database.reading() as db:
+            known = [key for key in sorted(new) if self._find(db, key[0]) is not None]
+        return persist(transact) if known else []
 
     def seal(self, run_id: str, life: int) -> dict[str, str]:
         """Take no more live text in this life, and give the text that followers can have seen, by address."""
@@ -166,7 +170,7 @@ class Copies:
                 return pieces.read(db, copy.number, pieces.key_of(life, 0) - 1)
 
         texts: dict[str, list[str]] = {}
-        for _, piece in persist(transact):
+        for _, piece in persist(transact) if self.find(run_id) else ():
             if piece.kind == "reset":
                 texts.pop(piece.address, None)
             elif piece.kind == "text":

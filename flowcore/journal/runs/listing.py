@@ -85,11 +85,9 @@ def summary_of(entries: Sequence[Entry]) -> RunSummary:
     """The summary of a run that no journal need have."""
     started = entries[0]
     assert isinstance(started, Started)
-    fields = Tally(entries).progress.fields() | {
-        "flow": rows.flow_name(started.flow),
-        "forked_from": started.forked_from,
-    }
-    return RunSummary(started.run_id, thread=started.thread, meta=started.meta, started=started.time, **fields)
+    fields = Tally(entries).progress.fields() | {"meta": started.meta, "forked_from": started.forked_from}
+    flow = rows.flow_name(started.flow)
+    return RunSummary(started.run_id, thread=started.thread, flow=flow, started=started.time, **fields)
 
 
 def _needs_owner(run: RunSummary) -> bool:
