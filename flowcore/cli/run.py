@@ -24,7 +24,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--if-busy",
         choices=["reject", "queue", "interrupt"],
-        help="with --detach, what to do if the thread's last turn has not ended (default: reject)",
+        help="with --detach or --temporal, what to do if the thread's last turn has not ended (default: reject)",
     )
     options.add_journal(parser)
     live.add_options(parser)
@@ -34,14 +34,13 @@ def arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     loaded = options.flow(args)
     patch, limits = values.patch_of(loaded.state_class, args.set, args.input), live.limits(args, Limits())
-    if args.temporal is not None:
-        _check_first_state(loaded, patch)
-        return temporal.run(args, loaded, patch, limits)
-    if args.if_busy is not None and not args.detach:
+    if args.if_busy is not None and not args.detach and args.temporal is None:
         raise UsageError("--if-busy needs a worker, which starts the turn when its time comes. Add: --detach")
     with options.journal(args) as journal:
         if args.thread is None or not journal.runs(thread=args.thread, last=1):
             _check_first_state(loaded, patch)
+        if args.temporal is not None:
+            return temporal.run(args, loaded, patch, limits, journal)
         if args.detach:
             return _detach(args, loaded, patch, limits, journal)
         handlers = live.handlers(args, loaded)

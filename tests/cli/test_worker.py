@@ -13,7 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from flowcore import Journal
 from flowcore.runtime.temporal import Temporal
+from tests.cli.programs import JOURNAL
 from tests.runtime.temporal import flows
 from tests.temporal import shared_server
 
@@ -85,6 +87,18 @@ def test_a_run_on_temporal_pauses_resumes_and_is_then_an_ordinary_recording(flow
 
 
 @services
+def test_a_thread_goes_on_over_detached_runs(flowcore, worker, address):
+    turn = ("run", f"{FLOWS}:approval", f"--temporal={address}", "--thread=t", "--json")
+    worker("approval")
+    first = flowcore(*turn, "--set=text=hello", "--detach").json["id"]
+    flowcore(*turn).refused("Thread 't' is busy")
+    resume = ("resume", first, f"--flow={FLOWS}:approval", turn[2])
+    assert [flowcore(*resume).code, flowcore(*resume, "--answer", 'good={"label": "good"}').code] == [3, 0]
+    assert flowcore(*turn).code == 3
+    assert Journal(JOURNAL).state(flows.Work, thread="t").text == "hello"
+
+
+@services
 def test_a_killed_workers_safe_effect_is_made_again_and_its_unsafe_one_is_in_doubt(flowcore, worker, address):
     resume, lost = ("resume", "killed", f"--flow={FLOWS}:slow", f"--temporal={address}", "--json"), worker("slow")
     asyncio.run(Temporal(address).start(flows.slow, flows.Work(), run_id="killed"))
@@ -117,7 +131,6 @@ def test_a_paused_worker_that_wakes_after_its_lease_writes_nothing(flowcore, wor
         (["worker", f"--handlers={FLOWS}:handlers"], "temporal server start-dev"),
         (["worker", "--lease=0"], "at least 1"),
         (["run", f"--handlers={FLOWS}:handlers"], "Give --handlers to them"),
-        (["run", "--thread=t"], "Leave out --thread"),
         (["run", "--temporal=me:hunter2@127.0.0.1:1"], "host:port"),
     ],
 )

@@ -69,5 +69,5 @@ def test_a_transcript_grows_at_its_end_and_has_a_version(monkeypatch):
 @pytest.mark.parametrize("option", ["thread", "nonsense"])
 @pytest.mark.parametrize("method", ["run", "arun", "start", "resume", "aresume"])
 def test_an_option_that_temporal_does_not_take_is_refused_before_anything_is_sent(method, option):
-    with pytest.raises(TypeError, match=f"takes no option '{option}'"):
+    with pytest.raises(TypeError, match=f"takes no option {option!r}|has no {option}s"):
         asyncio.run(getattr(Temporal("127.0.0.1:1"), method)(says("a"), Story(), **{option: "t"}))

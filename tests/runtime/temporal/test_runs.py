@@ -197,7 +197,7 @@ async def test_a_paused_run_needs_no_worker_and_outlives_an_edit(temporal, other
             *(other.answer(paused.id, {"good": Verdict("good")}) for _ in range(3)), return_exceptions=True
         )
         done = await other.wait(edited, paused.id)
-    assert sorted(type(result).__name__ for result in sent) == ["AnswerError", "AnswerError", "NoneType"]
+    assert sorted(type(result).__name__ for result in sent) == ["AnswerError", "AnswerError", "bool"]
     assert done.state.log == ("charged card", "Verdict(label='good')", "round-0")
 
 
