@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from flowcore.core import CodecError
@@ -60,6 +61,18 @@ def read(db: Connection, number: int, start: int = 0) -> list[Entry]:
     texts = _texts(db, number, start)
     unpacker = _unpacker(db, db.content(texts) if isinstance(db, Bulk) else {})
     return [from_data(unpacker.unpack(data)) for at, text in enumerate(texts, start) for data in _entries(at, text)]
+
+
+def read_new(db: Connection, numbers: Sequence[int]) -> dict[int, list[Entry]]:
+    """The entries of those runs that have a single batch, all read at once. A damaged one is left out."""
+    keys, found = ", ".join(str(_keys(number)[0]) for number in numbers), {}
+    is_last = "NOT EXISTS (SELECT 1 FROM batches AS next WHERE next.key = batches.key + 1)"
+    rows = db.execute(f"SELECT key, text FROM batches WHERE key IN ({keys}) AND {is_last}").fetchall()
+    with suppress(CodecError):
+        unpacker = _unpacker(db, db.content(text for _, text in rows) if isinstance(db, Bulk) else {})
+        for key, text in rows:
+            found[key >> 32] = [from_data(unpacker.unpack(data)) for data in _entries(0, text)]
+    return found
 
 
 def skim(db: Connection, number: int) -> list[Entry]:

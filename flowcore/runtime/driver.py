@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _TURNS_A_YIELD = 64
-_WORTH_A_WRITE = 0.001  # An outcome that took this long is written before its node goes on.
 _LONGEST_NAP = 3600.0
 _JOURNAL_PATIENCE = 1.0  # A caller who has cancelled waits this long for a journal. The run then ends without them.
 
@@ -49,6 +48,7 @@ class Driver:
     ended = False
     interruption: BaseException | None = None  # This is the caller's cancellation, which is raised at the end.
     reader_is_behind: Callable[[], bool] | None = None
+    worth_a_write = 0.001  # An outcome that took this many seconds is written before its node goes on.
     is_steered = False  # Such a run may be told something at any time, so its own task never awaits a call.
 
     _crash: BaseException | None = None
@@ -202,7 +202,7 @@ class Driver:
                     self._crash = None if isinstance(error, KeyboardInterrupt) else error
                     raise error
                 session.settle(job, reply, error)
-                if recorder and (not job.safe or job.meter.seconds > _WORTH_A_WRITE):
+                if recorder and (not job.safe or job.meter.seconds > self.worth_a_write):
                     await self._write(sync=False)
             session.advance()
             if session.over:

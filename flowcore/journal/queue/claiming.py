@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from flowcore.core.machine import Entry
+from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.queue import bell
 from flowcore.journal.runs import rows
@@ -32,6 +34,7 @@ class Claim(NamedTuple):
     wake_at: float | None
     deaths: int
     is_unbegun: bool
+    entries: list[Entry] | None = None  # On a server, those of a new run are read along with its claim.
 
 
 def listed(numbers: Iterable[int]) -> str:
@@ -67,12 +70,17 @@ def claim(
     def transact() -> list[Claim]:
         with ExitStack() as unless_committed:
             with database.writing() as db:
+                if database.remote:  # A claim that is lost in a crash takes its lease along, so its owner is fenced.
+                    db.execute("SET LOCAL synchronous_commit = off")
                 found = db.execute(of_lost, (queue,)).fetchall() if lost else []
                 found += db.execute(of_due, (queue, now)).fetchall()
                 leases = database.own_all(db, [row[0] for row in found]) if found else {}
                 claims = [_claim(database, row, leases[row[0]]) for row in found if row[0] in leases]
                 for claim in claims:
                     unless_committed.enter_context(claim.writer)
+                if database.remote and (new := [claim.writer.number for claim in claims if claim.was == "queued"]):
+                    read = batches.read_new(db, new)
+                    claims = [claim._replace(entries=read.get(claim.writer.number)) for claim in claims]
                 if claims:
                     db.execute(
                         "UPDATE runs SET tries = CASE WHEN status = 'running' THEN tries + 1 ELSE 0 END, "

@@ -78,6 +78,7 @@ class Hosted(Driver):
     """`pieces` has the text that is not in the journal yet. A run `is_left` if this code cannot resume it."""
 
     is_steered = True
+    worth_a_write = 0.25  # Among many runs even an instant call seems to take a while, as it waits for the event loop.
     is_left = is_streaming = False
 
     _leave_by = math.inf
@@ -142,12 +143,7 @@ class Hosted(Driver):
 
     def _resume(self) -> Session:
         claim, (journal, flow, *_), writer = self.claim, self._served, self.claim.writer
-        with journal.database.reading() as db:
-            entries = rows.entries(journal.database, db, claim.run_id, writer.number)
-            writer.size = 1 if len(entries) == 1 else batches.count(db, writer.number)
-            # A run that has never started is cancelled with no order, and has nothing to be answered.
-            is_untouched = len(entries) == 1 and claim.was == "queued" and not claim.is_unbegun
-            sent = [] if is_untouched else orders.of_run(db, writer.number)
+        entries, sent = self._read()
         self._earlier = entries
         writer.recall(entries)
         if claim.deaths >= MOST_DEATHS:
@@ -174,6 +170,15 @@ class Hosted(Driver):
         session.recorder.copy, writer.also = self._written, self._along_with
         self._sent = [order for order in sent if order is not self._given]
         return session
+
+    def _read(self) -> tuple[list[Entry], list[Order]]:
+        """The run's entries and orders. One that has never started is cancelled with no order, so it has none."""
+        claim, writer = self.claim, self.claim.writer
+        with writer.database.reading() as db:
+            entries = claim.entries or rows.entries(writer.database, db, claim.run_id, writer.number)
+            writer.size = 1 if len(entries) == 1 else batches.count(db, writer.number)
+            is_untouched = len(entries) == 1 and claim.was == "queued" and not claim.is_unbegun
+            return entries, [] if is_untouched else orders.of_run(db, writer.number)
 
     def _begin(self) -> Entry:
         journal, flow, _, setup, _ = self._served
