@@ -6,10 +6,10 @@ import unicodedata
 from typing import Literal
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# Every further candidate is one more way to misread Western text. Windows-1250 takes "£2.50" for "Ł2.50" in a price
-# list of any length, so it has to be named. The alphabets of _IN_SENTENCES misread only a text of a word or two.
+# Every further candidate is one more way to misread Western text. The Central European, Baltic, Thai and Mac ones do
+# so in whole sentences and price lists, and have to be named. Those of _IN_SENTENCES seldom do past a word or two.
 _USUAL = ("cp1252", "cp932", "euc_jp", "gb18030", "cp950", "cp949")
-_IN_SENTENCES = ("cp1251", "koi8_r", "cp1254", "cp1256")
+_IN_SENTENCES = ("cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256")
 _SENTENCE_BYTES = 32
 _AS_IN_A_BROWSER = {"iso8859-1": "cp1252", "ascii": "cp1252"}
 

@@ -13,6 +13,7 @@ from flowcore.retrieval.documents.document import Source, Unreadable
         ("cp1252", "It’s “naïve” to pay 5 € – or £4."),
         ("cp1252", "Die Größe der Häuser überrascht."),
         ("cp1251", "Москва является столицей России и самым большим городом страны."),
+        ("cp1253", "Η Αθήνα είναι η πρωτεύουσα της Ελλάδας."),
         ("cp932", "東京は日本の首都であり、最も人口の多い都市です。"),
         ("gb18030", "北京是中华人民共和国的首都，也是全国的政治和文化中心。"),
         ("utf-16-le", "No mark, but many spaces: 北京"),

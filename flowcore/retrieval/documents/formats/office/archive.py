@@ -101,7 +101,11 @@ def converted(archive: Archive, kind: str, text: str) -> tuple[list[Block], list
     """
     import pypandoc  # type: ignore[import-untyped, unused-ignore]
 
-    command = [pypandoc.get_pandoc_path(), "+RTS", f"-M{PANDOC_GIGABYTES}g", "-RTS", "--sandbox", "--quiet"]
+    try:
+        pandoc = pypandoc.get_pandoc_path()
+    except OSError as error:  # Only the package pypandoc-binary comes with the program.
+        raise ImportError(str(error)) from None
+    command = [pandoc, "+RTS", f"-M{PANDOC_GIGABYTES}g", "-RTS", "--sandbox", "--quiet"]
     command += [f"--from={kind}", "--to=html", "--standalone", "--wrap=none", "--reference-location=block"]
     try:
         done = subprocess.run(command, input=archive.saved(), capture_output=True, timeout=PANDOC_SECONDS)
