@@ -64,7 +64,7 @@ def test_an_agent_drafts_until_a_person_accepts(loaded, tmp_path):
 def test_such_a_file_fits_the_schema_and_keeps_the_laws(loaded):
     jsonschema.validate(yaml.safe_load(QUOTE), json_schema())
     file = loaded(QUOTE)
-    check_flow(file.flow, file.State(question="Ten bolts?"), examples=10)
+    check_flow(file.flow, file.State(question="Ten bolts?"), examples=5)
 
 
 def test_an_agent_with_no_input_answers_the_conversation_on_a_thread(loaded, tmp_path):

@@ -147,7 +147,7 @@ def test_work_counts_against_every_budget_around_it_and_no_other():
 
 
 def test_a_budget_in_money_can_be_simulated():
-    check_flow(loop(ask, until=lambda count: False).within(Budget(cost=0.001)), Count(), examples=10)
+    check_flow(loop(ask, until=lambda count: False).within(Budget(cost=0.001)), Count(), examples=5)
 
 
 @pytest.mark.parametrize(

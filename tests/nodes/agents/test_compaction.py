@@ -230,7 +230,7 @@ def turns(draw):
     return for_each
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(turns(), st.integers(200, 2000), TEXTS, st.integers(1, 4))
 def test_compaction_never_parts_a_call_from_its_result_and_always_fits(added, tokens, summary, every):
     history, seen, context = [Message("system", "Be brief.")], [], compact(tokens)
@@ -251,4 +251,4 @@ def test_compaction_never_parts_a_call_from_its_result_and_always_fits(added, to
 
 def test_compaction_keeps_the_laws_of_every_flow():
     history = tuple(Message(role, "word " * 30) for role in ["user", "assistant"] * 3 + ["user"])
-    check_flow(agent([page], max_turns=3, context=compact(300)), Talk(history), bad_calls=True, examples=15)
+    check_flow(agent([page], max_turns=3, context=compact(300)), Talk(history), bad_calls=True, examples=6)

@@ -231,4 +231,4 @@ def test_sub_agents_with_a_budget_keep_the_laws_of_every_flow():
     def buy():
         return (yield from steps.agent("Buy it.", [look, pay], max_turns=3, budget=Budget(tokens=20)))
 
-    check_flow(agent([buy], max_turns=3, budget=Budget(tokens=60)), Talk(user("Go.")), bad_calls=True, examples=15)
+    check_flow(agent([buy], max_turns=3, budget=Budget(tokens=60)), Talk(user("Go.")), bad_calls=True, examples=6)

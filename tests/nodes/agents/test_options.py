@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from flowcore import EffectError, FlowError, PatchError, run
+from flowcore import EffectError, FlowError, PatchError, resume, run
 from flowcore.effects import Chat, Extract, Memory, Recall
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent, compact
@@ -66,6 +66,14 @@ def test_an_output_that_is_invalid_is_never_written():
     assert isinstance(done.error, EffectError)
     assert "must give a Report" in str(done.error)
     assert (done.last_state.report, done.last_state.messages[-1].text) == (None, "Done.")
+
+
+def test_an_output_that_stays_invalid_fails_clearly_and_a_resume_asks_only_for_it(tmp_path):
+    flow, journal = agent(output={"report": Report}), tmp_path / "runs.db"
+    stubborn = fake(Extract, EffectError("No valid Report in 3 tries.", kind="invalid_reply"))
+    with pytest.raises(EffectError, match="No valid Report"):
+        run(flow, Job(user("Go.")), fake(Chat, "Done.") | stubborn, journal=journal, run_id="r")
+    assert resume(flow, journal, "r", fake(Chat) | fake(Extract, Report("Tea", 1))).state.report == Report("Tea", 1)
 
 
 def test_a_field_that_the_state_lacks_is_refused_before_the_model_is_asked():

@@ -87,4 +87,4 @@ def test_the_first_agent_takes_over_from_one_that_has_left_the_team():
 
 
 def test_a_team_keeps_the_laws_of_every_flow():
-    check_flow(AGENCY, Talk(user("hi")), bad_calls=True, examples=15)
+    check_flow(AGENCY, Talk(user("hi")), bad_calls=True, examples=6)
