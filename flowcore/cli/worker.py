@@ -26,7 +26,12 @@ def arguments(parser: ArgumentParser) -> None:
     options.add_handlers(parser)
     parser.add_argument("--folder", metavar="FOLDER", help="answer the flow's searches from these documents")
     folders.add_index(parser)
-    parser.add_argument("--concurrency", type=int, metavar="N", help="how many runs to have at once (default: 100)")
+    parser.add_argument(
+        "--concurrency",
+        type=int,
+        metavar="N",
+        help="runs at once, or on Temporal effects (default: 100)",
+    )
     parser.add_argument(
         "--lease",
         type=float,
@@ -39,8 +44,6 @@ def arguments(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> int:
     if args.temporal is None and args.lease is not None:
         raise UsageError("--lease is for Temporal. On PostgreSQL, add ?lease=SECONDS to the URL. SQLite needs none.")
-    if args.temporal is not None and args.concurrency is not None:
-        raise UsageError("--concurrency counts the runs of a worker on a journal. Leave it out on Temporal.")
     loaded = options.flow(args)
     handlers = live.handlers(args, loaded)
     asyncio.run((_on_journal if args.temporal is None else _on_temporal)(args, loaded, handlers))
@@ -59,9 +62,10 @@ async def _on_journal(args: Namespace, loaded: Loaded, handlers: Handlers[Any]) 
 async def _on_temporal(args: Namespace, loaded: Loaded, handlers: Handlers[Any]) -> None:
     if any(upgrading.keywords(args).values()):
         raise UsageError("A worker on Temporal cannot upgrade runs. Leave out --upgrade, or --temporal.")
-    server = temporal.connect(args, lease=30.0 if args.lease is None else args.lease)
-    async with server.worker(loaded.flow, handlers, state_type=loaded.state_type):
-        await _until_stopped(f"Serving the queue {server.queue_for(loaded.flow)} of {server.address}.")
+    with options.journal(args) as journal:
+        server = temporal.connect(args, journal, lease=30.0 if args.lease is None else args.lease)
+        async with server.worker(loaded.flow, handlers, state_type=loaded.state_type, concurrency=args.concurrency):
+            await _until_stopped(f"Serving the queue {server.queue_for(loaded.flow)} of {server.address}.")
 
 
 async def _until_stopped(greeting: str) -> None:

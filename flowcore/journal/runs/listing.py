@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
@@ -85,7 +85,8 @@ def summary_of(entries: Sequence[Entry]) -> RunSummary:
     """The summary of a run that no journal need have."""
     started = entries[0]
     assert isinstance(started, Started)
-    fields = Tally(entries).progress.fields() | {"meta": started.meta, "forked_from": started.forked_from}
+    fields = Tally(entries).progress.fields()
+    fields |= {"meta": started.meta, "forked_from": started.forked_from}
     flow = rows.flow_name(started.flow)
     return RunSummary(started.run_id, thread=started.thread, flow=flow, started=started.time, **fields)
 
@@ -106,9 +107,9 @@ def _read(
     """Each run's number and summary, in which a row's "running" is given as `running`."""
     tests = list(_tests(database, db, wanted))
     if database.format(db) < 2:
-        found = islice(_of_format_1(db, wanted, tests), most)
+        found: Iterable[Any] = islice(_of_format_1(db, wanted, tests), most)
     else:
-        found = iter(_select(db, _ALL, tests + _newer(wanted), most))
+        found = _select(db, _ALL, tests + _newer(wanted), most)
     for number, run_id, thread, flow, meta, started, forked_from, queue, status, *progress in found:
         try:
             fields = Progress(running if status == "running" else status, *progress).fields()

@@ -73,8 +73,8 @@ class Temporal:
         self.address = self._server.address
         self._queue, self._lease = queue, lease
         self.journal = journal if isinstance(journal, Journal | None) else Journal(journal)
-        self._shared = self.journal and SharedJournal(self.journal, self._server)
-        self._reader = self.journal and Engine(self.journal)
+        self._shared = SharedJournal(self.journal, self._server) if self.journal else None
+        self._reader = Engine(self.journal) if self.journal else None
 
     def queue_for(self, flow: Node[Any, Any]) -> str:
         """A named flow keeps its queue as it is edited. Any other gets one for its shape and its state's class."""

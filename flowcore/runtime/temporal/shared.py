@@ -176,9 +176,12 @@ class SharedJournal:
 
         try:
             while True:
-                due, sent = [], []
-                with suppress(JournalError):  # The journal is down, and the copying activities say so.
+                try:
                     due, sent = await self.use(self._look, ON_TEMPORAL + queue)
+                except JournalError as error:
+                    warn(str(error))
+                    await asyncio.sleep(1)
+                    continue
                 works: dict[str, Callable[[], Awaitable[object]]] = {
                     **{f"run:{name}": partial(self._begin, flow, name, state_type) for name in due},
                     **{order.id: partial(self._forward, name, number, order) for name, number, order in sent},

@@ -14,6 +14,7 @@ from flowcore.runtime.options import DEFAULT_LIMITS
 from flowcore.runtime.temporal import chunks, runs
 from flowcore.runtime.temporal.activity import Performer, Served
 from flowcore.runtime.temporal.copying import Receiver, queue_beside
+from flowcore.runtime.temporal.messages import NAME
 from flowcore.runtime.temporal.shared import SharedJournal
 
 
@@ -58,7 +59,7 @@ async def working(
         build_id=os.urandom(8).hex(),
     )
     async with keeper, copier, worker:
-        serving = shared and asyncio.create_task(shared.serve(served.flow, queue, served.state_type))
+        serving = asyncio.create_task(shared.serve(served.flow, queue, served.state_type)) if shared else None
         try:
             yield
         finally:
@@ -73,4 +74,4 @@ class _Provider(Interceptor):
         self._served = served
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
-        input.unsafe_extern_functions[runs.NAME] = lambda: self._served
+        input.unsafe_extern_functions[NAME] = lambda: self._served

@@ -2,11 +2,25 @@
 
 import asyncio
 import sqlite3
-from contextlib import closing
+from contextlib import aclosing, closing
 
 import pytest
 
-from flowcore import AnswerError, EffectError, Engine, FlowError, Handlers, JournalError, Patch, ThreadBusy, resume
+from flowcore import (
+    AnswerError,
+    EffectError,
+    Engine,
+    FlowError,
+    Handlers,
+    JournalError,
+    Patch,
+    ThreadBusy,
+    gather,
+    loop,
+    node,
+    resume,
+)
+from flowcore.journal import Resumed
 from flowcore.journal.queue.adding import Place
 from flowcore.nodes import agent
 from flowcore.runtime.engine import turns
@@ -61,6 +75,23 @@ async def test_the_copy_is_the_recording_however_often_it_is_made(engine, connec
             await engine._shared.keep(recording)
             assert engine.journal.recording(run_id) == recording
     assert world.asked == ["a", "b"]
+
+
+async def test_a_follower_that_keeps_reconnecting_gets_a_long_run_once_though_no_worker_remembers_it(engine):
+    @node
+    def pay_many(s: Tab):
+        return Patch(log=(yield from gather(*map(Pay, range(len(s.log), len(s.log) + 20)))))
+
+    flow, events = loop(pay_many, until=lambda s: len(s.log) == 60).named("long"), []
+    async with engine.worker(flow, (world := World()).handlers, max_cached_workflows=0):
+        run_id = await engine.start(flow, Tab())
+        while not events or events[-1].type != "run_ended":
+            async with aclosing(engine.follow(run_id, events[-1].cursor if events else None)) as following:
+                events.append(await anext(following))
+        recording = await engine._server.outcome(run_id)
+    assert (events, engine.journal.recording(run_id)) == (await all_of(engine, run_id), recording)
+    assert sorted(world.paid) == list(range(60))
+    assert any(isinstance(entry, Resumed) for entry in recording.entries), "Its history never filled."
 
 
 async def test_only_temporal_goes_on_with_a_copy_and_an_engine_reaches_it_there(engine, location):

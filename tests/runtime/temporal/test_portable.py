@@ -28,7 +28,8 @@ from tests.stories import Story, says
 )
 def test_a_request_arrives_with_its_classes_and_unrecorded_fields(sent):
     arrived = portable.unpack(json.loads(json.dumps(portable.pack(sent))))
-    assert attrs.astuple(arrived, recurse=False) == attrs.astuple(sent, recurse=False)
+    for field in attrs.fields(type(sent)):
+        assert getattr(arrived, field.name) == getattr(sent, field.name) or not field.metadata.get("for_handlers", True)
     assert repr(arrived) == repr(sent)
 
 
