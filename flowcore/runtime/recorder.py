@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from flowcore.core.machine import Draft, Ended, Entry, entry_of
 from flowcore.journal import Journal
-from flowcore.journal.journal import Head
+from flowcore.journal.runs.threads import Head
 from flowcore.journal.sharing import Packer
 from flowcore.journal.writer import Writer
 

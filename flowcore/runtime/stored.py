@@ -10,7 +10,8 @@ from flowcore.core.history import by_field
 from flowcore.core.machine import Started, entry_of, writes_of
 from flowcore.core.values import explain, same_data
 from flowcore.journal import Journal, Recording
-from flowcore.journal.journal import Head, RunExists
+from flowcore.journal.journal import RunExists
+from flowcore.journal.runs.threads import Head
 from flowcore.journal.sharing import Packer
 from flowcore.runtime.options import JournalLike, Setup, check_id
 from flowcore.runtime.recorder import Recorder, borrow, turns
