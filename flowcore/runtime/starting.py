@@ -109,20 +109,26 @@ def _upgrade(flow: Node[Any, Any], recording: Recording, setup: Setup, rules: Ru
     """A run that replays under `flow` needs no upgrade, and all of it can then still be checked by a replay."""
     quiet = Setup(limits=setup.limits, state_type=setup.state_type, clock=setup.clock, find=any_but_built_ins)
     shape = flow.compiled.shape
-    if len(recording.entries) == 1:  # It has no past yet.
-        return None
-    with suppress(Divergence):
-        if shape == shape_of(recording.entries):
+
+    def replays() -> bool:
+        with suppress(Divergence):
             session = start_replay(flow, recording, quiet._replace(find=None), rules=rules)
             session.advance()
             session.conclude()
-            return None
+            return True
+        return False
 
     def rehearse(past: Past) -> None:
         state = recorded_input(flow, recording, quiet)
         go_through(_session(recording.run_id, flow.compiled.start, *state, quiet, rules, past).machine)
 
-    return plan_upgrade(recording.entries, shape, setup.renamed or {}, rehearse)
+    is_same = shape == shape_of(recording.entries)
+    if len(recording.entries) == 1 or (is_same and replays()):
+        return None
+    coming = plan_upgrade(recording.entries, shape, setup.renamed or {}, rehearse)
+    plan = coming.upgrade
+    is_needless = plan and not (is_same or plan.skipped or plan.removed or plan.moved or plan.decided or plan.saw)
+    return None if is_needless and not coming.void and replays() else coming
 
 
 def start_replay(

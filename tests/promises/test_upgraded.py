@@ -3,6 +3,7 @@
 import pytest
 
 from flowcore import Divergence, Journal, Patch, fork, node, replay, resume
+from tests.promises import built_ins
 from tests.promises.stored import FLOW, handlers
 from tests.promises.test_stored import NOTES
 
@@ -25,3 +26,12 @@ def test_a_paused_run_is_superseded_and_one_in_doubt_is_not(folder):
     paused = fork(CHANGED, journal.recording("paused"), handlers(), journal=journal, supersede=True)
     done = resume(CHANGED, journal, paused.id, handlers(), answers={"pay": True})
     assert (done.state.notes, journal.summary("paused").status) == (("checked", *NOTES[1:], "paid 3.00"), "cancelled")
+
+
+def test_an_agent_that_waits_for_approval_is_upgraded(folder):
+    journal, options = Journal(folder / "built-ins.db"), {"state_type": built_ins.Talk}
+    flow = node(lambda s: Patch(), name="first") >> built_ins.SHOP
+    [pending] = resume(flow, journal, "approval", built_ins.handlers(), upgrade=True, **options).pending
+    done = resume(flow, journal, "approval", built_ins.handlers(), answers={pending.id: True}, **options)
+    assert (done.state.messages[-1].text, done.upgrade.skipped) == ("I refunded 500 of order 7.", ("first",))
+    assert replay(flow, done.recording, **options).state == done.state

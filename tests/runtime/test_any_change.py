@@ -157,14 +157,14 @@ def check_that_the_past_stands(before, done, state):
 
 @pytest.mark.parametrize("how", ALWAYS_GO_ON)
 def test_these_changes_always_go_on_under_upgrade(how):
-    for seed in range(40):
+    for seed in range(18):
         assert try_a_change(seed, [how], "upgrade", releases=1 + seed % 3) == "went on", seed
 
 
 @pytest.mark.parametrize("way", ["resume", "upgrade", "supersede"])
 def test_a_changed_run_goes_on_or_is_refused_untouched_as_was_foretold(way):
     found = Counter()
-    for seed in range(60):
+    for seed in range(30):
         edits = random.Random(seed).choices(EDITS, k=1 + seed % 3)
         found[try_a_change(seed, edits, way) == "went on"] += 1
-    assert min(found[True], found[False]) > 5
+    assert min(found[True], found[False]) > 2

@@ -234,6 +234,7 @@ def test_a_replay_takes_the_past_as_recorded_and_still_checks_the_rest():
 
 def test_a_run_that_needs_no_upgrade_gets_none():
     assert Waiting(a >> approve).upgrade(a >> approve, renamed={"older": "a"}).upgrade is None
+    assert Waiting(a >> approve).upgrade(a >> approve >> new).upgrade is None
 
 
 @pytest.mark.parametrize(
