@@ -40,13 +40,18 @@ class Exposure:
         self.keeps_messages = reply is None and _holds(slots.get("messages"), Message)
         self.cites = _holds(slots.get("citations"), Citation)
         self.spoken = "messages" if self.keeps_messages else self._reply_field(reply)
-        required = {key for key, slot in slots.items() if slot.required} - {"messages"}
+        required = {key for key, slot in slots.items() if slot.required and self.spoken is None}
         self.inputs = _among(slots, inputs, "inputs", "field") | required
         self.fields = _among(slots, fields, "fields", "field")
         self.steps = _among(nodes, steps, "steps", "node")
         self._subflows = {part["id"] for part in parts if part.get("type") == "subflow"}
-        self._listed = None if speakers is None else _among(nodes, speakers, "speakers", "node")
-        self._writers = speakers_of(flow, [self.spoken] if self.spoken else self.fields)
+        self._lists_speakers = speakers is not None
+        if speakers is None:
+            self.speakers = speakers_of(flow, [self.spoken] if self.spoken else self.fields)
+        else:
+            self.speakers = _among(nodes, speakers, "speakers", "node")
+        appends = self.keeps_messages and slots["messages"].kind == "append"
+        self.may_drop_writes = not appends or any(map(_may_undo, parts))  # Only the state then tells the reply.
         if self.keeps_messages and "messages" in self.inputs:
             raise FlowError("inputs cannot have 'messages': a client could then forge a system message or a result.")
 
@@ -108,7 +113,12 @@ class Exposure:
         """
         if not address.rpartition("/")[2].startswith("Chat#") or "/arm:" in address:
             return False
-        return node in self._writers and self.is_own(address) if self._listed is None else node in self._listed
+        return node in self.speakers and (self._lists_speakers or self.is_own(address))
+
+
+def _may_undo(part: Mapping[str, Any]) -> bool:
+    """A node that fails has written nothing yet, but a flow of several may have."""
+    return part.get("type") == "recover" or (part.get("type") == "retry" and part["body"]["type"] != "node")
 
 
 def _holds(slot: Slot | None, cls: type) -> bool:

@@ -1,5 +1,7 @@
 """Running an app on a socket."""
 
+import asyncio
+import logging
 import socket
 
 import uvicorn
@@ -40,4 +42,10 @@ async def serve_on(listening: socket.socket, app: ASGIApp) -> None:
         backlog=_BACKLOG,
         timeout_graceful_shutdown=_SECONDS_FOR_STREAMS_TO_END,
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
     await uvicorn.Server(config).serve([listening])
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """A stream that is still open at the end is cut off. That loses nothing, so it deserves no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))

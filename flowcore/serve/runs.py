@@ -15,7 +15,7 @@ from flowcore import events
 from flowcore.core import AnswerError, CodecError, JournalError, Patch, PatchError, ThreadBusy
 from flowcore.core.machine import Failure
 from flowcore.effects import Message
-from flowcore.journal import Journal, RunSummary
+from flowcore.journal import Journal, Recording, RunSummary
 from flowcore.runtime import Engine
 from flowcore.serve.bodies import problems_of
 from flowcore.serve.exposure import Exposure
@@ -93,6 +93,7 @@ class Runs:
         options |= {"run_id": self.stored_id(run), "meta": {**options.get("meta", {}), "user": self.user}}
         if thread is not None:
             options["thread"] = self._scoped(thread, "A thread's")
+            options["meta"]["speakers"] = sorted(self.exposure.speakers)  # An interrupted turn keeps their text.
         async with self._place(options):
             try:
                 await self.engine.start(self.exposure.flow, patch, **options)
@@ -106,7 +107,7 @@ class Runs:
                 raise HTTPException(400, f"The input does not fit the flow's state. {problems_of(error)}") from None
         return run
 
-    async def say(self, thread: str, sent: Sent, if_busy: str = "interrupt") -> str:
+    async def say(self, thread: str, sent: Sent) -> str:
         """Start the thread's next turn, or one in place of its last, and give its id."""
         check_id(sent.id, "A message's")
         mark = ascii((thread, sent.id, sent.request, attrs.astuple(sent.message)))
@@ -114,18 +115,19 @@ class Runs:
         if last and await asyncio.to_thread(self.journal.summary, self.stored_id(run)):
             return run
         meta = {"message": sent.id, "previous": sent.previous and sent.previous[:MAX_ID]}
-        options: dict[str, Any] = {"if_busy": if_busy}
+        options: dict[str, Any] = {"if_busy": "interrupt"}
         if last and _takes_the_place(sent, last):
             meta["previous"], meta["replaces"], options["replaces"] = last.meta.get("previous"), last.id, last.id
         elif last and sent.edits and await self._was_said(thread, sent.id):
             raise HTTPException(409, "Only a thread's last message can be edited, or answered again.")
         if not self.exposure.keeps_messages:
             meta["text"] = sent.message.text
-        patch = self.exposure.patch_for(sent.message, await self.carried(last, "replaces" in options))
+        patch = self.exposure.patch_for(sent.message, await self.carried(thread, last, "replaces" in options))
         return await self.start(patch, run=run, thread=thread, meta=meta, **options)
 
     async def answer(self, run: RunSummary, token: str, answers: Mapping[str, Any]) -> bool:
         """Whether that changed anything. To decline an unsafe effect is to cancel the run, which cannot go on."""
+        _check_steerable(run)
         if (given := for_the_engine(answers)) is None:
             return await self.abandon(run, answers)
         try:
@@ -136,14 +138,18 @@ class Runs:
     async def abandon(self, run: RunSummary, ids: Collection[str]) -> bool:
         """Cancel a run if it still waits for any of these `ids`."""
         if waits := any(pending.id in ids for pending in await self.engine.pending(run.id)):
-            await self.engine.cancel(run.id)
+            await self.cancel(run)
         return waits
+
+    async def cancel(self, run: RunSummary) -> None:
+        _check_steerable(run)
+        await self.engine.cancel(run.id)
 
     async def stop(self, thread: str) -> None:
         if await self.last_turn(thread) is None:
             raise HTTPException(404, "There is no such thread.")
         for turn in reversed(await self.turns(thread, status="unfinished")):
-            await self.engine.cancel(turn.id)
+            await self.cancel(turn)
 
     async def questions(self, run: RunSummary) -> list[Question]:
         waiting = () if run.status in ENDED else await self.engine.pending(run.id)
@@ -211,19 +217,33 @@ class Runs:
     async def _was_said(self, thread: str, message: str) -> bool:
         return message.startswith(EARLIER) or bool(await self.turns(thread, meta={"message": message}, last=1))
 
-    async def carried(self, last: RunSummary | None, is_replaced: bool = False) -> tuple[Message, ...]:
+    async def carried(self, thread: str | None, last: RunSummary | None, replaces: bool = False) -> tuple[Message, ...]:
         """The conversation so far, if the next patch would otherwise write over it."""
-        if last is None or not self.exposure.overwrites_messages:
+        if thread is None or last is None or not self.exposure.overwrites_messages:
             return ()
         recording = (await self.engine.recording(last.id)).stored
-        data = recording.started.input["messages"][:-1] if is_replaced else recording.last_state["messages"]
+        if has_begun(recording):
+            data = recording.started.input["messages"][:-1] if replaces else recording.last_state["messages"]
+        else:
+            data = [write.value for write in recording.started.patch or () if write.field == "messages"][-1]
+            data = data[:-1] if replaces or last.status in ENDED else data
         return tuple(self.exposure.schema.slots["messages"].read(data))
+
+
+def has_begun(recording: Recording) -> bool:
+    """A turn that waits behind another has no state yet."""
+    return bool(recording.started.input)
 
 
 def check_id(given: str, whose: str) -> str:
     if not (0 < len(given) <= MAX_ID and given.isprintable()):
         raise HTTPException(400, f"{whose} id must be printable text of 1 to {MAX_ID} characters.")
     return given
+
+
+def _check_steerable(run: RunSummary) -> None:
+    if run.queue is None:
+        raise HTTPException(409, "That run is its program's own, and no worker's, so it cannot be changed from here.")
 
 
 def explained(failure: Failure, run: str) -> str:

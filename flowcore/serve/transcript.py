@@ -128,14 +128,14 @@ class Transcript:
                 if node in self._steps:
                     del self._steps[node]
                     yield Step(node, finished=True)
-            case events.RunPaused():
-                self._questions = tuple(Question.of(self._run, pending) for pending in event.pending)
+            case events.RunPaused() if event.pending:
+                self._questions = tuple(self._placed(Question.of(self._run, pending)) for pending in event.pending)
                 yield from self._finish_steps()
                 yield Paused(self._questions)
 
-    def end(self, event: events.RunEnded, final: Sequence[Said], error: str) -> Iterator[Update]:
-        """`final` is the turn as the state has it. A retry or a `recover` may have dropped what a node had written."""
-        if event.status == "done":
+    def end(self, event: events.RunEnded, final: Sequence[Said] | None, error: str) -> Iterator[Update]:
+        """`final` is the turn as the state has it, if a retry or a `recover` may have dropped what was written."""
+        if event.status == "done" and final is not None:
             for dropped in [said for said in self.said if said not in final][::-1]:
                 yield from self._take_back()
                 self.said.remove(dropped)
@@ -149,6 +149,13 @@ class Transcript:
     @property
     def _next_id(self) -> str:
         return message_id(self._run, self._count)
+
+    def _placed(self, question: Question) -> Question:
+        """A sub-agent's or a subflow's call is of another conversation, though it may have the id of one in this."""
+        call, address = question.call, question.ticket.pending
+        if call is None or (address.count("/arm:") < 2 and self._exposure.is_own(address.partition("/arm:")[0])):
+            return question
+        return attrs.evolve(question, call=attrs.evolve(call, id=""))
 
     def _stream(self, address: str, text: str, reasoning: bool) -> Iterator[Update]:
         if self._draft and self._draft.address != address and address not in self._muted:

@@ -112,15 +112,15 @@ def test_a_stream_says_that_text_was_taken_back_unless_it_comes_again(again, exp
 @pytest.mark.parametrize(
     ("asked_for", "expected"),
     [
-        ('{ "title": "..." }', {"title": "refund my order"}),
-        ('{ "tags": ["..."] }', {"tags": []}),
-        ('{ "follow_ups": ["..."] }', {"follow_ups": []}),
+        ("Give a title", {"title": "refund my order"}),
+        ("Give some tags", {"tags": []}),
+        ("Suggest follow-up questions", {"follow_ups": []}),
     ],
 )
 @streamed_or_not
 def test_open_webuis_chores_do_not_run_the_flow(client, asked_for, expected, stream):
     history = '<chat_history>\nUSER: refund my order\nASSISTANT: What is its "title"?\n</chat_history>'
-    prompt = f"### Task:\nDo a chore.\n### Output:\nJSON format: {asked_for}\n### Chat History:\n{history}"
+    prompt = f"### Task:\n{asked_for}.\n### Output:\nJSON\n### Chat History:\n{history}"
     assert (json.loads(reply(client, user(prompt), stream=stream)), client.journal.runs()) == (expected, [])
 
 

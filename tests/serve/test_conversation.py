@@ -1,17 +1,31 @@
 """What of a flow appears in a chat, for flows of many shapes."""
 
+import asyncio
+import threading
 from typing import Annotated
 
 import attrs
 import pytest
 from fastapi import FastAPI
 
-from flowcore import Engine, FlowError, Handlers, Journal, Patch, append, current_call, node, parallel, steps, subflow
+from flowcore import (
+    Engine,
+    FlowError,
+    Handlers,
+    Journal,
+    Patch,
+    append,
+    current_call,
+    node,
+    parallel,
+    steps,
+    subflow,
+)
 from flowcore.effects import Chat, Message, Reply, ToolCall, tool
 from flowcore.nodes import agent, intent_classifier, llm_call
 from flowcore.serve import app, bodies
 from flowcore.testing import fake
-from tests.serve import shop
+from tests.serve import documents, shop
 from tests.serve.bodies import ag_ui, ai_sdk, completions, in_each, on_threads, resuming, text_in, ticket_in
 from tests.serve.servers import data_of, serving
 from tests.serve.shop import noted
@@ -98,6 +112,7 @@ def test_a_sub_agents_text_is_not_shown_but_its_approval_is_asked(folder):
 
     with serving(agent([clerk]).named("boss"), shop.handlers | Handlers().on(Chat, model), state_type=Talk) as client:
         events = client.events(*ag_ui("hi"))
+        assert "toolCallId" not in events[-1]["outcome"]["interrupts"][0]
         assert (text_in(events), text_in(client.events(*resuming(ticket_in(events))))) == ("", "Done.")
     assert noted(folder) == ["refund 500"]
 
@@ -209,6 +224,35 @@ def test_a_new_message_interrupts_the_reply_that_is_under_way(client, protocol):
         last = list(data_of(lines))[-1]
     assert last == {"type": "abort"} or last["outcome"] == {"type": "cancelled"}
     assert client.said("t") == ["slowly", "Once upon ", "hi", "You said: slowly / hi"]
+
+
+def test_a_threads_messages_include_those_that_wait_but_not_those_that_were_withdrawn(client):
+    client.settled(client.start(message="refund", thread="t"))
+    queued = [client.start(message=text, thread="t", if_busy="queue") for text in ("one", "two", "three")]
+    assert client.said("t") == ["refund", "Let me see.", "one", "two", "three"]
+    for run in queued[::2]:
+        client.post(f"/runs/{run}/cancel")
+        assert client.get(f"/runs/{run}").json()["messages"] == []
+    assert client.said("t") == ["refund", "Let me see.", "two"]
+
+
+@pytest.mark.parametrize("is_shown", [True, False])
+def test_an_interrupted_turn_keeps_just_the_text_that_was_shown(is_shown):
+    began = threading.Event()
+
+    async def model(request):
+        if began.is_set():
+            return Reply("Yes.")
+        current_call().token("Half")
+        began.set()
+        await asyncio.Event().wait()
+
+    flow, handlers = (documents.flow, documents.handlers) if is_shown else ((screen >> reply).named("talk"), ECHO)
+    with serving(flow, handlers | Handlers().on(Chat, model)) as client:
+        client.start(message="one", thread="t")
+        assert began.wait(60)
+        client.events(*ai_sdk("two"))
+        assert client.said("t") == ["one", *["Half"] * is_shown, "two", "Yes."]
 
 
 def test_a_person_may_change_a_calls_arguments_to_ones_that_fit(client, folder):

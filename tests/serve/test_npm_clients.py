@@ -7,8 +7,8 @@ from typing import Literal
 
 import pytest
 
-from flowcore import Patch, gather, node
-from flowcore.effects import AskHuman, Emit, Message
+from flowcore import Patch, gather, node, race
+from flowcore.effects import AskHuman, Emit, Message, Sleep
 from tests.serve import documents, shop
 from tests.serve.servers import ROOT, Client, Process, serving, until
 from tests.serve.shop import State, noted
@@ -232,6 +232,16 @@ def test_a_page_that_is_reloaded_shows_the_approval_again(js, client, folder, ki
     assert (page.texts, noted(folder)) == (REFUNDED, ["refund 500"])
 
 
+def test_ag_ui_rejoins_a_reply_with_the_messages_that_it_has(js, client, folder):
+    page = AgUi(js, client.url)
+    page.say("one")
+    page.begin("slowly", "Once upon ")
+    js("it.agent.abortRun(); await it.reply.catch(() => {}); it.reply = it.agent.runAgent()")
+    (folder / "go").touch()
+    page.finish()
+    assert page.texts == ["one", "You said: one", "slowly", "Once upon a time."]
+
+
 def test_a_repeated_resume_approves_no_later_call_and_shows_nothing_twice(js, client, folder):
     page = AgUi(js, client.url)
     page.say("refund for ever")
@@ -327,6 +337,22 @@ def test_ag_ui_gets_each_question_as_an_interrupt_with_its_schema(js):
         assert (size["responseSchema"]["enum"], sure["reason"]) == (["S", "M"], "confirmation")
         js("await it.agent.runAgent({resume: [it.agent.answers('M')[0], it.agent.answers(true)[1]]})")
         assert page.texts == ["hi", "Ada M True"]
+
+
+@node
+def offer(s: State):
+    yield from race(AskHuman("Take it?", bool), Sleep(3600))
+    return Patch(State, messages=(Message("assistant", "Sold."),))
+
+
+@either
+def test_a_question_is_asked_while_another_branch_sleeps(js, kind):
+    with serving(offer) as client:
+        page = kind(js, client.url)
+        page.say("hi")
+        assert page.asked == ["Take it?"]
+        page.answer(True)
+        assert (page.error, page.asked, page.texts) == (None, [], ["hi", "Sold."])
 
 
 def test_cancelling_an_interrupt_ends_its_run_and_frees_the_thread(js):

@@ -15,7 +15,8 @@ from flowcore.effects import File, Image, ToolCall
 from flowcore.journal import RunSummary
 from flowcore.serve.bodies import EventStream, event, validated
 from flowcore.serve.calls import Call, Routes
-from flowcore.serve.conversation import encoded, history, updates
+from flowcore.serve.conversation import encoded, updates
+from flowcore.serve.history import history
 from flowcore.serve.messages import Said, attachment, from_user, linked
 from flowcore.serve.questions import Question, Ticket
 from flowcore.serve.runs import ENDED, Runs, Sent, check_id
@@ -39,12 +40,12 @@ async def run_agent(call: Call) -> EventStream:
     asked = [message for message in said if isinstance(message, ag.UserMessage)]
     last, is_new = await runs.last_turn(thread), bool(said and said[-1].role == "user")
     if given.resume:
-        run, token = await _resume(runs, thread, given.resume)
+        run, ticket = await _resume(runs, thread, given.resume)
         has_moved_on = is_new and asked[-1].id != run.meta.get("message")
         if last and last.id == run.id and not has_moved_on:
             own = f"{runs.id_of(run.id)}-"
             screen = _Screen(given, [message for message in messages if not message.id.startswith(own)])
-            return EventStream(screen.stream(updates(runs, run.id), since=token))
+            return EventStream(screen.stream(updates(runs, run.id, ticket), since=ticket.token))
         is_new = has_moved_on
     if is_new:
         previous = asked[-2].id if len(asked) > 1 else None
@@ -55,14 +56,19 @@ async def run_agent(call: Call) -> EventStream:
         if said:
             raise HTTPException(400, "The last of the messages must be the user's, since the thread is new.")
         return EventStream(_Screen(given, []).stream(_only(Ended("done", Usage()))))
-    earlier, replies = await history(runs, thread, last)
+    return await _show(runs, given, last)
+
+
+async def _show(runs: Runs, given: ag.RunAgentInput, last: RunSummary) -> EventStream:
+    """The thread as it stands, and then the rest of a turn that has not ended."""
+    earlier, replies = await history(runs, given.thread_id, last)
     has_ended = last.status in ENDED
     shown = [message for one in (earlier + replies if has_ended else earlier) for message in _messages(one)]
     source = _standing(runs, last) if has_ended else updates(runs, last.id)
     return EventStream(_Screen(given, shown).stream(source, redraw=True))
 
 
-async def _resume(runs: Runs, thread: str, entries: Sequence[ag.ResumeEntry]) -> tuple[RunSummary, str]:
+async def _resume(runs: Runs, thread: str, entries: Sequence[ag.ResumeEntry]) -> tuple[RunSummary, Ticket]:
     tickets = [ticket for entry in entries if (ticket := Ticket.read(entry.interrupt_id))]
     if len(tickets) < len(entries) or len({(ticket.run, ticket.token) for ticket in tickets}) > 1:
         raise HTTPException(400, "Each interruptId in resume must be the id of an interrupt that one run ended with.")
@@ -72,7 +78,7 @@ async def _resume(runs: Runs, thread: str, entries: Sequence[ag.ResumeEntry]) ->
         await runs.abandon(run, [ticket.pending for ticket in tickets])
     else:
         await runs.answer(run, token, {ticket.pending: _answer(ticket, entry) for ticket, entry in pairs})
-    return run, token
+    return run, tickets[0]
 
 
 def _answer(ticket: Ticket, entry: ag.ResumeEntry) -> Any:
@@ -124,7 +130,10 @@ class _Screen:
     async def stream(
         self, source: AsyncGenerator[Update, None], since: str | None = None, redraw: bool = False
     ) -> AsyncGenerator[str, None]:
-        yield _sent(ag.RunStartedEvent(**self._ids)) + (_sent(self._snapshot()) if redraw else "")
+        yield _sent(ag.RunStartedEvent(**self._ids))
+        if redraw:
+            # A client leaves the messages that it knows where they are, and adds the rest after them.
+            yield _sent(ag.MessagesSnapshotEvent(messages=[])) + _sent(self._snapshot())
         async with aclosing(encoded(source, self._encode, since, lambda: [_sent(self._snapshot())])) as texts:
             async for text in texts:
                 yield text

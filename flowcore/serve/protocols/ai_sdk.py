@@ -12,7 +12,8 @@ from starlette.responses import Response
 from flowcore.effects import File, Image
 from flowcore.serve.bodies import EventStream, Json, validated
 from flowcore.serve.calls import Call, Routes
-from flowcore.serve.conversation import history, updates
+from flowcore.serve.conversation import updates
+from flowcore.serve.history import history
 from flowcore.serve.messages import from_user, linked
 from flowcore.serve.protocols.plain import stop
 from flowcore.serve.protocols.ui_messages import ASKED, QUESTION, UIStream, ui_messages
@@ -93,8 +94,8 @@ async def read(call: Call) -> Json:
     return Json(ui_messages(earlier + replies if last.status in ENDED else earlier))
 
 
-def _stream(runs: Runs, stored: str, since: str | None = None) -> EventStream:
-    chunks = UIStream(runs.id_of(stored)).stream(updates(runs, stored), since)
+def _stream(runs: Runs, stored: str, answered: Ticket | None = None) -> EventStream:
+    chunks = UIStream(runs.id_of(stored)).stream(updates(runs, stored, answered), answered.token if answered else None)
     return EventStream(chunks, {"x-vercel-ai-ui-message-stream": "v1"})
 
 
@@ -104,7 +105,7 @@ async def _answer(runs: Runs, thread: str, answers: Sequence[tuple[Ticket, Any]]
     first = answers[0][0]
     run = await runs.find(first.run, thread)
     await runs.answer(run, first.token, {ticket.pending: answer for ticket, answer in answers})
-    return _stream(runs, run.id, first.token)
+    return _stream(runs, run.id, first)
 
 
 def _answers(message: _Message) -> Iterator[tuple[Ticket, Any]]:

@@ -15,7 +15,8 @@ from flowcore.effects import ToolCall
 from flowcore.journal import RunSummary
 from flowcore.serve.bodies import EventStream, Json, event, validated
 from flowcore.serve.calls import Call, Routes
-from flowcore.serve.conversation import error_of, fields_after, history, replies_in
+from flowcore.serve.conversation import error_of, fields_after
+from flowcore.serve.history import history, replies_in
 from flowcore.serve.messages import Said, from_user
 from flowcore.serve.questions import Question
 from flowcore.serve.runs import ENDED, Runs, explained
@@ -42,7 +43,7 @@ async def start(call: Call) -> Json:
     patch, meta = runs.exposure.patch_of(given.input), {}
     last = None if given.thread is None else await runs.last_turn(given.thread)
     if given.message is not None:
-        patch += runs.exposure.patch_for(from_user([given.message]), await runs.carried(last))
+        patch += runs.exposure.patch_for(from_user([given.message]), await runs.carried(given.thread, last))
         meta = {} if runs.exposure.keeps_messages else {"text": given.message}
     elif runs.exposure.spoken and not given.input:
         raise HTTPException(400, 'This flow is a chat. Start it with a "message".')
@@ -87,7 +88,7 @@ async def answer(call: Call) -> Json:
 
 
 async def cancel(call: Call) -> Response:
-    await call.runs.engine.cancel((await call.runs.find(call.id)).id)
+    await call.runs.cancel(await call.runs.find(call.id))
     return Response(status_code=204)
 
 
@@ -136,7 +137,7 @@ def _shown(runs: Runs, one: events.Event) -> dict[str, Any]:
             return data | {"node": one.node}
         case events.Emitted() if one.node in exposure.steps:
             return data | {"node": one.node, "value": one.value}
-        case events.RunPaused():
+        case events.RunPaused() if one.pending:
             return data | _waiting([Question.of(run, pending) for pending in one.pending])
         case events.RunEnded():
             return data | {"status": one.status, "error": error_of(runs, one) or None}

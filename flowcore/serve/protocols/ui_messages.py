@@ -129,11 +129,9 @@ class UIStream:
         for id in self._asked.values():
             yield from self._result(id, {"type": "tool-output-error", "errorText": "This is asked again below."})
         self._asked.clear()
-        shown = {one["toolCallId"]: one["toolName"] for one in self._step or () if "toolName" in one}
-        # A sub-agent's call may have the same id as one of the conversation's.
-        calls = (question.call for question in questions if question.call)
-        moved = {call.id for call in calls if call.id in self._calls and shown.get(call.id) == call.name}
-        if not moved or moved != shown.keys():
+        shown = {chunk["toolCallId"] for chunk in self._step or () if "toolCallId" in chunk}
+        moved = {question.call.id for question in questions if question.call} & shown & self._calls
+        if not moved or moved != shown:
             if moved:
                 yield from self._redraw(lambda chunk: chunk.get("toolCallId") not in moved)
             yield from self._new_step()
@@ -231,7 +229,7 @@ def _data(text: str) -> Any:
 
 
 def _source(id: str, source: Source) -> Chunk:
-    title = ", ".join(dict.fromkeys(filter(None, (source.title, source.place))))
+    title = source.place if source.place.startswith(source.title) else f"{source.title}, {source.place}".rstrip(", ")
     if source.url:
         return {"type": "source-url", "sourceId": id, "url": source.url, "title": title}
     return {"type": "source-document", "sourceId": id, "mediaType": "text/plain", "title": title}
