@@ -138,7 +138,9 @@ def _in_a_loop() -> bool:
 
 
 def _on_trio() -> bool:
-    return "trio" in sys.modules and bool(sys.modules["trio"].lowlevel.in_trio_task())
+    """A handler's thread may be half way through importing trio, which then has no `lowlevel` yet."""
+    lowlevel = getattr(sys.modules.get("trio"), "lowlevel", None)
+    return lowlevel is not None and bool(lowlevel.in_trio_task())
 
 
 async def _shielded(work: Work) -> None:

@@ -181,7 +181,7 @@ class Runs:
         return self._prefix + check_id(given, whose)
 
     def _owns(self, run: RunSummary) -> bool:
-        return run.meta.get("user") == self.user and self.exposure.flow.name in (run.queue, run.flow)
+        return run.meta.get("user") == self.user and run.flow == self.exposure.flow.name
 
     @asynccontextmanager
     async def _place(self, options: Mapping[str, Any]) -> AsyncIterator[None]:

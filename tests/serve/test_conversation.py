@@ -9,13 +9,16 @@ import pytest
 from fastapi import FastAPI
 
 from flowcore import (
+    Budget,
     Engine,
     FlowError,
     Handlers,
     Journal,
     Patch,
     append,
+    branch,
     current_call,
+    loop,
     node,
     parallel,
     steps,
@@ -273,6 +276,23 @@ def test_a_silent_stream_is_kept_alive(client, monkeypatch):
     monkeypatch.setattr(bodies, "KEEP_ALIVE", 0.01)
     with client.stream("POST", "/api/chat", json=ai_sdk("slowly")[1]) as response:
         assert ":" in response.iter_lines()
+
+
+@pytest.mark.parametrize(
+    "flow",
+    [
+        reply.retry().timeout(9),
+        reply.recover(lambda s, error: Patch()),
+        (reply >> screen).retry(),
+        reply.within(Budget(tokens=99)),
+        branch(lambda s: "a", {"a": reply}),
+        loop(reply, lambda s: True),
+    ],
+    ids=lambda flow: flow.compiled.shape["type"],
+)
+def test_a_flow_of_any_shape_finds_its_own_runs(flow):
+    with serving(flow.named("talk"), ECHO) as client:
+        assert [deltas(client.events(*ai_sdk(text)))[-1][-4:] for text in ("one", "two")] == ["llo."] * 2
 
 
 def test_it_mounts_in_fastapi():
