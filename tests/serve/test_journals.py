@@ -25,9 +25,15 @@ def client(request, folder):
             yield client
 
 
+def left_on_screen(events):
+    """On Temporal, text may come before the copy has the tool's result. It is then taken back, and sent again."""
+    snapshots = [place for place, event in enumerate(events) if event["type"] == "MESSAGES_SNAPSHOT"]
+    return text_in(events[snapshots[-1] :])
+
+
 def test_a_chat_is_approved_edited_and_interrupted(client, folder):
     ticket = ticket_in(client.events(*ag_ui("refund")))
-    assert [text_in(client.events(*resuming(ticket))) for _ in range(2)] == ['It said: {"refunded": 500}'] * 2
+    assert [left_on_screen(client.events(*resuming(ticket))) for _ in range(2)] == ['It said: {"refunded": 500}'] * 2
     client.events(*ag_ui("two", id="2"))
     assert text_in(client.events(*ag_ui("dos", id="2"))) == "You said: refund / dos"
     with client.stream("POST", "/api/chat", json=ai_sdk("slowly")[1]) as response:
