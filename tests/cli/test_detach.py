@@ -130,3 +130,49 @@ def test_cancel_stops_a_run_that_a_worker_has_and_one_that_none_has(flowcore, wo
 def test_mistakes_are_told(flowcore, words, told):
     refused = flowcore(*words, HERE)
     assert refused.code == 2 and told in refused.err
+
+
+DEADLY = """
+import asyncio, os
+from flowcore import Handlers, Patch, Request, node
+import attrs
+
+@attrs.frozen
+class Page:
+    is_deadly: bool = False
+
+@attrs.frozen
+class Parse(Request[None]):
+    safe_to_repeat = True
+    is_deadly: bool
+
+@node
+def parse(s: Page):
+    yield from Parse(s.is_deadly)
+    return Patch()
+
+async def parser(request):
+    if request.is_deadly:
+        os._exit(9)
+    await asyncio.sleep(0.5)
+
+handlers = Handlers().on(Parse, parser)
+"""
+
+
+@pytest.mark.services
+def test_a_run_that_kills_its_workers_is_failed_and_its_neighbours_are_not(flowcore, worker):
+    Path("deadly.py").write_text(DEADLY)
+    for run_id in ("before", "r", "after"):
+        flowcore("run", "deadly.py:parse", "--detach", f"--run-id={run_id}", f"--set=is_deadly={run_id == 'r'}", HERE)
+    words, processes = ("-m", "flowcore", "worker", "deadly.py:parse", "--handlers=deadly.py:handlers", HERE), []
+
+    def have_ended():
+        if not processes or processes[-1].poll() == 9:
+            processes.append(worker(words))
+        return not journal.runs(status="unfinished")
+
+    with Journal("runs.db") as journal:
+        wait_for(have_ended)
+        assert {run.id: run.status for run in journal.runs()} == {"before": "done", "r": "failed", "after": "done"}
+    assert len(processes) == 6

@@ -4,11 +4,12 @@ A run is due when its `wake_at` has come, whether it is queued, sleeping or paus
 owner is an orphan, and `tries` counts how often in a row a run has been found so.
 """
 
-from collections.abc import Collection, Iterable
+import json
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from flowcore.core.machine import Entry
+from flowcore.core.machine import Entry, Pending
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.queue import bell
@@ -99,18 +100,28 @@ def _claim(database: Database, row: Any, lease: object) -> Claim:
     return Claim(writer, run_id, thread, status, wake_at, tries + 1 if status == "running" else 0, bool(unbegun))
 
 
-def put_back(
-    writer: Writer, queue: str, status: str, wake_at: float | None, note: str | None = None, blocked: bool = False
-) -> None:
+class Rest(NamedTuple):
+    """How a run is to wait. One that sleeps in one branch may have something `pending` in another."""
+
+    status: str
+    wake_at: float | None
+    note: str | None = None
+    blocked: bool = False
+    pending: Sequence[Pending] = ()
+
+
+def put_back(writer: Writer, queue: str, rest: Rest) -> None:
     """Say what a run waits for, as its owner is about to let go of it with no entry that would say so."""
-    database = writer.database
+    database, note = writer.database, rest.note and rows.text(rest.note)
+    pending = json.dumps([(one.id, one.kind, one.request, None) for one in rest.pending]) if rest.pending else None
 
     def transact() -> None:
         with database.writing() as db:
             database.fence(db, writer.number, writer.lease)
             db.execute(
-                "UPDATE runs SET status = ?, wake_at = ?, note = ?, blocked = ? WHERE number = ?",
-                (status, wake_at, note and rows.text(note), int(blocked), writer.number),
+                "UPDATE runs SET status = ?, wake_at = ?, note = ?, blocked = ?, pending = coalesce(?, pending) "
+                "WHERE number = ?",
+                (rest.status, rest.wake_at, note, int(rest.blocked), pending, writer.number),
             )
             bell.ring(database, db, queue)
 

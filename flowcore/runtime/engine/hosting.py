@@ -64,10 +64,10 @@ class Served(NamedTuple):
 
 
 class _Aside(BaseException):
-    """The run goes no further here, and is to wait as this says."""
+    """The run goes no further here, and is to wait as the arguments of `Rest` say."""
 
-    def __init__(self, status: str, wake_at: float | None, note: str | None = None, blocked: bool = False) -> None:
-        self.how = (status, wake_at, note, blocked)
+    def __init__(self, *how: Any, **more: Any) -> None:
+        self.rest = claiming.Rest(*how, **more)
 
 
 class _Over(BaseException):
@@ -270,7 +270,7 @@ class Hosted(Driver):
         log = session.machine.log
         log.tell(RunEnded, "paused", RunUsage.of(item for item in log if isinstance(item, Job)), None)
         log.watch = None
-        raise _Aside(status, wake_at)
+        raise _Aside(status, wake_at, pending=waiting(self.feed.entries) if session.machine.pending else ())
 
     async def _await(self, job: Job, begun: Any) -> None:
         """A call that the event loop's shutdown cut off has no outcome, as in a crash."""
@@ -328,7 +328,7 @@ class Hosted(Driver):
         with suppress(JournalError):
             with claim.writer:
                 if (aside := self._how_it_waits()) is not None:
-                    claiming.put_back(claim.writer, self._served.queue, *aside.how)
+                    claiming.put_back(claim.writer, self._served.queue, aside.rest)
             if claim.thread is not None:
                 adding.unblock(database, thread=claim.thread)
 

@@ -93,8 +93,8 @@ class Worker:
 
     async def _serve(self) -> None:
         swept, nap, trouble = -math.inf, 0.0, ""
-        # A database that rings needs no polling. On one that does not, an idle worker looks half as often.
-        idle = _SWEEP if self._database.remote else 2 * self._poll
+        # A database that rings needs no polling. On one that does not, an idle worker looks less often.
+        idle = _SWEEP if self._database.remote else 3 * self._poll
         while self._hosted or not self._stopping.is_set():
             self._alarm, now = Alarm(), time.monotonic()
             if sweeps := now - swept >= _SWEEP:

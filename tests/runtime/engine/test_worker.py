@@ -21,12 +21,13 @@ from flowcore import (
     loop,
     node,
     nodes,
+    parallel,
     replay,
     run,
 )
 from flowcore.core.machine import Due, Machine
 from flowcore.effects import Chat, Reply
-from flowcore.journal.queue import claiming
+from flowcore.journal.queue import claiming, pieces
 from flowcore.runtime.engine import hosting, names, worker
 from tests.runtime.engine.flows import (
     Pay,
@@ -154,14 +155,40 @@ async def test_plain_resume_keeps_the_deadline_of_a_sleep(engine, monkeypatch):
     assert (await asyncio.wait_for(aresume(nap, engine.journal, "r"), 30)).state.log == ("woke",)
 
 
-async def test_an_answer_that_came_in_time_counts_though_no_worker_did(engine):
-    flow = approve.timeout(1000).named("patient")
+async def test_an_answer_that_came_in_time_counts_though_no_worker_did(engine, monkeypatch):
+    flow, now = approve.timeout(1000).named("patient"), time.time
     async with engine.worker(flow, (world := World()).handlers):
-        paused = await engine.arun(flow, Tab(5))
-    await engine.answer(paused.id, {"pay": True})
-    assert (await engine.pending(paused.id), engine.journal.summary(paused.id).status) == ((), "queued")
+        prompt, late = [await engine.arun(flow, Tab(amount)) for amount in (5, 6)]
+    await engine.answer(prompt.id, {"pay": False})
+    assert (await engine.pending(prompt.id), engine.journal.summary(prompt.id).status) == ((), "queued")
+    monkeypatch.setattr(time, "time", lambda: now() + 2000)
+    await engine.answer(late.id, {"pay": False})
     async with engine.worker(flow, world.handlers):
-        assert (await engine.wait(flow, paused.id)).state.log == ("paid 5",)
+        assert (await engine.wait(flow, prompt.id)).state.log == ("refused",)
+        assert (await engine.wait(flow, late.id, raises=False)).error.kind == "timeout"
+
+
+async def test_a_question_beside_a_sleep_is_listed_as_waiting(engine):
+    flow = parallel(approve, nap).named("both")
+    async with engine.worker(flow, (world := World()).handlers):
+        sleeper = await reaches(engine, await engine.start(flow, Tab(5, seconds=1000)), "sleeping")
+        assert sleeper.pending == await engine.pending(sleeper.id) != ()
+        await engine.answer(sleeper.id, {"pay": True})
+        await until(lambda: world.paid)
+        again = await reaches(engine, sleeper.id, "sleeping")
+    assert (again.pending, again.wake_at) == ((), pytest.approx(sleeper.wake_at, abs=1e-3))
+
+
+async def test_many_followers_in_another_process_share_one_poll(engine, monkeypatch):
+    other, glance, sizes = Engine(engine.journal), pieces.glance, []
+    monkeypatch.setattr(pieces, "glance", lambda *given: sizes.append(len(given[2])) or glance(*given))
+    async with engine.worker(chat, (world := World(slow=["a"])).handlers):
+        ids = [await engine.start(chat, said("a")) for _ in range(10)]
+        readers = [asyncio.create_task(all_of(other, run_id)) for run_id in ids * 5]
+        await until(lambda: 10 in sizes)
+        world.gates["a"].set()
+        assert {screen(events) for events in await asyncio.gather(*readers)} == {"You said a."}
+    assert max(sizes) == 10
 
 
 async def test_a_payment_that_outlasts_the_grace_of_a_stopping_worker_stays_in_doubt(engine):
