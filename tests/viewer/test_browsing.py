@@ -22,8 +22,6 @@ from tests.viewer.runs import HOSTILE, Ledger, Talk, writes
 
 pytestmark = pytest.mark.services
 
-expect.set_options(timeout=20_000)
-
 
 @attrs.frozen
 class Payment:
@@ -302,14 +300,13 @@ def test_a_run_that_no_worker_will_take_has_the_command(page, site, tmp_path):
     assert "Payment 2?" in shell(form.locator(".command").inner_text(), tmp_path).stdout
 
 
-def test_a_threads_file_holds_every_turn_and_its_run(visit, tmp_path):
+def test_a_threads_file_holds_every_turn_and_its_run(view, tmp_path):
     with Journal(tmp_path / "runs.db") as journal:
         for text in ("one", "one", "a refund"):
             run(support, says(text), HANDLERS, journal=journal, thread="t")
         for last in ("x", "y"):
             run(writes("a"), Patch(Ledger, last=last), journal=journal, thread="no chat")
-    shell("flowcore view --thread t --journal runs.db --no-open --out t.html", tmp_path)
-    page = visit((tmp_path / "t.html").read_text(encoding="utf-8"))
+    page = view("--thread", "t", "--journal", "runs.db")
     assert page.locator(".chat > .turn .text").all_inner_texts() == [*["one", "You said one"] * 2, "a refund"]
     expect(page.locator(".ask .command")).to_contain_text("flowcore resume")
     page.locator(".run-link").nth(1).click()
@@ -317,8 +314,7 @@ def test_a_threads_file_holds_every_turn_and_its_run(visit, tmp_path):
     page.reload()
     page.get_by_role("link", name="Thread").click()
     expect(page.locator(".exchange:visible")).to_have_count(3)
-    shell("flowcore view --thread 'no chat' --journal runs.db --no-open --out t.html", tmp_path)
-    page = visit((tmp_path / "t.html").read_text(encoding="utf-8"))
+    page = view("--thread", "no chat", "--journal", "runs.db")
     expect(page.locator(".exchange").last.locator(".part")).to_contain_text(["Givenlasty", "Writtenlog"])
 
 

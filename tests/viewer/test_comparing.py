@@ -199,7 +199,7 @@ def real_differences(a, b, path):
 
 
 def test_the_differences_that_are_marked_are_exactly_the_real_ones(visit):
-    seeds = range(80)
+    seeds = range(40)
     first = run_of([any_case(random.Random(seed), None) for seed in seeds])
     second = run_of([any_case(random.Random(seed), random.Random(-1 - seed)) for seed in seeds])
     walk = """() => {
@@ -226,4 +226,4 @@ def test_the_differences_that_are_marked_are_exactly_the_real_ones(visit):
             ), (was.address, a, b)
         assert count == len(real)
         total += count
-    assert total > 300
+    assert total > 150

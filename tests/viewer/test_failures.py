@@ -187,10 +187,9 @@ def test_a_cancelled_run_asks_for_nothing(visit):
     assert notes(page) == ["cancelled"]
 
 
-def test_a_question_has_its_choices_its_deadline_and_a_command_that_answers_it(visit, tmp_path):
+def test_a_question_has_its_choices_its_deadline_and_a_command_that_answers_it(view, tmp_path):
     def answer(fill):
-        shell("flowcore view r --journal 'my runs.db' --no-open --out p.html", tmp_path)
-        page = visit((tmp_path / "p.html").read_text(encoding="utf-8"))
+        page = view("r", "--journal", "my runs.db")
         fill(page)
         page.locator(".ask .copy").click()
         expect(page.locator(".ask .copy")).to_have_text("Copied")

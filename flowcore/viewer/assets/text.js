@@ -102,7 +102,9 @@ function pill(status, label = status) {
 }
 
 function moment(seconds) {
-  return new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+  moment.format ??= new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+  const date = new Date(seconds * 1000);
+  return Number.isNaN(date.getTime()) ? "no real date" : moment.format.format(date);
 }
 
 function dollars(cost) {
