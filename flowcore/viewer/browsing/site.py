@@ -123,9 +123,8 @@ class Site:
         return run
 
     def _ways_to_answer(self, run: RunSummary, recording: Recording) -> tuple[ForkCommand, str | None]:
-        """Only a run that an engine's worker will take can be answered with a token. The others need a command."""
-        has_worker = run.queue is not None and not run.queue.startswith("temporal:")
-        return self._fork_of(recording), self._token_of(recording) if has_worker else None
+        """Only a run that a worker will take can be answered with a token. The others need a command."""
+        return self._fork_of(recording), self._token_of(recording) if run.queue is not None else None
 
     def _paged(self, query: Query, size: int, **filters: Any) -> tuple[list[RunSummary], dict[str, Any]]:
         """A page of runs, oldest first, and where it and the next one begin."""
