@@ -90,7 +90,8 @@ def _last_turns(journal: Journal) -> Iterator[RunSummary]:
 
 
 def _judged(loaded: Loaded, args: Namespace, journal: Journal, run: RunSummary) -> dict[str, Any]:
-    found = {"id": run.id, "status": run.status, "thread": run.thread, "reason": "", "ways": [], "notes": {}}
+    found: dict[str, Any] = {"id": run.id, "status": run.status, "thread": run.thread}
+    found |= {"reason": "", "ways": [], "notes": {}}
     try:
         recording = journal.recording(run.id)
         if run.meta.get("flow") != args.flow and not is_of(loaded.flow, recording, loaded.state_type):

@@ -194,3 +194,9 @@ def test_a_gained_fields_factory_is_called_once_for_a_run(where):
     if where.endswith("input"):
         assert replay(flow, done.recording, state_type=state).state == done.state
     assert (done.status, len(seen)) == ("done", 1)
+
+
+def test_a_model_inside_the_state_declares_its_own():
+    assert next_turn(changed(part=(Old, Old()))(), changed(part=(Model, Model()))).part == Model(
+        lines=("first",), cents=150, tags=("a", "b")
+    )

@@ -21,9 +21,9 @@ class Matching:
         self.old, self.new = old, new
         self.parts, self.unsure = _pairs(old, new, renamed)
         self.inner = {
-            own: Matching(was, now, renamed)
+            own: Matching(before, after, renamed)
             for own, to in self.parts.items()
-            if (was := old.parts[own].inner) and (now := new.parts[to].inner)
+            if (before := old.parts[own].inner) and (after := new.parts[to].inner)
         }
         # A graph's node may become a group of nodes, or the other way. This has the one in the group that it is.
         self.regrouped = {

@@ -90,7 +90,7 @@ def stored_now(cls: type, types: Mapping[str, Any], data: Mapping[str, Any]) -> 
         key: str | None = old
         value = MISSING
         while key is not None and key in former and key not in types:
-            key, convert = former[key].name, former[key].convert
+            convert, key = former[key].convert, former[key].name
             if convert is not None:
                 value = _converted(cls, old, convert, decode(Any, part) if value is MISSING else value)
         if key is None:
@@ -105,6 +105,13 @@ def stored_now(cls: type, types: Mapping[str, Any], data: Mapping[str, Any]) -> 
         except CodecError as error:
             raise CodecError(f"{cls.__name__}.__former__[{old!r}] gave what does not fit {key!r}: {error}") from None
     return found
+
+
+def _fields_now(form: Form, data: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return stored_now(form.cls, {field.name: field.type for field in fields_of(form)}, data)
+    except CodecError as error:
+        raise Mismatch(str(error)) from None
 
 
 def _converted(cls: type, field: str, convert: Any, value: Any) -> Any:
@@ -338,10 +345,7 @@ def _record_reader(form: Form, source: Source) -> Hook:
         if source != "outside" and data.keys() == {TAGS[dict]}:
             data = _reader(dict[str, Json], source)(data)
         if has_changed:
-            try:
-                data = stored_now(form.cls, types, data)
-            except CodecError as error:
-                raise Mismatch(str(error)) from None
+            data = _fields_now(form, data)
         stored = source.startswith("stored") and form.kind == "record"
         values = {}
         for field, read_part in readers():
@@ -383,6 +387,8 @@ def _read_kept(entries: Any, declared: Callable[[Any], Any], by_path: bool = Fal
 
 
 def _read_model(tp: Any, data: Any) -> Any:
+    if isinstance(data, dict) and (form := form_of(tp)).kind == "model" and former_fields(form.cls):
+        data = _fields_now(form, data)
     if not (isinstance(data, dict) and isinstance(notes := data.get(MODEL), dict)):
         return models.load(tp, data)
     if "fields" in notes:
