@@ -66,7 +66,7 @@ class Patch(Generic[S]):
         """The last value written to `field`."""
         return self._written()[field]
 
-    def __contains__(self, field: str) -> bool:
+    def __contains__(self, field: object) -> bool:
         return field in self._written()
 
     def __eq__(self, other: object) -> bool:
