@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from flowcore.core.machine import Draft, Ended, Entry, entry_of
+from flowcore.core.machine import Draft, Ended, Entry, Log, entry_of
 from flowcore.journal import Journal
 from flowcore.journal.runs.threads import Head
 from flowcore.journal.sharing import Packer
 from flowcore.journal.writer import Writer
 
 _THREADS_REMEMBERED = 256
+_ENTRIES_HELD = 10_000
 
 
 class Turn(NamedTuple):
@@ -57,6 +58,19 @@ class Recorder:
     def close(self) -> None:
         self.is_open = False
         self._held.close()
+
+
+class ThinningRecorder(Recorder):
+    """It drops a long run's entries from memory once they are stored. `Run.recording` then reads the journal."""
+
+    _log: Log
+    _left = 0  # So many entries stayed the last time.
+
+    def write(self, sync: bool = False) -> None:
+        super().write(sync)
+        if self.is_open and self.written > 2 * self._left + _ENTRIES_HELD:
+            self._log.thin()
+            self._left = self.written = len(self._log)
 
 
 def slow_journal(journal: object) -> str | None:

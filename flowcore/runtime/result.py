@@ -6,8 +6,21 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
-from flowcore.core import NotDone
-from flowcore.core.machine import Draft, Entry, Job, Opened, OpenedDraft, Outcome, Pending, Upgrade, entry_of
+from flowcore.core import JournalError, NotDone
+from flowcore.core.machine import (
+    Doubts,
+    Draft,
+    Entry,
+    Job,
+    Log,
+    Opened,
+    OpenedDraft,
+    Outcome,
+    Pending,
+    Started,
+    Upgrade,
+    entry_of,
+)
 from flowcore.display import Displayable
 from flowcore.journal import Journal, Recording, RunUsage
 
@@ -49,7 +62,20 @@ class Run(Displayable, Generic[S]):
 
     @cached_property
     def recording(self) -> Recording:
-        return Recording(map(entry_of, self._log), type(self.last_state))
+        """All that the run did. A journaled run of over 10,000 entries reads this from its journal, on first use."""
+        entries = [*map(entry_of, self._log)]
+        if isinstance(self._log, Log) and self._log.dropped:
+            entries = self._read_back(entries[0])[: self._log.size]
+        return Recording(entries, type(self.last_state))
+
+    def _read_back(self, started: Entry) -> list[Entry]:
+        stored = self.journal.summary(self.id)
+        if stored is None or not isinstance(started, Started) or stored.started != started.time:
+            raise JournalError(
+                f"Run {self.id!r} is too long to be kept in memory, and its journal no longer has it. "
+                "Read .recording before you delete the run or the journal."
+            )
+        return [*self.journal.recording(self.id).entries]
 
     @cached_property
     def journal(self) -> Journal:
@@ -63,6 +89,8 @@ class Run(Displayable, Generic[S]):
     @property
     def in_doubt(self) -> tuple[str, ...]:
         """The addresses of the unsafe effects that may or may not have happened. Even a done run can have some."""
+        if isinstance(self._log, Log) and self._log.dropped:
+            return Doubts(map(entry_of, self._log)).addresses
         unsafe = any(isinstance(item, Opened | OpenedDraft) for item in self._log)
         return self.recording.in_doubt if unsafe else ()
 

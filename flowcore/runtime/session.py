@@ -39,6 +39,7 @@ from flowcore.core.machine import (
     Entry,
     Job,
     Machine,
+    Outcome,
     RunEnded,
     RunPaused,
     amended,
@@ -337,7 +338,7 @@ class Session:
         """Observers get their last event once the end is stored, and also when a `crash` leaves no run to give."""
         log = self.machine.log
         if run is None:
-            usage = RunUsage.of(item for item in log if isinstance(item, Job))
+            usage = RunUsage.of(item for item in log if isinstance(item, Job | Outcome))
             log.tell(RunEnded, "failed" if isinstance(crash, Exception) else "cancelled", usage, crash)
         else:
             if run.status == "paused":

@@ -14,7 +14,7 @@ from flowcore.journal.journal import RunExists
 from flowcore.journal.runs.threads import Head
 from flowcore.journal.sharing import Packer
 from flowcore.runtime.options import JournalLike, Setup, check_id
-from flowcore.runtime.recorder import Recorder, borrow, turns
+from flowcore.runtime.recorder import Recorder, ThinningRecorder, borrow, turns
 from flowcore.runtime.session import Session
 from flowcore.runtime.starting import NewRun, start, start_ended, start_replay, start_resume
 from flowcore.runtime.states import first_state, named_schema, read_state
@@ -76,7 +76,9 @@ def _create(new: NewRun, setup: Setup, journal: Journal, held: ExitStack) -> Ses
     [started] = map(entry_of, log := session.machine.log)
     assert isinstance(started, Started)
     writer = held.enter_context(journal.create(started, head, packer))
-    session.recorder, session.journal = Recorder(writer, log, 1, held.pop_all()), journal
+    # The end of a turn reads the whole log, and a journal in memory is gone once it is closed.
+    kind = ThinningRecorder if thread is None and not journal.database.in_memory else Recorder
+    session.recorder, session.journal = kind(writer, log, 1, held.pop_all()), journal
     return session
 
 

@@ -138,7 +138,7 @@ def loop(body: Node[S, N], until: Callable[[S], object], *, ends_with_budget: bo
             try:
                 for number in count():
                     here = f"{prefix}round:{number}/"
-                    if rest := start_round(fiber, here, first, number):
+                    if rest := start_round(fiber, here, first, number, scope.looks_back):
                         yield from rest
                     if rest := run_body(fiber, here):
                         yield from rest
@@ -155,9 +155,11 @@ def loop(body: Node[S, N], until: Callable[[S], object], *, ends_with_budget: bo
     return Node("loop", build, [body])
 
 
-def start_round(fiber: Fiber, prefix: str, first: str, number: int) -> Steps[None] | None:
+def start_round(fiber: Fiber, prefix: str, first: str, number: int, looks_back: bool) -> Steps[None] | None:
     """End the run if the round `number`, which begins with the node `first`, is one too many."""
     scheduler, fiber.round = fiber.scheduler, number
+    if not looks_back:
+        scheduler.trim(fiber)
     over = number >= scheduler.limits.rounds
     if not over and scheduler.past is None:
         return None

@@ -100,12 +100,13 @@ class Graph(Generic[S]):
             vertices = {}
             for name, flow in nodes.items():
                 exits = Exits(name, goes_to[name])
-                plan = build_as(name, flow, attrs.evolve(scope, exits=exits))
+                inside = attrs.evolve(scope, exits=exits, looks_back=scope.looks_back or bool(exits.targets))
+                plan = build_as(name, flow, inside)
                 vertices[name] = Vertex(plan, ways(name, plan.first), exits)
             shapes = {name: vertex.plan.shape for name, vertex in vertices.items()}
             shape = {"type": "graph", "nodes": shapes, "edges": edges, "labels": labels}
             first = next(iter(vertices.values())).plan.first
-            return FlowPlan(Traversal(vertices, ways(START, START), top).run, shape, first)
+            return FlowPlan(Traversal(vertices, ways(START, START), top, scope.looks_back).run, shape, first)
 
         flow: Node[S, Any] = Node("graph", build, list(nodes.values()))
         flow.compiled.schema(state)

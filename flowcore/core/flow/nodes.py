@@ -148,7 +148,7 @@ class Node(Displayable, Generic[S, N_co]):
     def _wrapped(self, wrap: Callable[[Scope, FlowPlan, str], FlowPlan]) -> "Node[S, Any]":
         return Node(
             self.name,
-            lambda scope: wrap(scope, self.build(scope), self.name),
+            lambda scope: wrap(scope, self.build(attrs.evolve(scope, looks_back=True)), self.name),
             [self],
             self._rename and (lambda name: self.named(name)._wrapped(wrap)),
         )

@@ -42,6 +42,7 @@ class Scope:
     functions: list[tuple[str, Callable[..., Any]]] = attrs.field(factory=list)  # Each has its node's name.
     claimed: dict[str, int] = attrs.field(factory=dict)
     exits: Exits | None = None
+    looks_back: bool = False  # A flow around this point will read or take back what was done here.
 
     def claim(self, name: str) -> str:
         """A segment that nothing else under this prefix has."""

@@ -70,6 +70,7 @@ class Traversal:
     vertices: Mapping[str, Vertex]
     start: Ways
     top: Region
+    looks_back: bool
 
     def run(self, fiber: Fiber, prefix: str) -> Steps[Any]:
         return self._region(fiber, prefix, self.top, self.start.choose(fiber, prefix))
@@ -134,7 +135,7 @@ class Traversal:
         try:
             for number in count():
                 here = f"{prefix}round:{number}/"
-                yield from start_round(fiber, here, first, number) or ()
+                yield from start_round(fiber, here, first, number, self.looks_back) or ()
                 picked = yield from self._region(fiber, here, region, entered)
                 entered = {region.head: picked.pop(region.head)} if region.head in picked else {}
                 for name in picked:

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import attrs
+
 from flowcore.core.builtins import Emit
-from flowcore.core.machine.drafts import DecisionDraft, Draft, VisitDraft
-from flowcore.core.machine.entries import Entry
+from flowcore.core.machine.drafts import DecisionDraft, Draft, OpenedDraft, VisitDraft
+from flowcore.core.machine.entries import Entry, Outcome
 from flowcore.core.machine.events import (
     EffectFinished,
     EffectStarted,
@@ -18,14 +20,26 @@ from flowcore.core.machine.events import (
     TokenReset,
 )
 from flowcore.core.machine.job import Job
+from flowcore.core.machine.jobs import ENDED
 
 
 class Log(list[Entry | Draft]):
     """Entries and their drafts, in the order in which things happened. `watch` is told of each."""
 
-    __slots__ = ("run_id", "watch")
+    __slots__ = ("dropped", "run_id", "watch")
     run_id: str
     watch: Callable[[Event], None] | None
+    dropped: int  # So many entries are now only in a journal.
+
+    @property
+    def size(self) -> int:
+        return self.dropped + len(self)
+
+    def thin(self) -> None:
+        """Drop all entries after the first, but for what tells of the run's usage and of its effects in doubt."""
+        size = len(self)
+        self[1:] = filter(None, map(_what_counts, self[1:]))
+        self.dropped += size - len(self)
 
     def tell_of(self, draft: VisitDraft | DecisionDraft) -> None:
         """Give observers the events of a draft that has just been appended."""
@@ -69,3 +83,10 @@ class Log(list[Entry | Draft]):
         """Give observers an event. Those that leave no entry, such as tokens and a retry's wait, come only so."""
         if self.watch is not None:
             self.watch(event(self.run_id, *fields))
+
+
+def _what_counts(item: Entry | Draft) -> Entry | Draft | None:
+    if isinstance(item, Job) and (item.usage.total_tokens or item.cost or (item.failure and item.failure.in_doubt)):
+        return attrs.evolve(item.entry(), request={}, reply=None)
+    is_open = isinstance(item, OpenedDraft) and item.job.phase is not ENDED
+    return item if is_open or isinstance(item, Outcome) else None

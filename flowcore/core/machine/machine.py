@@ -68,7 +68,7 @@ class Machine:
         self.run_id, self.limits, self.rules = run_id, limits, rules
         self.earlier = past.earlier if past else ()  # These entries of a resumed run come before those of its log.
         self.log = log = Log()
-        log.run_id, log.watch = run_id, watch
+        log.run_id, log.watch, log.dropped = run_id, watch, 0
         self._scheduler = scheduler = Scheduler(limits, rules, find, log, past)
         scheduler.price = price
         scheduler.root = root = Fiber(scheduler, schema, state, (), None, [])
@@ -76,6 +76,8 @@ class Machine:
         scheduler.wake(root)
         if past is not None:
             past.begin(root)
+        elif rules.thread is None:
+            scheduler.spare_visits = root.visits
 
     # What goes in.
 

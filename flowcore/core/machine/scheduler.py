@@ -62,12 +62,14 @@ class Scheduler:
 
     root: Fiber
     price: Pricer
+    spare_visits: list[VisitDraft] | None = None  # These are the root's own visits, if the run's end needs none.
+    has_undone = _has_new_undo = False  # These say whether there has been an undo, at all and since the last `trim`.
+    _causes_kept: Cause | None = None
 
     def __init__(self, limits: Limits, rules: Rules, find: Callable[[type], Any], log: Log, past: Past | None) -> None:
         self.stopped: BaseException | None = None
         self.fatal: BaseException | None = None  # This is why it was halted, if that is an error.
         self.halted = self._has_caught_up = False
-        self.has_undone = False  # This says whether some fiber's causes hold an undo.
         self.spent = Account()
         self.visits_until_checkpoint = self._order = self._emits = 0
         self.limits, self.rules, self.log, self.past, self._find = limits, rules, log, past, find
@@ -233,7 +235,7 @@ class Scheduler:
         if not (due if self.past is None else self.past.wants_checkpoint(address, due)):
             return None
         job = fiber.job = self._new_job(fiber, type_of(request := Checkpoint(), node), request, address, node)
-        self._log_sizes[job] = len(self.log)
+        self._log_sizes[job] = self.log.size
         self._dispatch(job, fiber)
         return _wait()
 
@@ -248,9 +250,20 @@ class Scheduler:
         self._order += 1
         fiber.causes = Cause(self._order, what, fiber.causes)
         if type(what) is not Job and type(what) is not Outcome:
-            self.has_undone = True
+            self.has_undone = self._has_new_undo = True
         elif fiber.accounts:
             self.charge(fiber.accounts, what)
+
+    def trim(self, fiber: Fiber) -> None:
+        """Let go of what led `fiber` to a point that no flow around it will look back from.
+
+        The causes around an undo stay, since a later node may ask which unsafe effects the state does not show.
+        """
+        if fiber.visits is self.spare_visits:
+            if self._has_new_undo:
+                self._causes_kept, self._has_new_undo = fiber.causes, False
+            fiber.causes = self._causes_kept
+            fiber.visits.clear()
 
     # From a request to whoever answers it.
 
@@ -497,7 +510,7 @@ class Scheduler:
             self._ready.append((fiber, reply, error))
             if cls is not Checkpoint:
                 self.add_cause(fiber, job)
-            elif self._log_sizes.pop(job) == len(self.log) and not job.cancelled:
+            elif self._log_sizes.pop(job) == self.log.size and not job.cancelled:
                 return  # Nothing happened meanwhile, so a replay need not know of it.
         if is_new:
             self.log.add_outcome(job, reply, error, was_started)

@@ -9,7 +9,6 @@ import attrs
 from flowcore.core import Usage
 from flowcore.core.machine import Closed, Doubts, Ended, Entry, Failure, Opened, Outcome, Pending, Resumed
 from flowcore.core.values import decode, untagged, writer
-from flowcore.effects import ToolCall
 from flowcore.journal.spending import list_price
 
 STATUSES = ("queued", "running", "sleeping", "interrupted", "paused", "done", "failed", "cancelled")
@@ -67,6 +66,8 @@ class Progress(NamedTuple):
 
     def fields(self) -> dict[str, Any]:
         """These columns as `RunSummary` has them. While a run is running, its unsafe calls are not in doubt."""
+        from flowcore.effects import ToolCall  # A program that only runs flows need not wait for that import.
+
         pending = json.loads(self.pending) if self.pending and self.status != "queued" else ()  # It has been answered.
         return self._asdict() | {
             "in_doubt": tuple(json.loads(self.in_doubt)) if self.in_doubt and self.status != "running" else (),
@@ -93,6 +94,8 @@ class Tally:
     def update(self, entries: Iterable[Entry]) -> None:
         self._doubts.update(entries := tuple(entries))
         for entry in entries:
+            if isinstance(entry, Outcome) and entry.error is None:
+                self._opened.pop(entry.address, None)
             if isinstance(entry, Outcome) and (entry.usage.total_tokens or entry.cost):
                 self._usage += entry.usage
                 cost = entry.cost
