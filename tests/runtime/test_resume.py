@@ -323,6 +323,19 @@ def test_a_subflow_goes_on_from_its_recorded_input():
     assert Office(flow("then")).resume("yes", flow=flow("now")).state.text == "then"
 
 
+@pytest.mark.parametrize("thread", [None, "t"])
+def test_a_run_pauses_in_a_subflow_whose_state_is_of_another_class(thread):
+    @attrs.frozen
+    class Draft:
+        log: tuple[str, ...] = ()
+        pages: int = 0
+
+    flow, journal = says("a") >> subflow(question("q"), state=Draft), Journal()
+    paused = run(flow, Story(), journal=journal, thread=thread)
+    assert journal.recording(paused.id).last_state == {"log": ["a"], "n": 0, "text": ""}
+    assert resume(flow, journal, paused.id, answers={paused.pending[0].id: "yes"}).state.log == ("a", "yes")
+
+
 @pytest.mark.parametrize(
     ("edited", "message"),
     [

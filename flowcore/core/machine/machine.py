@@ -71,6 +71,7 @@ class Machine:
         log.run_id, log.watch, log.dropped = run_id, watch, 0
         self._scheduler = scheduler = Scheduler(limits, rules, find, log, past)
         scheduler.price = price
+        self._schema = schema  # The root has another one for as long as it is in a subflow.
         scheduler.root = root = Fiber(scheduler, schema, state, (), None, [])
         root.work = work(root, "")
         scheduler.wake(root)
@@ -184,7 +185,7 @@ class Machine:
     def end(self, now: float) -> "Ending":
         """Unwind what is left of the run, and log its end. A replay raises its `Divergence` here."""
         scheduler, root = self._scheduler, self._scheduler.root
-        ending = Ending(now, root, self.log[0] if self.log else None)
+        ending = Ending(now, self._schema, self.log[0] if self.log else None)
         if not root.ended or root.error is not None or scheduler.fatal is not None:
             _explain(ending, scheduler, self._was_cut_short)
         ending.state, ending.value = root.state, root.value
@@ -215,9 +216,9 @@ class Ending:
     value: Any = None
     _data: Any = None
 
-    def __init__(self, time: float, root: Fiber, first: object) -> None:
-        self.time, self._schema, self._first = time, root.schema, first
-        self.is_mutable = root.schema is not None and root.schema.mutable
+    def __init__(self, time: float, schema: StateType, first: object) -> None:
+        self.time, self._schema, self._first = time, schema, first
+        self.is_mutable = schema is not None and schema.mutable
 
     def entry(self) -> Ended:
         if self._data is None:
