@@ -4,8 +4,11 @@ import attrs
 import pytest
 
 from flowcore import (
+    END,
+    START,
     Budget,
     FlowError,
+    Graph,
     Handlers,
     Journal,
     LimitExceeded,
@@ -124,6 +127,27 @@ def test_a_loop_ends_when_its_budget_is_spent_and_the_flow_goes_on(budget):
     done = run(flow, Count(), model("mine"), limits=Limits(prices=MINE))
     assert done.state.calls == 1 + 3 + 1
     assert replay(flow, done.recording).state == done.state
+
+
+@pytest.mark.parametrize(("ends_with_budget", "calls"), [(True, 3 + 1 + 1), (False, 9 + 1 + 1)])
+def test_a_cycle_has_one_last_round_when_its_budget_is_spent_and_takes_no_edge_that_was_not_chosen(
+    ends_with_budget, calls
+):
+    graph = Graph(Count).add_node("draft", ask).add_node("send", ask).add_edge(START, "draft").add_edge("send", END)
+    graph.add_conditional_edges("draft", lambda count: "send" if count.calls >= 9 else "draft", ["send", "draft"])
+    flow = graph.compile(ends_with_budget=ends_with_budget).within(Budget(tokens=2500)) >> ask
+    done = run(flow, Count(), model("mine"))
+    assert done.state.calls == calls
+    assert replay(flow, done.recording).state == done.state
+
+
+def test_the_last_round_of_a_cycle_is_the_same_across_resumes(journal):
+    graph = Graph(Count).add_node("work", ask >> wait).add_edge(START, "work")
+    flow = graph.add_conditional_edges("work", lambda _: "work", ["work", END]).compile().within(Budget(tokens=2500))
+    done = run(flow, Count(), model("mine"), journal=journal)
+    while done.pending:
+        done = resume(flow, journal, done.id, model("mine"), answers={done.pending[0].id: "yes"})
+    assert (done.status, done.state.calls) == ("done", 4)
 
 
 def test_a_budget_counts_across_resumes(journal):

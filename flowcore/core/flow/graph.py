@@ -80,8 +80,8 @@ class Graph(Generic[S]):
         self._edges += [(source, to, "route") for to in _names(table.values())]
         return self
 
-    def compile(self) -> Node[S, Any]:
-        """The graph as it now stands, as a flow."""
+    def compile(self, *, ends_with_budget: bool = True) -> Node[S, Any]:
+        """The graph as it now stands, as a flow. Once a budget around it is spent, a cycle has one last round."""
         nodes, goes_to, state = dict(self._nodes), dict(self._goes_to), self._state
         top, plain = self._checked()
         routers: dict[str, list[_Router]] = {}
@@ -106,7 +106,8 @@ class Graph(Generic[S]):
             shapes = {name: vertex.plan.shape for name, vertex in vertices.items()}
             shape = {"type": "graph", "nodes": shapes, "edges": edges, "labels": labels}
             first = next(iter(vertices.values())).plan.first
-            return FlowPlan(Traversal(vertices, ways(START, START), top, scope.looks_back).run, shape, first)
+            traversal = Traversal(vertices, ways(START, START), top, ends_with_budget, scope.looks_back)
+            return FlowPlan(traversal.run, shape, first)
 
         flow: Node[S, Any] = Node("graph", build, list(nodes.values()))
         flow.compiled.schema(state)

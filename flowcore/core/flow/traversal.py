@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from flowcore.core.errors import FlowError
+from flowcore.core.flow.budgets import is_spent_at
 from flowcore.core.flow.combinators import decide, start_round
 from flowcore.core.flow.joining import changes_of, conflict, fan_out, join, keep, log_join
 from flowcore.core.flow.plan import FlowPlan
@@ -70,6 +71,7 @@ class Traversal:
     vertices: Mapping[str, Vertex]
     start: Ways
     top: Region
+    ends_with_budget: bool
     looks_back: bool
 
     def run(self, fiber: Fiber, prefix: str) -> Steps[Any]:
@@ -132,6 +134,7 @@ class Traversal:
             raise entered_twice(entered)
         assert region.head is not None
         outer, first = fiber.round, self.vertices[region.head].plan.first
+        is_last_round = False
         try:
             for number in count():
                 here = f"{prefix}round:{number}/"
@@ -140,8 +143,11 @@ class Traversal:
                 entered = {region.head: picked.pop(region.head)} if region.head in picked else {}
                 for name in picked:
                     _choose(left, name, picked[name])
-                if not entered:
+                if not entered or is_last_round:
                     break
+                # A spent budget leaves one more round, in which a model can answer and a router can choose a way out.
+                if self.ends_with_budget and fiber.accounts:
+                    is_last_round = yield from is_spent_at(fiber, f"{here}budget:{first}", "loop")
         finally:
             fiber.round = outer
 
