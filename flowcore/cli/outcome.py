@@ -70,7 +70,7 @@ def print_result(run: Run[Any], as_json: bool, *, streamed: bool = False) -> Non
 def waits_for(pending: Pending) -> str:
     request = pending.request
     if pending.kind == "question":
-        return f"{request.question} ({values.wanted(request.reply_type() if pending.call is None else bool)})"
+        return f"{request.question} ({values.wanted(request.reply_type())})"
     effect = f"{request.request_tag} {json.dumps(plain(request, defaults=False), ensure_ascii=False)}"
     if pending.kind == "in_doubt":
         return f"{effect} was started, and may or may not have happened."

@@ -153,7 +153,10 @@ class AskHuman(Request[T]):
         self.__attrs_init__(question, reply, key, proposal)
 
     def reply_type(self) -> Any:
-        return self.reply if self.proposal is None else bool | Allow | Deny
+        return self.reply
+
+    def _recorded_type(self) -> Any:
+        return self.reply_type() if self.proposal is None else bool | Allow | Deny
 
     @property
     def call(self) -> Any:

@@ -53,6 +53,10 @@ class Request(Generic[T]):
         """What observers get as one token when `reply` arrives without having been streamed."""
         return ""
 
+    def _recorded_type(self) -> Any:
+        """The type by which replies are checked and stored. Only an approval takes more than its `reply_type`."""
+        return self.reply_type()
+
     def _in_edition_1(self) -> Self:
         """This request as a run of edition 1 would have built it. It may have been built outside the run."""
         return self

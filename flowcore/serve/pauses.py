@@ -5,12 +5,14 @@ has ended, so it is told of a pause all the same.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from flowcore import events
 from flowcore.core import AskHuman, Pending, Usage
+from flowcore.effects import ToolCall
+from flowcore.journal import Opened
 from flowcore.serve.questions import Ticket
 from flowcore.serve.runs import Runs
 
@@ -32,8 +34,7 @@ async def with_pauses(runs: Runs, stored: str, answered: Ticket | None) -> Async
                         answered = None
                     elif isinstance(event, events.EffectFinished) and event.address in asked:
                         if answered and answered.pending == event.address:
-                            then = (Pending(id, "question", one, token=answered.token) for id, one in asked.items())
-                            yield events.RunPaused(stored, tuple(then), None)
+                            yield await _pause_at(runs, stored, asked, answered.token)
                             answered = None
                         del asked[event.address]
                     yield event
@@ -44,6 +45,14 @@ async def with_pauses(runs: Runs, stored: str, answered: Ticket | None) -> Async
             yield events.RunEnded(stored, "paused", Usage(), None)
             return
         patience = min(2 * patience, _LAST_LOOK)
+
+
+async def _pause_at(runs: Runs, stored: str, asked: Mapping[str, Any], token: str) -> events.RunPaused:
+    """The pause at the questions that were `asked`. Only the recording has the call that an approval is for."""
+    recording = await runs.engine.recording(stored)
+    calls = {entry.address: ToolCall(**entry.call) for entry in recording.standing(Opened) if entry.call}
+    pending = (Pending(id, "question", one, token=token, call=calls.get(id)) for id, one in asked.items())
+    return events.RunPaused(stored, tuple(pending), None)
 
 
 async def _next(followed: AsyncIterator[events.Event], seconds: float | None) -> events.Event | None:

@@ -143,8 +143,10 @@ def pending_of(recording: Recording) -> tuple[Waiting, ...]:
         return ()
     if ended is None:  # Other branches may run on, or sleep.
         settled = {entry.address for entry in recording.standing(Outcome)}
-        last = {entry.address: entry.why for entry in recording.standing(Opened) if entry.address not in settled}
-        return tuple(Waiting(at, _WAITS_AS[why], at) for at, why in last.items() if why in _WAITS_AS)
+        last = {entry.address: entry for entry in recording.standing(Opened) if entry.address not in settled}
+        return tuple(
+            Waiting(at, _WAITS_AS[one.why], at, call=one.call) for at, one in last.items() if one.why in _WAITS_AS
+        )
     if recording.started.edition < 2 and len(ended.pending) == 1:  # That edition kept only the earliest deadline.
         return (attrs.evolve(ended.pending[0], due=ended.wake_at),)
     return ended.pending

@@ -7,7 +7,7 @@ from typing import Literal
 
 import pytest
 
-from flowcore import Patch, gather, node, race
+from flowcore import EffectError, Patch, gather, node, race
 from flowcore.effects import AskHuman, Emit, Message, Sleep
 from tests.serve import documents, shop
 from tests.serve.servers import ROOT, Client, Process, serving, until
@@ -353,6 +353,23 @@ def test_a_question_is_asked_while_another_branch_sleeps(js, kind):
         assert page.asked == ["Take it?"]
         page.answer(True)
         assert (page.error, page.asked, page.texts) == (None, [], ["hi", "Sold."])
+
+
+@node
+def hurried_refund(s: State):
+    try:
+        yield from race(shop.refund(500), Sleep(3600))
+    except EffectError as error:
+        return Patch(State, messages=(Message("assistant", error.message),))
+
+
+@either
+def test_an_approval_beside_a_sleep_takes_a_reason(js, kind):
+    with serving(hurried_refund, shop.handlers) as client:
+        page = kind(js, client.url)
+        page.say("hi")
+        page.answer(False, "Too late.")
+        assert (page.error, page.asked, page.texts[-1].endswith("Their reason: Too late.")) == (None, [], True)
 
 
 def test_cancelling_an_interrupt_ends_its_run_and_frees_the_thread(js):

@@ -5,11 +5,12 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import attrs
 
+from flowcore.core.builtins import AskHuman
 from flowcore.core.editions import EDITION
 from flowcore.core.limits import Limits
 from flowcore.core.machine.entries import Decision, Entry, Forgotten, Opened, Send, Started, Visit, Write
 from flowcore.core.machine.job import Job
-from flowcore.core.values import Change, Patch, Slot, StateType, describe, untagged
+from flowcore.core.values import Change, Patch, Slot, StateType, describe, plain, untagged
 
 After: TypeAlias = str | tuple[str, ...]
 """The addresses of the visits whose writes a fiber saw last."""
@@ -151,7 +152,8 @@ class OpenedDraft:
     def entry(self) -> Opened:
         job = self.job
         time = job.meter.due if self.why == "deadline" else job.meter.started
-        return Opened(job.address, job.node, job.kind.tag, job.request_data, self.why, time)
+        call = plain(job.request.call) if isinstance(job.request, AskHuman) else None
+        return Opened(job.address, job.node, job.kind.tag, job.request_data, self.why, time, call)
 
 
 def addresses_in(after: After) -> tuple[str, ...]:

@@ -183,6 +183,7 @@ class Opened:
     request: Json
     why: Literal["started", "question", "held", "deadline"]
     time: float | None = None
+    call: Json = attrs.field(default=None, hash=False)  # An approval has its tool call, as in `Waiting`.
 
 
 @attrs.frozen

@@ -148,7 +148,7 @@ class Job:
 
     @property
     def replies(self) -> ReplyType:
-        return self.kind.reply or _reply_type(self.request.reply_type())
+        return self.kind.reply or _reply_type(self.request._recorded_type())
 
     def timers(self) -> Iterator["Job"]:
         """The timeouts around it, innermost first."""

@@ -73,7 +73,7 @@ class Progress(NamedTuple):
             "in_doubt": tuple(json.loads(self.in_doubt)) if self.in_doubt and self.status != "running" else (),
             "error": self.error and decode(Failure, json.loads(self.error)),
             "usage": Usage(**json.loads(self.usage)) if self.usage else _NO_USAGE,
-            "pending": tuple(Pending(*one, call=call and decode(ToolCall, call)) for *one, call in pending),
+            "pending": tuple(Pending(*one, call=call and ToolCall(**call)) for *one, call in pending),
         }
 
 

@@ -15,7 +15,19 @@ from zlib import crc32
 import attrs
 
 from flowcore.core import AnswerError, AskHuman, CodecError, FlowError, Limits, RunAgain, did_you_mean
-from flowcore.core.machine import Closed, Ended, Entry, Opened, Outcome, Pending, Resumed, Started, amended, standing
+from flowcore.core.machine import (
+    Closed,
+    Ended,
+    Entry,
+    Opened,
+    Outcome,
+    Pending,
+    Resumed,
+    Started,
+    Waiting,
+    amended,
+    standing,
+)
 from flowcore.core.values import Json, Sent, alike, brief, decode, encode, plain, untagged
 from flowcore.effects import ToolCall
 
@@ -85,17 +97,15 @@ def waiting(entries: Sequence[Entry]) -> tuple[Pending, ...]:
     """What waits for a person after these entries, also while other branches run on or sleep."""
     last, token = entries[-1], token_of(entries)
     opened = {entry.address: entry for entry in amended(entries) if isinstance(entry, Opened)}
-    if isinstance(last, Ended):
-        return tuple(
-            Pending(one.id, one.kind, shown(opened[one.address]), token=token, call=one.call and ToolCall(**one.call))
-            for one in last.pending
-        )
-    found = () if isinstance(last, Closed) else _open_now(entries)
-    return tuple(Pending(name, kind, shown(opened[address]), token=token) for address, name, kind in found)
+    found = last.pending if isinstance(last, Ended) else () if isinstance(last, Closed) else _open_now(entries)
+    return tuple(
+        Pending(one.id, one.kind, shown(opened[one.address]), token=token, call=one.call and ToolCall(**one.call))
+        for one in found
+    )
 
 
-def _open_now(entries: Sequence[Entry]) -> list[tuple[str, str, str]]:
-    """The address, id and kind of each. An unsafe effect is in doubt only if it began before the latest resume."""
+def _open_now(entries: Sequence[Entry]) -> list[Waiting]:
+    """An unsafe effect is in doubt only if it began before the latest resume."""
     still_open: dict[str, tuple[int, Opened]] = {}
     starts: Counter[str] = Counter()
     resumed = 0
@@ -110,9 +120,13 @@ def _open_now(entries: Sequence[Entry]) -> list[tuple[str, str, str]]:
     found = []
     for address, (position, entry) in still_open.items():
         if entry.why != "started":
-            found.append((address, address, "question" if entry.why == "question" else "unsafe"))
+            found.append(
+                Waiting(address, "question" if entry.why == "question" else "unsafe", address, call=entry.call)
+            )
         elif position < resumed:
-            found.append((address, address if starts[address] < 2 else f"{address}~{starts[address]}", "in_doubt"))
+            found.append(
+                Waiting(address if starts[address] < 2 else f"{address}~{starts[address]}", "in_doubt", address)
+            )
     return found
 
 

@@ -13,7 +13,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from flowcore.core import AnswerError, FlowError, Handlers, Node, Patch, did_you_mean
 from flowcore.core.flow import check_node
 from flowcore.core.machine import Event, Pending
-from flowcore.core.values import canonical, decode
+from flowcore.core.values import canonical
 from flowcore.effects import ToolCall
 from flowcore.journal import Journal, Recording
 from flowcore.runtime.engine.answers import Resumption, resolve, waiting
@@ -222,7 +222,7 @@ class Temporal:
             if await is_paused(latest):
                 return waiting((await self._server.transcript(latest)).recording.entries)
             found = await query(await self._server.handle(run_id), "pending")
-        return tuple(Pending(**one | {"call": one.get("call") and decode(ToolCall, one["call"])}) for one in found)
+        return tuple(Pending(**one | {"call": one.get("call") and ToolCall(**one["call"])}) for one in found)
 
     async def recording(self, run_id: str) -> Recording:
         """All that the run has done so far. Only a run that is under way needs a worker for this."""

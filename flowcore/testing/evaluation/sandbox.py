@@ -100,7 +100,7 @@ class Sandbox:
             if outcome.error:
                 raise outcome.error.error()
             try:
-                return decode(request.reply_type(), outcome.reply)
+                return decode(request._recorded_type(), outcome.reply)
             except CodecError as unfit:
                 why = f"The recorded reply to {_described(request)} no longer fits its type: {unfit}."
         if self._dry_run and self._stand_ins.find(type(request)):  # A stand-in may be a model too.

@@ -23,7 +23,7 @@ def recorded_reply(job: Job, outcome: Outcome) -> Any:
     if isinstance(request, Embed | Rerank | Neighbours) and not job.repeats(outcome):
         return MISSING
     try:
-        reply = decode(request.reply_type(), outcome.reply)
+        reply = decode(job.replies.type, outcome.reply)
     except CodecError:
         return MISSING
     if isinstance(request, Chat) and {call.name for call in reply.tool_calls} - {tool.name for tool in request.tools}:

@@ -8,7 +8,7 @@ from zlib import crc32
 import attrs
 
 from flowcore.core import EffectError, Request, Usage
-from flowcore.effects import AskHuman, Chat, Embed, Extract, Fact, Hit, Neighbours, Reply, Rerank, Search, ToolCall
+from flowcore.effects import Chat, Embed, Extract, Fact, Hit, Neighbours, Reply, Rerank, Search, ToolCall
 from flowcore.testing.analysis.hints import Hints
 from flowcore.testing.generation.arguments import arguments_for
 from flowcore.testing.generation.dice import Dice, Inventor
@@ -40,8 +40,6 @@ def reply_to(request: Request[Any], address: str, dice: Dice) -> Any:
             return _chat(request, address, dice)
         case Extract() if not dice.is_restless:
             return _knowing(asked_by(request.messages), inventor(request.reply_type()), dice)
-        case AskHuman() if request.call is not None:
-            return inventor(bool)(dice)
         case Search():
             return _hits(request, dice)
         case Embed():

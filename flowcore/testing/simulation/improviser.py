@@ -239,7 +239,7 @@ def _given(job: Job, source: Any, dice: Dice) -> Any:
     if isinstance(value, Exception):
         return value
     try:
-        return admit(request.reply_type(), request.as_reply(value))
+        return admit(job.replies.type, request.as_reply(value))
     except CodecError as error:
         raise FlowError(
             f"replies gave {job.kind.tag} in node {job.node!r} a reply that does not fit: {error}."

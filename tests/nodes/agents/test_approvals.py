@@ -1,5 +1,6 @@
 """What a person may say to a tool call, besides yes and no."""
 
+import asyncio
 import json
 import pickle
 from typing import Annotated
@@ -7,12 +8,13 @@ from typing import Annotated
 import pytest
 from annotated_types import Le
 
-from flowcore import AnswerError, Journal, Patch, node, perform, replay, resume, run
+from flowcore import AnswerError, Journal, Patch, node, parallel, perform, replay, resume, run
 from flowcore.core.values import Sent
-from flowcore.effects import Allow, AskHuman, Chat, Deny, ToolCall, tool
+from flowcore.effects import Allow, AskHuman, Chat, Deny, Sleep, ToolCall, tool
 from flowcore.events import RunPaused
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent
+from flowcore.runtime import Engine
 from flowcore.testing import fake
 from tests.nodes.agents.talks import Talk, calls, model, user
 
@@ -59,6 +61,37 @@ def test_the_journal_alone_and_the_event_have_the_call_too(journal):
     call = {"id": paused.pending[0].call.id, "name": "refund", "arguments": {"dollars": 90, "by": "card"}}
     assert journal.recording(paused.id).ended.pending[0].call == call
     assert json.loads(RunPaused(paused.id, paused.pending, None).to_json())["pending"][0]["call"] == call
+
+
+def test_a_summary_has_the_arguments_as_the_model_wrote_them(journal):
+    @tool(approve=True)
+    def store(data: dict[str, str]) -> str:
+        return "Stored."
+
+    handlers = fake(Chat, calls("store", data={"$bytes": "YQ=="})) | toolbox(store)
+    paused = run(agent([store]), Talk(user("Go.")), handlers, journal=journal)
+    assert journal.summary(paused.id).pending[0].call == paused.pending[0].call
+
+
+def test_an_approval_is_still_a_yes_or_no_to_code_that_goes_by_its_reply_type(journal):
+    shop = Shop(journal)
+    assert shop.paused.pending[0].request.reply_type() is bool
+    run(shop.flow, Talk(user("Refund me.")), shop.handlers | fake(AskHuman, lambda asked: asked.reply_type()("y")))
+    assert shop.paid == [(90, "card")]
+
+
+def test_an_engine_has_the_call_while_another_branch_sleeps(journal):
+    shop, engine = Shop(journal), Engine(journal)
+    flow = parallel(shop.flow, node(lambda talk: (yield from Sleep(3600)) or Patch(), name="nap")).named("both")
+
+    async def main():
+        async with engine.worker(flow, shop.handlers, state_type=Talk):
+            run_id = await engine.start(flow, Talk(user("Refund me.")))
+            while not (pending := await engine.pending(run_id)):
+                await asyncio.sleep(0.005)
+            return pending
+
+    assert asyncio.run(main())[0].call == shop.paused.pending[0].call
 
 
 def test_another_question_has_no_call():
