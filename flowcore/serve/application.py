@@ -39,6 +39,7 @@ _log = logging.getLogger("flowcore.serve")
 _LOCAL_USER = "local"
 _MAX_WAITING, _MAX_WAITING_IN_ALL = 100, 2000
 _ROUTES = agui.ROUTES | ai_sdk.ROUTES | completions.ROUTES | plain.ROUTES
+_NO_ROUTE = "There is no such route. Point AG-UI at /agui, the AI SDK at /api/chat, and OpenAI's clients at /v1."
 _WITHOUT_A_BODY = (plain.cancel, plain.stop)
 
 
@@ -161,7 +162,7 @@ class _Server:
 
 async def _refused(_: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    return refusal(error)
+    return refusal(HTTPException(404, _NO_ROUTE) if (error.status_code, error.detail) == (404, "Not Found") else error)
 
 
 def _listed(given: Iterable[str]) -> Iterable[str]:

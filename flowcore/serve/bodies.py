@@ -3,7 +3,7 @@
 import json
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import anyio
 import pydantic
@@ -14,10 +14,15 @@ from starlette.responses import JSONResponse, StreamingResponse
 from starlette.types import Send
 
 M = TypeVar("M", bound=pydantic.BaseModel)
+T = TypeVar("T")
+
+Items: TypeAlias = Annotated[list[T], pydantic.Field(fail_fast=True)]
+"""A list in a body. To describe the fault in each of very many items would hold up the server."""
 
 MAX_BODY = 4 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
+MAX_MESSAGES = 5000
 KEEP_ALIVE = 15.0
 
 
@@ -54,7 +59,9 @@ def _check_size(data: Any) -> None:
     raise HTTPException(400, f"The body is nested deeper than the limit of {MAX_DEPTH}.")
 
 
-def validated(model: type[M], data: Any) -> M:
+def validated(model: type[M], data: Mapping[str, Any]) -> M:
+    if isinstance(messages := data.get("messages"), list) and len(messages) > MAX_MESSAGES:
+        raise HTTPException(413, f"The body has more than the limit of {MAX_MESSAGES:,} messages. Send the latest.")
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as error:

@@ -8,6 +8,7 @@ from typing import Any
 from flowcore import events
 from flowcore.core import Usage
 from flowcore.core.machine import Failure
+from flowcore.journal import Recording
 from flowcore.serve.history import replies_in
 from flowcore.serve.pauses import with_pauses
 from flowcore.serve.questions import Ticket
@@ -16,11 +17,13 @@ from flowcore.serve.transcript import Ended, Fields, Paused, Transcript, Update
 
 _log = logging.getLogger("flowcore.serve")
 
+_LATEST_CHANGES = 50
+
 
 async def updates(runs: Runs, stored: str, answered: Ticket | None = None) -> AsyncGenerator[Update, None]:
     """All that a run shows, from its beginning until it ends or waits. The last is always an `Ended`."""
     exposure, run = runs.exposure, runs.id_of(stored)
-    transcript = Transcript(exposure, run)
+    transcript, fields = Transcript(exposure, run), ListedFields(runs)
     try:
         async with aclosing(with_pauses(runs, stored, answered)) as followed:
             async for event in followed:
@@ -30,23 +33,38 @@ async def updates(runs: Runs, stored: str, answered: Ticket | None = None) -> As
                     return
                 for update in transcript.on(event):
                     yield update
-                if (values := await fields_after(runs, event)) is not None:
+                if (values := await fields.after(event)) is not None:
                     yield Fields(values)
     except Exception:  # The response has begun, so it can only end with an error in its own protocol.
         _log.exception("Run %s could not be followed.", stored)
     yield Ended("failed", Usage(), f"The server lost sight of the run, which may be going on. Its id is {run}.")
 
 
-async def fields_after(runs: Runs, event: events.Event) -> dict[str, Any] | None:
-    """The listed fields, if `event` changed any. A patch does not tell what a reducer made of it."""
-    exposure = runs.exposure
-    if not (isinstance(event, events.NodeFinished) and event.patch is not None and exposure.fields):
-        return None
-    if not (any(field in event.patch for field in exposure.fields) and exposure.is_own(event.address)):
-        return None
-    recording = await runs.engine.recording(event.run_id)
-    stands = any(visit.address == event.address for visit in recording.stored.visits)
-    return exposure.shown(recording.state_after(event.address)) if stands else None
+class ListedFields:
+    """The listed fields as one run changes them. A patch does not tell what a reducer made of it, so the run is read.
+
+    Each state costs a pass over the run. So a follower that is far behind gets only those after the latest changes.
+    """
+
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._recording: Recording | None = None
+        self._is_recent: dict[str, bool] = {}  # This has the address of each change in that recording.
+
+    async def after(self, event: events.Event) -> dict[str, Any] | None:
+        """None, unless `event` changed them."""
+        exposure = self._runs.exposure
+        if not (isinstance(event, events.NodeFinished) and event.patch is not None):
+            return None
+        if not (any(field in event.patch for field in exposure.fields) and exposure.is_own(event.address)):
+            return None
+        if self._recording is None or event.address not in self._is_recent:
+            self._recording = await self._runs.engine.recording(event.run_id)
+            visits = (visit for visit in self._recording.stored.visits if exposure.is_own(visit.address))
+            changes = [one.address for one in visits if any(write.field in exposure.fields for write in one.writes)]
+            self._is_recent = dict.fromkeys(changes, False) | dict.fromkeys(changes[-_LATEST_CHANGES:], True)
+        is_shown = self._is_recent.get(event.address)
+        return exposure.shown(self._recording.state_after(event.address)) if is_shown else None
 
 
 async def _ending(runs: Runs, event: events.RunEnded, transcript: Transcript) -> list[Update]:

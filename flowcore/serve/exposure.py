@@ -1,14 +1,16 @@
 """What clients may give a flow, and what they may see of it."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, get_args, get_origin
 
 from starlette.exceptions import HTTPException
 
 from flowcore.core import CodecError, FlowError, Node, Patch, did_you_mean
 from flowcore.core.flow import check_node
-from flowcore.core.values import Slot, form_of, parse
+from flowcore.core.values import Slot, form_of, json_schema, parse
 from flowcore.effects import Message
+from flowcore.serve.messages import check_given
 from flowcore.serve.speakers import parts_of, speakers_of
 from flowcore.steps.rag_chat import Citation
 
@@ -52,8 +54,20 @@ class Exposure:
             self.speakers = _among(nodes, speakers, "speakers", "node")
         appends = self.keeps_messages and slots["messages"].kind == "append"
         self.may_drop_writes = not appends or any(map(_may_undo, parts))  # Only the state then tells the reply.
-        if self.keeps_messages and "messages" in self.inputs:
+        if self.keeps_messages:
+            self._check_chat()
+
+    def _check_chat(self) -> None:
+        if "messages" in self.inputs:
             raise FlowError("inputs cannot have 'messages': a client could then forge a system message or a result.")
+        if "messages" in self.fields:
+            raise FlowError("Leave 'messages' out of fields. A client sees them anyway, without prompts and errors.")
+        needed = {key for key, slot in self.schema.slots.items() if slot.required} - {"messages", *self.inputs}
+        if needed and self.turn is None:
+            raise FlowError(
+                f"A chat's first message cannot give {self.schema.name} its {min(needed)!r}. "
+                "Give that field a default, or set it with turn=, a function from the user's Message to a Patch."
+            )
 
     def _reply_field(self, reply: str | None) -> str | None:
         if self.turn is None and reply is not None:
@@ -92,8 +106,10 @@ class Exposure:
                 takes = ", ".join(sorted(self.inputs)) or "none, since its server lists no inputs"
                 raise HTTPException(400, f"{key[:100]!r} is not an input of this flow. It takes: {takes}.")
             tp = self.schema.slots[key].type
+            tp = get_args(tp)[0] if get_origin(tp) is Annotated else tp
             try:
-                values[key] = parse(get_args(tp)[0] if get_origin(tp) is Annotated else tp, data)
+                check_given(data, partial(json_schema, tp))
+                values[key] = parse(tp, data)
             except CodecError as error:
                 raise HTTPException(400, f"The input {key!r} does not fit: {error}") from None
         return Patch(self.schema.cls, **values)

@@ -3,14 +3,16 @@
 import json
 import re
 from base64 import b64decode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Literal, Self
 
 import attrs
 from starlette.exceptions import HTTPException
 
+from flowcore.core.values import json_schema
 from flowcore.effects import File, Image, Message, ToolCall
+from flowcore.serve.speakers import parts_of
 
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]*?;base64,", re.IGNORECASE)
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
@@ -40,6 +42,20 @@ def from_user(parts: Iterable[str | Image | File]) -> Message:
         raise HTTPException(400, "The user's message is empty.")
     texts = [part for part in kept if isinstance(part, str)]
     return Message("user", "\n".join(texts) if len(texts) == len(kept) else kept)
+
+
+def check_given(data: Any, schema: Callable[[], Any]) -> None:
+    """Refuse what a chat's message cannot hold either, where an input or an answer has an `Image` or a `Message`."""
+
+    def may_hold(cls: type) -> bool:
+        properties = json_schema(cls)["properties"]
+        return any(part.get("properties") == properties for part in parts_of(schema()))
+
+    parts = list(parts_of(data))
+    if any(part.get("url") and part.keys() <= {"data", "media_type", "url"} for part in parts) and may_hold(Image):
+        raise HTTPException(400, "An image must have its data in base64, and no url, since that would be fetched.")
+    if any(part.get("role") in ("system", "tool") for part in parts) and may_hold(Message):
+        raise HTTPException(400, "A client cannot give a system message, or a tool's result.")
 
 
 @attrs.frozen

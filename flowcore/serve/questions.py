@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from flowcore.core import Pending, RunAgain
 from flowcore.effects import CallTool, ToolCall
+from flowcore.serve.messages import check_given
 
 Kind: TypeAlias = Literal["approval", "confirmation", "question", "in_doubt", "unsafe"]
 
@@ -36,11 +37,9 @@ class Ticket(NamedTuple):
             return None
         return cls(parts[0], parts[1], cast(Kind, parts[2]), parts[3])
 
-    def answer(self, yes: bool, reason: str | None = None, arguments: Mapping[str, Any] | None = None) -> Any:
-        """A yes or a no, as this kind takes it. The objects are the JSON forms of `Deny` and `Allow`."""
-        if self.kind == "approval" and not yes and reason:
-            return {"reason": reason}
-        return {"arguments": arguments} if self.kind == "approval" and yes and arguments is not None else yes
+    def answer(self, yes: bool, reason: str | None = None) -> Any:
+        """A yes or a no, as this kind takes it. The object is the JSON form of `Deny`."""
+        return {"reason": reason} if self.kind == "approval" and not yes and reason else yes
 
 
 @attrs.frozen
@@ -69,14 +68,21 @@ class Question:
     def is_yes_or_no(self) -> bool:
         return self.ticket.kind != "question"
 
+    @property
+    def is_about_an_unsafe_effect(self) -> bool:
+        return self.ticket.kind in _WHY
 
-def for_the_engine(answers: Mapping[str, Any]) -> dict[str, Any] | None:
-    """`answers` as the engine takes them, or None if the client declines to have an unsafe effect made again.
+    def taken(self, answer: Any) -> Any:
+        """A client's `answer` as the engine takes it. The engine would accept more than a client may say.
 
-    The engine would take any other value as that effect's result. What a client says of the kind is not trusted.
-    """
-    unsafe = {name: value for name, value in answers.items() if not name.rpartition("/")[2].startswith("AskHuman#")}
-    for name, value in unsafe.items():
-        if not isinstance(value, bool):
-            raise HTTPException(400, f"{name[:200]!r} is no question's id. An unsafe effect takes only true or false.")
-    return {**answers, **dict.fromkeys(unsafe, RunAgain())} if all(unsafe.values()) else None
+        For an unsafe effect, any value would be its result. For an approval, new arguments would make it another call.
+        """
+        name = self.ticket.pending
+        if self.is_about_an_unsafe_effect:
+            if not isinstance(answer, bool):
+                raise HTTPException(400, f"{name!r} is an unsafe effect, which takes only true or false.")
+            return answer and RunAgain()
+        if self.is_yes_or_no and isinstance(answer, dict) and answer.keys() != {"reason"}:
+            raise HTTPException(400, f'{name!r} takes true, false or {{"reason": ...}}. A call cannot be changed.')
+        check_given(answer, lambda: self.schema)
+        return answer

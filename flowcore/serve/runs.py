@@ -17,9 +17,10 @@ from flowcore.core.machine import Failure
 from flowcore.effects import Message
 from flowcore.journal import Journal, Recording, RunSummary
 from flowcore.runtime import Engine
+from flowcore.runtime.engine.answers import resolve, token_of, waiting
 from flowcore.serve.bodies import problems_of
 from flowcore.serve.exposure import Exposure
-from flowcore.serve.questions import Question, for_the_engine
+from flowcore.serve.questions import Question
 
 MAX_ID = 200
 ENDED = ("done", "failed", "cancelled")
@@ -128,10 +129,13 @@ class Runs:
     async def answer(self, run: RunSummary, token: str, answers: Mapping[str, Any]) -> bool:
         """Whether that changed anything. To decline an unsafe effect is to cancel the run, which cannot go on."""
         _check_steerable(run)
-        if (given := for_the_engine(answers)) is None:
-            return await self.abandon(run, answers)
+        entries = (await self.engine.recording(run.id)).stored.entries
+        asked = {pending.id: Question.of(run.id, pending) for pending in waiting(entries)}
         try:
-            return await self.engine.answer(run.id, given, token=token)
+            given = {id: asked[id].taken(answer) for id, answer in resolve(entries, answers, token).items()}
+            if declined := [id for id in given if asked[id].is_about_an_unsafe_effect and not given[id]]:
+                return await self.abandon(run, declined)
+            return bool(given) and await self.engine.answer(run.id, given, token=token_of(entries))
         except AnswerError as error:
             raise HTTPException(409 if run.status in ENDED else 400, str(error).replace(self._prefix, "")) from None
 
@@ -152,8 +156,8 @@ class Runs:
             await self.cancel(turn)
 
     async def questions(self, run: RunSummary) -> list[Question]:
-        waiting = () if run.status in ENDED else await self.engine.pending(run.id)
-        return [Question.of(self.id_of(run.id), pending) for pending in waiting]
+        pending = () if run.status in ENDED else await self.engine.pending(run.id)
+        return [Question.of(self.id_of(run.id), one) for one in pending]
 
     def following(
         self, stored: str, after: str | None = None

@@ -258,14 +258,6 @@ def test_an_interrupted_turn_keeps_just_the_text_that_was_shown(is_shown):
         assert client.said("t") == ["one", *["Half"] * is_shown, "two", "Yes."]
 
 
-def test_a_person_may_change_a_calls_arguments_to_ones_that_fit(client, folder):
-    ticket = ticket_in(client.events(*ag_ui("refund")))
-    path, body = resuming(ticket, {"approved": True, "editedArgs": {"cents": "many"}})
-    assert client.post(path, json=body).status_code == 400
-    client.events(*resuming(ticket, {"approved": True, "editedArgs": {"cents": 250}}))
-    assert noted(folder) == ["refund 250"]
-
-
 @in_each
 def test_half_of_a_surrogate_pair_breaks_no_stream(protocol):
     with serving(reply, fake(Chat, lambda _: "a\ud83d")) as client:

@@ -5,7 +5,7 @@ from typing import Annotated
 import attrs
 import pytest
 
-from flowcore import Patch, append, node, required
+from flowcore import Patch, append, loop, node, required
 from flowcore.effects import AskHuman, Chat, Emit, Message
 from tests.serve import shop
 from tests.serve.servers import data_of, serving, until
@@ -53,6 +53,32 @@ def test_a_run_is_started_read_and_answered(client):
     assert [answer(client, run, name).json() for name in ("Ada", "Bob")] == [{"repeated": False}, {"repeated": True}]
     done = client.settled(run["id"])
     assert (done["status"], done["state"], done["pending"]) == ("done", {"texts": ["You said: hi", "Ada"]}, [])
+
+
+@node
+def confirm(s: Order):
+    return Patch(Order, copies=2 if (yield from AskHuman("Twice?", bool, key="twice")) else 3)
+
+
+@pytest.mark.parametrize(("yes", "copies"), [(True, 2), (False, 3)])
+def test_a_question_may_be_answered_by_its_key(yes, copies):
+    with serving(confirm, fields=["copies"]) as client:
+        run = client.settled(client.start(input={"topic": "hi"}))
+        path, body = f"/runs/{run['id']}/answer", {"token": run["token"], "answers": {"twice": yes}}
+        assert [client.post(path, json=body).json()["repeated"] for _ in range(2)] == [False, True]
+        assert client.settled(run["id"])["state"] == {"copies": copies}
+
+
+@node
+def copy(s: Order):
+    return Patch(Order, copies=s.copies + 1)
+
+
+def test_a_follower_that_is_far_behind_gets_only_the_latest_states():
+    with serving(loop(copy, until=lambda s: s.copies == 200).named("copying"), fields=["copies"]) as client:
+        run = client.settled(client.start(input={"topic": "hi"}))
+        events = client.events(f"/runs/{run['id']}/events")
+    assert [one["state"]["copies"] for one in events if "state" in one] == list(range(151, 201))
 
 
 def test_a_follower_sees_only_what_is_listed(client):

@@ -28,7 +28,7 @@ class _Decision(pydantic.BaseModel, strict=True):
 
     approved: bool
     reason: str | None = None
-    arguments: dict[str, Any] | None = pydantic.Field(default=None, alias="editedArgs")
+    edits: Any = pydantic.Field(default=None, alias="editedArgs")
 
 
 async def run_agent(call: Call) -> EventStream:
@@ -89,7 +89,9 @@ def _answer(ticket: Ticket, entry: ag.ResumeEntry) -> Any:
     if not isinstance(entry.payload, dict):
         raise HTTPException(400, 'This interrupt takes the payload true, false, or {"approved": true or false}.')
     decision = validated(_Decision, entry.payload)
-    return ticket.answer(decision.approved, decision.reason, decision.arguments)
+    if decision.approved and decision.edits is not None:
+        raise HTTPException(400, "A call cannot be changed. Leave out editedArgs, or refuse the call with a reason.")
+    return ticket.answer(decision.approved, decision.reason)
 
 
 def _parts(message: ag.UserMessage) -> Iterator[str | Image | File]:

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from flowcore.effects import File, Image
-from flowcore.serve.bodies import EventStream, Json, validated
+from flowcore.serve.bodies import EventStream, Items, Json, validated
 from flowcore.serve.calls import Call, Routes
 from flowcore.serve.conversation import updates
 from flowcore.serve.history import history
@@ -47,14 +47,14 @@ class _Part(_Model):
 class _Message(_Model):
     id: str
     role: Literal["system", "user", "assistant"]
-    parts: list[_Part]
+    parts: Items[_Part]
 
 
 class _Request(_Model):
     """A transport may be set up to send only the last `message`."""
 
     id: str
-    messages: list[_Message] = []
+    messages: Items[_Message] = []
     message: _Message | None = None
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: str | None = None

@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from flowcore.core import Usage
 from flowcore.effects import Message
-from flowcore.serve.bodies import EventStream, Json, error_body, event, validated
+from flowcore.serve.bodies import EventStream, Items, Json, error_body, event, validated
 from flowcore.serve.calls import Call, Routes
 from flowcore.serve.conversation import updates
 from flowcore.serve.messages import from_user
@@ -28,7 +28,7 @@ class _Part(pydantic.BaseModel, strict=True):
 
 class _Message(pydantic.BaseModel, strict=True):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[_Part] | None = None
+    content: str | Items[_Part] | None = None
 
     @property
     def text(self) -> str:
@@ -44,7 +44,7 @@ class _StreamOptions(pydantic.BaseModel, strict=True):
 class _Request(pydantic.BaseModel, strict=True):
     """The flow chooses its own models, tools and temperature."""
 
-    messages: list[_Message]
+    messages: Items[_Message]
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     n: Literal[1] | None = None

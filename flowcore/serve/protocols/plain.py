@@ -15,7 +15,7 @@ from flowcore.effects import ToolCall
 from flowcore.journal import RunSummary
 from flowcore.serve.bodies import EventStream, Json, event, validated
 from flowcore.serve.calls import Call, Routes
-from flowcore.serve.conversation import error_of, fields_after
+from flowcore.serve.conversation import ListedFields, error_of
 from flowcore.serve.history import history, replies_in
 from flowcore.serve.messages import Said, from_user
 from flowcore.serve.questions import Question
@@ -105,9 +105,10 @@ async def stop(call: Call) -> Response:
 
 
 async def _events(runs: Runs, stored: str, after: str | None) -> AsyncGenerator[str, None]:
+    fields = ListedFields(runs)
     async with runs.following(stored, after) as followed:
         async for one in followed:
-            state = await fields_after(runs, one)
+            state = await fields.after(one)
             data = _shown(runs, one) or ({} if state is None else {"type": "state"})
             data |= {} if state is None else {"state": state}
             yield f"id: {one.cursor}\n{event(data)}" if data else ""
