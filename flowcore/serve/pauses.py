@@ -1,4 +1,4 @@
-"""A run's events, with a pause wherever a chat needs one.
+"""A run's events, with a pause wherever a client needs one.
 
 A run whose question waits beside a `Sleep` does not pause: it sleeps. But a client can answer only once its response
 has ended, so it is told of a pause all the same.
@@ -19,14 +19,19 @@ from flowcore.serve.runs import Runs
 _FIRST_LOOK, _LAST_LOOK = 0.25, 8.0  # After so many seconds of silence, this looks at whether the run sleeps.
 
 
-async def with_pauses(runs: Runs, stored: str, answered: Ticket | None) -> AsyncGenerator[events.Event, None]:
-    """If the client has `answered` a pause that the run did not make, that is put in again, before the answer."""
+async def with_pauses(
+    runs: Runs, stored: str, answered: Ticket | None = None, after: str | None = None
+) -> AsyncGenerator[events.Event, None]:
+    """If the client has `answered` a pause that the run did not make, that is put in again, before the answer.
+
+    One that follows from `after` a cursor may have missed a question being asked.
+    """
     asked: dict[str, Any] = {}
-    cursor, patience = None, _FIRST_LOOK
+    cursor, patience = after, _FIRST_LOOK
     while True:
         with suppress(TimeoutError):
             async with runs.following(stored, cursor) as followed:
-                while event := await _next(followed, patience if asked else None):
+                while event := await _next(followed, patience if asked or after else None):
                     cursor = event.cursor
                     if isinstance(event, events.EffectStarted) and _is_question(event.request):
                         asked[event.address] = event.request

@@ -5,8 +5,8 @@ from typing import Annotated
 import attrs
 import pytest
 
-from flowcore import Patch, append, loop, node, required
-from flowcore.effects import AskHuman, Chat, Emit, Message
+from flowcore import Patch, append, loop, node, race, required
+from flowcore.effects import AskHuman, Chat, Emit, Message, Sleep
 from tests.serve import shop
 from tests.serve.servers import data_of, serving, until
 
@@ -67,6 +67,24 @@ def test_a_question_may_be_answered_by_its_key(yes, copies):
         path, body = f"/runs/{run['id']}/answer", {"token": run["token"], "answers": {"twice": yes}}
         assert [client.post(path, json=body).json()["repeated"] for _ in range(2)] == [False, True]
         assert client.settled(run["id"])["state"] == {"copies": copies}
+
+
+@node
+def offer(s: Order):
+    yield from Emit("asking")
+    yield from race(AskHuman("Take it?", bool), Sleep(3600))
+    return Patch(Order)
+
+
+def test_a_follower_is_told_of_a_question_that_waits_beside_a_sleep():
+    with serving(offer, steps=["offer"]) as client:
+        run = client.start(input={"topic": "hi"})
+        lines = client.get(f"/runs/{run}/events").text.splitlines()
+        _, paused, ended = data_of(lines)
+        assert (paused["pending"][0]["question"], ended["status"]) == ("Take it?", "paused")
+        answer(client, {"id": run, **paused}, True)
+        rest = client.events(f"/runs/{run}/events", headers={"last-event-id": lines[0].removeprefix("id: ")})
+    assert [one.get("status", one["type"]) for one in rest] == ["node_finished", "done"]
 
 
 @node

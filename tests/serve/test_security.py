@@ -170,6 +170,7 @@ def test_an_approval_is_for_the_call_that_was_asked_about_and_counts_once(client
 @node
 def nap(s: State):
     yield from Sleep(3600)
+    return Patch(State)
 
 
 @pytest.mark.parametrize("flow", [shop.flow, parallel(shop.flow, nap).named("dozing")])

@@ -18,6 +18,7 @@ from flowcore.serve.calls import Call, Routes
 from flowcore.serve.conversation import ListedFields, error_of
 from flowcore.serve.history import history, replies_in
 from flowcore.serve.messages import Said, from_user
+from flowcore.serve.pauses import with_pauses
 from flowcore.serve.questions import Question
 from flowcore.serve.runs import ENDED, Runs, explained
 
@@ -106,12 +107,13 @@ async def stop(call: Call) -> Response:
 
 async def _events(runs: Runs, stored: str, after: str | None) -> AsyncGenerator[str, None]:
     fields = ListedFields(runs)
-    async with runs.following(stored, after) as followed:
+    async with aclosing(with_pauses(runs, stored, after=after)) as followed:
         async for one in followed:
             state = await fields.after(one)
             data = _shown(runs, one) or ({} if state is None else {"type": "state"})
             data |= {} if state is None else {"state": state}
-            yield f"id: {one.cursor}\n{event(data)}" if data else ""
+            place = f"id: {one.cursor}\n" if one.cursor else ""  # A pause that the run did not make has none.
+            yield place + event(data) if data else ""
 
 
 async def _all_of(first: Awaitable[str | None], rest: AsyncGenerator[str, None]) -> AsyncGenerator[str, None]:
