@@ -101,16 +101,17 @@ def differences_between(a: Recording, b: Recording, most: int | None = None) -> 
 def _by_address(recording: Recording, with_errors: bool) -> dict[tuple[str, bool], Mapping[Any, Any]]:
     found: dict[tuple[str, bool], Mapping[Any, Any]] = {}
     for _, entry in standing(recording.entries):
-        if isinstance(entry, Opened | Outcome | Visit) and _is_compared(entry):
+        if not isinstance(entry, Opened | Outcome | Visit | Raised) or "/backoff:" in entry.address:
+            continue
+        if not isinstance(entry, Raised) and _is_work(entry):
             found[without_attempts(entry.address), isinstance(entry, Visit)] = _compared(entry)
         elif isinstance(entry, Raised) and with_errors and not entry.error.effect:  # An effect's failure is its reply.
             found[without_attempts(entry.address), True] = {"error": f"{entry.error.type}: {entry.error.message}"}
     return found
 
 
-def _is_compared(entry: Opened | Outcome | Visit) -> bool:
-    is_work = entry.kind == "node" if isinstance(entry, Visit) else entry.kind != Checkpoint.request_tag
-    return is_work and "/backoff:" not in entry.address
+def _is_work(entry: Opened | Outcome | Visit) -> bool:
+    return entry.kind == "node" if isinstance(entry, Visit) else entry.kind != Checkpoint.request_tag
 
 
 def _compared(entry: Any) -> dict[str, Any]:

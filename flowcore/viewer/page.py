@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from flowcore.core import FlowError
 from flowcore.journal import Recording
+from flowcore.journal.runs.rows import flow_name
 from flowcore.journal.runs.summaries import Tally
 from flowcore.viewer.diagram import diagram_of
 from flowcore.viewer.forking import ForkCommand, resume_parts
@@ -58,7 +59,7 @@ class Page:
         started, usage = recording.started, recording.usage
         run = {
             "id": recording.run_id,
-            "name": started.flow.get("name") if started.flow["type"] in ("group", "node") else None,
+            "name": flow_name(started.flow),
             "status": recording.status,
             "time": started.time,
             "thread": started.thread,

@@ -138,6 +138,8 @@ def _call(call: Call, pool: Pool) -> Row:
         "pending": call.waits and call.waits.id,
         "at": None if not call.is_effect or entry.kind in ("Emit", "Timeout") else at_option(entry.address),
     }
+    if call.retried:
+        row |= {"error": _error(call.retried.error, pool), "trace": list(call.retried.trace)}
     if isinstance(entry, Outcome):
         row["cost"] = entry.cost or None
         row |= {"tokens": _tokens(entry.usage), "model": entry.model, "unsafe": not entry.safe or None}

@@ -58,6 +58,7 @@ class Call:
     waits: Waiting | None = None
     run_status: str = ""
     rejected: bool = False
+    retried: Raised | None = None  # what the node raised within itself, if this is the wait that followed
 
     @property
     def error(self) -> Failure | None:
@@ -178,6 +179,7 @@ class _Reader:
         self.undone: set[str] = set()  # visits that finished, and were taken back
         self.given_up: set[str] = set()  # visits that made effects in work that was taken back
         self.deadlines: set[str] = set()
+        self.retried: dict[str, Raised] = {}  # by the address of the wait that followed
         self.fatal: list[Failure] = []  # what ended the run, each time that it failed
         self.has_errors = started.edition > 1  # An earlier edition has no entry for a node that raised.
         self.zero = started.time
@@ -233,6 +235,8 @@ class _Reader:
             case Decision(kind="undo"):
                 self.undone.update(entry.value["visits"])
                 self.given_up.update(owner_of(at) for at in entry.value["effects"] if "/backoff:" not in at)
+            case Raised() if "/backoff:" in entry.address and entry.address.endswith("/Sleep#0"):
+                self.retried[entry.address] = entry
             case Raised():
                 step = self.blamed(entry.address)
                 step.raised, step.error, step.end = entry, entry.error, max(step.end, self.now)
@@ -280,7 +284,7 @@ class _Reader:
         for step in reversed(self.steps.values()):  # so that a subflow's nodes are judged before it is
             for call in step.calls:
                 call.waits = pending.get(call.entry.address) if isinstance(call.entry, Opened) else None
-                call.run_status = recording.status
+                call.run_status, call.retried = recording.status, self.retried.get(call.entry.address)
             step.status = self._status(step) or inside.get(step.address, otherwise)
             step.calls.sort(key=lambda call: call.start)
             ended_the_run = error is not None and step.error == error
@@ -314,5 +318,9 @@ def caught_in(story: Iterable[Step], fatal: Failure | None) -> Iterator[Step | C
         for call in step.calls:
             failed = call.status in ("failed", "rejected") or (call.entry.kind, call.status) == ("Timeout", "done")
             is_choice = call.rejected and call.error is not None and call.error.kind == "refused"
-            if failed and not (call.void or is_choice) and not (fatal and fatal.effect == call.entry.address):
+            if (
+                (failed or call.retried)
+                and not (call.void or is_choice)
+                and not (fatal and fatal.effect == call.entry.address)
+            ):
                 yield call if step.kind == "node" else step

@@ -87,6 +87,8 @@ def _call(call: Call) -> Iterator[tuple[str, bool]]:
     if isinstance(entry, Outcome) and not call.retry:
         facts += [wording.duration(entry.seconds) if entry.seconds >= 0.001 else "", _tokens(entry.usage)]
     noted = f" [{', '.join(filter(None, facts))}]" if any(facts) else ""
+    if call.retried:
+        yield f"  raised {wording.raised(call.retried.error)}", True
     yield f"  {wording.title(call)}{noted} {wording.asked(call)}", False
     match entry:
         case Outcome(kind="Chat", reply={"reasoning": {"text": str(thoughts)}}) if thoughts:

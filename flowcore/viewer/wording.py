@@ -132,7 +132,8 @@ def answered(call: Call) -> str:
     if entry.error and call.rejected:
         return f"{entry.error.kind}: {entry.error.message}"
     if entry.error:
-        what = "cancelled" if call.status == "cancelled" else f"failed ({entry.error.kind}): {entry.error.message}"
+        message = entry.error.message.removeprefix(f"{entry.error.kind}: ")
+        what = "cancelled" if call.status == "cancelled" else f"failed ({entry.error.kind}): {message}"
         return what + (" (in doubt)" if entry.error.in_doubt else "")
     match entry.kind, entry.reply:
         case "Chat", {"tool_calls": [_, *_] as calls} if all(isinstance(one, dict) for one in calls):
@@ -162,7 +163,8 @@ def adds(step: Step, write: Write) -> bool:
 
 
 def raised(error: Failure) -> str:
-    return f"{error.kind if error.type == 'EffectError' else error.type}: {error.message[:LONGEST]}"
+    name = error.kind if error.type == "EffectError" else error.type
+    return f"{name}: {error.message.removeprefix(f'{name}: ')[:LONGEST]}"  # A handler's exception is named in both.
 
 
 def _upgraded(upgrade: Upgrade) -> str:

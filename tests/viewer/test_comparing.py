@@ -96,6 +96,16 @@ def test_only_the_words_that_changed_are_marked(visit):
     assert marked(page, "changed")[:4] == ["10", "Monday,", "12", "Friday,"]
 
 
+def test_a_change_in_a_text_without_spaces_is_marked_where_it_is(visit):
+    page = visit(*(holding("今😀" * 5000 + one + "x" * 5000) for one in "。！"))
+    assert marked(page, "changed")[:2] == ["今😀" * 15 + one + "x" * 30 for one in "。！"]
+    assert in_sight(page, "[...CSS.highlights.get('changed')][1]")
+
+
+def test_texts_that_differ_only_in_their_line_ends_show_them(visit):
+    assert marked(visit(holding("one\ntwo"), holding("one\r\ntwo")), "changed")[:2] == ["one", "one\\r"]
+
+
 def test_a_nodes_effects_are_paired_by_address(visit):
     @node
     def ask(s):

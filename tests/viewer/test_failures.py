@@ -1,5 +1,6 @@
 """Failures in Chromium: the error, its line, the state that its node had, and no sign of what did not happen."""
 
+from datetime import date
 from typing import Annotated, Literal
 
 import attrs
@@ -19,6 +20,7 @@ from flowcore import (
     node,
     parallel,
     resume,
+    retry,
     run,
     subflow,
     timeout,
@@ -113,6 +115,22 @@ def test_a_finished_run_shows_the_failures_that_it_caught(visit):
     assert page.locator("#graph .frame.failed").count() == 0
 
 
+def test_an_error_that_a_node_retried_within_itself_is_shown(visit):
+    def number():
+        if (yield from Chat("A number?")).text == "x":
+            raise EffectError("That is no number.", kind="invalid", transient=True)
+
+    def picky(s):
+        yield from retry(number, delay=0)
+        return Patch()
+
+    page = visit(run(node(picky), State(), fake(Chat, "x", EffectError("Busy.", transient=True), "1")))
+    page.keyboard.press("Home")
+    page.get_by_role("button", name="2 failures caught").click()
+    expect(page.locator("#details .error")).to_have_text("invalid: That is no number.")
+    assert page.inner_text(".trace").endswith(f"test_failures.py:{number.__code__.co_firstlineno + 2} in number")
+
+
 def test_a_failure_that_a_resume_went_past_is_told_as_past(visit):
     journal = Journal()
     failed = run(node(lambda s: 1 / 0, name="step"), State(), journal=journal, raises=False)
@@ -166,6 +184,7 @@ def test_the_graph_counts_what_happened_and_not_what_might_have(visit):
 class Refund:
     amount: int
     way: Literal["card", "voucher"]
+    on: date
     note: str = ""
 
 
@@ -174,7 +193,7 @@ def confirm(s: State):
     refund, size = yield from gather(
         timeout(3600, AskHuman("How much?", Refund)), AskHuman("Which size?", Literal["small", "it's large"])
     )
-    return Patch(log=(f"{refund.amount} {refund.way} {refund.note}", size))
+    return Patch(log=(f"{refund.amount} {refund.way} {refund.on:%d} {refund.note}", size))
 
 
 def test_a_cancelled_run_asks_for_nothing(visit):
@@ -199,6 +218,7 @@ def test_a_question_has_its_choices_its_deadline_and_a_command_that_answers_it(v
         expect(page.locator(".ask")).to_contain_text("answer by")
         page.get_by_label("amount").fill("40")
         page.get_by_label("voucher").check()
+        page.locator("input[type=date]").fill("2027-03-09")
         page.get_by_label("note").press_sequentially("just $(this) 'once'")
         assert selected(page) == "confirm/arm:0.0/AskHuman#0"
 
@@ -210,4 +230,4 @@ def test_a_question_has_its_choices_its_deadline_and_a_command_that_answers_it(v
     with Journal(tmp_path / "my runs.db") as journal:
         run(confirm, State(), journal=journal, run_id="r", meta={"flow": f"{__name__}:confirm"})
     assert answer(refund).returncode == 3
-    assert """log: ["40 voucher just $(this) 'once'", "it's large"]""" in answer(size).stdout
+    assert """log: ["40 voucher 09 just $(this) 'once'", "it's large"]""" in answer(size).stdout

@@ -1,10 +1,12 @@
 """Searching, scrolling, tapping and reloading, in Chromium."""
 
+from functools import cache
+
 import pytest
 from playwright.sync_api import expect
 
 from flowcore import Patch, node, run
-from flowcore.effects import Chat, Message
+from flowcore.effects import AskHuman, Chat, Message
 from flowcore.testing import fake
 from tests.viewer import runs
 from tests.viewer.browser import in_sight, marked, select, selected
@@ -13,6 +15,7 @@ from tests.viewer.test_comparing import Box
 pytestmark = pytest.mark.services
 
 
+@cache
 def long_run():
     def ask(s):
         for number in range(14):
@@ -51,6 +54,15 @@ def test_on_a_phone_a_tap_shows_the_details_and_there_is_a_way_back(visit):
     page.get_by_role("button", name="Steps").click()
     assert in_sight(page, "document.querySelector('.row[aria-selected=true]')")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_on_a_phone_a_short_run_shows_its_question_at_once(visit):
+    def ask(s):
+        yield from AskHuman("Ready?", bool)
+
+    page = visit(run(node(ask), Box()))
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert in_sight(page, "document.querySelector('.question')")
 
 
 def test_a_reload_keeps_the_step_the_search_and_the_run_that_is_shown(visit):

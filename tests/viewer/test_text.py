@@ -4,9 +4,24 @@ from contextlib import suppress
 import pytest
 from rich.cells import cell_len
 
-from flowcore import EffectError, FlowError, Journal, Patch, Recording, branch, fork, node, resume, run, subflow
-from flowcore.effects import AskHuman, CallTool, Chat, Reasoning, Reply, Sleep
-from flowcore.journal import diff
+from flowcore import (
+    EffectError,
+    FlowError,
+    Journal,
+    Patch,
+    Recording,
+    branch,
+    fork,
+    node,
+    replay,
+    resume,
+    retry,
+    run,
+    subflow,
+)
+from flowcore.effects import AskHuman, CallTool, Chat, Reasoning, Reply, Sleep, tool
+from flowcore.handlers import toolbox
+from flowcore.journal import Raised, diff
 from flowcore.testing.fakes import fake
 from flowcore.viewer import as_html, as_mermaid, as_text
 from flowcore.viewer.story import story_of
@@ -200,3 +215,36 @@ def test_work_that_went_on_from_a_failure_is_not_called_failed():
         ("bad", "failed"),
         ("ask", "waiting"),
     ]
+
+
+def test_an_error_that_a_node_retried_within_itself_is_recorded_once():
+    def number():
+        if (yield from Chat("A number?")).text == "x":
+            raise EffectError("That is no number.", kind="invalid", transient=True)
+
+    @node
+    def picky(s):
+        yield from retry(number, delay=0)
+        return Patch(last=(yield from AskHuman("Go on?", key="go")))
+
+    journal = Journal()
+    paused = run(picky, Ledger(), fake(Chat, "x", "1"), journal=journal)
+    done = resume(picky, journal, paused.id, answers={"go": "yes"})
+    assert sum(isinstance(entry, Raised) for entry in done.recording.entries) == 1
+    assert "1 failure caught" in as_text(done)
+    assert "  raised invalid: That is no number.\n  retry attempt 2" in as_text(done)
+    assert not diff(done, replay(picky, done.recording))
+
+
+def test_a_tools_exception_is_named_once_and_has_the_tools_own_line():
+    @tool
+    def share(people: int) -> int:
+        """Divide the bill."""
+        return 100 // people
+
+    def pay(s):
+        yield from CallTool("share", {"people": 0})
+
+    lines = as_text(run(node(pay), Ledger(), toolbox([share]), raises=False)).splitlines()
+    assert any(line.startswith("    -> failed (ZeroDivisionError): integer division") for line in lines)
+    assert [line.rpartition(" in ")[2] for line in lines if line.startswith("  at ")] == ["pay", "share"]

@@ -147,7 +147,9 @@ def retry(
         inner = frame.under(f"attempt:{attempt + 1}" + (f"~{number + 1}" if number else ""))
         inner.counts = dict(counts)
         tried.hand_to(inner.prefix)
-        yield from policy.back_off(fiber, inner.under(f"backoff:{number}"), mark, attempt, failure)
+        waiting = inner.under(f"backoff:{number}")
+        fiber.scheduler.blame.record_retried(fiber, failure, f"{waiting.prefix}Sleep#0")
+        yield from policy.back_off(fiber, waiting, mark, attempt, failure)
         fiber.frame, attempt = inner, attempt + 1
 
 

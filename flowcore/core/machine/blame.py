@@ -12,6 +12,7 @@ from flowcore.core.machine.entries import Ended, Failure, Raised
 from flowcore.core.machine.fiber import Fiber
 
 _OUTER_LINES, _INNER_LINES = 3, 5
+_PLUMBING = ("flowcore.core.", "flowcore.runtime.", "flowcore.handlers.tools.dispatch", "concurrent.futures.", "anyio.")
 
 
 class Blame:
@@ -30,6 +31,14 @@ class Blame:
     def record(self, fiber: Fiber, error: BaseException, address: str, fn: object = None) -> None:
         """Note `error`, and log it with what `fiber` saw. `fn` is the function at fault if no line of it raised."""
         self.note(error, address)
+        self._log(fiber, error, address, fn)
+
+    def record_retried(self, fiber: Fiber, error: BaseException, wait: str) -> None:
+        """Log an error that a node retried within itself, at the address of the `wait` that follows it."""
+        if not effect_behind(error):  # An effect's outcome has its own.
+            self._log(fiber, error, wait, None)
+
+    def _log(self, fiber: Fiber, error: BaseException, address: str, fn: object) -> None:
         scheduler = fiber.scheduler
         if scheduler.rules.edition < 2:  # Its history on Temporal has no such entries.
             return
@@ -77,6 +86,8 @@ def effect_behind(error: BaseException | None) -> str:
 
 def _trace(error: BaseException, fn: object) -> tuple[str, ...]:
     lines = list(_lines(error))
+    if isinstance(error, EffectError) and (cause := error.__cause__) is not None and error.kind == type(cause).__name__:
+        lines += _lines(cause)  # A handler or a tool raised this, and the fault lies there.
     if not lines and isinstance(code := getattr(fn, "__code__", None), CodeType):
         lines = [_line(getattr(fn, "__globals__", {}), code, code.co_firstlineno)]
     if len(lines) > _OUTER_LINES + _INNER_LINES:
@@ -89,7 +100,7 @@ def _lines(error: BaseException) -> Iterator[str]:
     link = error.__traceback__
     while link is not None:
         frame = link.tb_frame
-        if not str(frame.f_globals.get("__name__")).startswith(("flowcore.core.", "flowcore.runtime.")):
+        if not str(frame.f_globals.get("__name__")).startswith(_PLUMBING):
             yield _line(frame.f_globals, frame.f_code, link.tb_lineno)
         link = link.tb_next
 

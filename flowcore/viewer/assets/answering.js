@@ -47,7 +47,7 @@ function newAskBox(ask) {
           copier,
         ),
   );
-  form.addEventListener("input", () => code.replaceChildren(visible(command())));
+  form.addEventListener("input", () => code.replaceChildren(...withOptions(command())));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     if (ask.token) submitAnswer(ask, control.read(), form, outcome);
@@ -127,6 +127,7 @@ function controlFor(given, root, depth) {
   const schema = resolved(given, root);
   const choices = depth < DEEPEST_FORM ? choicesOf(schema, root, depth) : [];
   if (choices.length > 0) return choiceControl(choices);
+  if (schema.type === "string" && schema.format === "date") return dateControl();
   if (schema.type === "string")
     return textControl(depth ? "input" : "textarea", schema, (text) => JSON.stringify(text));
   if (schema.type === "integer" || schema.type === "number") return numberControl(schema);
@@ -210,6 +211,12 @@ function numberControl(schema) {
     { type: "number", step: schema.type === "integer" ? "1" : "any" },
     Object.fromEntries(limits),
   );
+  return control;
+}
+
+function dateControl() {
+  const control = textControl("input", {}, JSON.stringify);
+  control.element.type = "date";
   return control;
 }
 

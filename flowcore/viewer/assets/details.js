@@ -19,14 +19,15 @@ function valuesOf(run, row) {
   const values = Object.create(null);
   const addError = (name, number) => {
     const { type, kind, message } = valueAt(number);
-    values[name] = `${type === "EffectError" ? kind : type}: ${message}`;
+    const lead = `${type === "EffectError" ? kind : type}: `;
+    values[name] = message.startsWith(lead) ? message : lead + message;
   };
   const [step, effects] = [run.rows[row.parent] ?? row, effectsOf(run, row)];
   if (!row.parent && "error" in row && !effects.some((effect) => effect.address === valueAt(row.error).effect))
     addError("error", row.error);
-  for (const effect of effects.filter((effect) => effect.type !== "retry")) {
+  for (const effect of effects) {
     if ("error" in effect) addError(nameOf("error", run, effect, row), effect.error);
-    for (const what of ["request", "reply"])
+    for (const what of effect.type === "retry" ? [] : ["request", "reply"])
       if (what in effect) values[nameOf(what, run, effect, row)] = valueAt(effect[what]);
   }
   if ("state" in row) values.state = valueAt(row.state);
@@ -108,7 +109,7 @@ function effectCard(run, shown) {
 }
 
 function effectParts(run, { effect, index, spots: [error, request, reply] }) {
-  if (effect.type === "retry") return el("p", effect.summary);
+  if (effect.type === "retry") return [errorBox(effect, error, effect.trace), el("p", effect.summary)];
   const [step, ask] = [run.rows[effect.parent], run.asks.find((ask) => ask.address === effect.address)];
   const isOpen = !("error" in effect) && effect.status !== "done";
   const endedItsNode = "error" in step && valueAt(step.error).effect === effect.address;
@@ -199,7 +200,7 @@ function runParts(run, row, at) {
 }
 
 function forkBox(run, row) {
-  const label = el("div.label", el("strong", "Fork from here. "), run.fork.hint);
+  const label = el("div.label", el("strong", "Fork from here. "), withOptions(run.fork.hint));
   return el(
     "div.fork",
     label,
@@ -209,7 +210,7 @@ function forkBox(run, row) {
 
 /** A command, and the button that copies it. */
 function commandLine(command) {
-  const code = el("code.command", command());
+  const code = el("code.command", withOptions(command()));
   const copy = async () => {
     copier.textContent = (await copied(command(), code)) ? "Copied" : "Selected";
     setTimeout(() => (copier.textContent = "Copy"), 1500);

@@ -2,6 +2,9 @@
 
 const MOST_MARKS = 2000;
 const MOST_WORD_PAIRS = 4_000_000; // beyond this, all between the first and the last change is marked
+const LONGEST_WORD = 30; // A change in an id, a URL or Chinese is not marked from the last space on.
+const WORD_AT_START = new RegExp(`^\\S{0,${LONGEST_WORD}}`, "u");
+const WORD_AT_END = new RegExp(`\\S{0,${LONGEST_WORD}}$`, "u");
 
 function stretch(node, start, end) {
   const range = new Range();
@@ -49,12 +52,13 @@ function changedWords(text, other) {
 
 /** How many characters two texts share at the start and at the end, in whole words. */
 function sharedEnds(a, b) {
-  const [x, y] = [a, b].map((text) => text.split(/(\s+)/));
-  const most = Math.min(x.length, y.length);
+  const most = Math.min(a.length, b.length);
   let [head, tail] = [0, 0];
-  while (head < most && x[head] === y[head]) head++;
-  while (head + tail < most && x.at(-1 - tail) === y.at(-1 - tail)) tail++;
-  return [x.slice(0, head).join("").length, x.slice(x.length - tail).join("").length];
+  while (head < most && a[head] === b[head]) head++;
+  while (head + tail < most && a.at(-1 - tail) === b.at(-1 - tail)) tail++;
+  const [before] = a.slice(Math.max(0, head - 2 * LONGEST_WORD), head).match(WORD_AT_END);
+  const [after] = a.slice(a.length - tail).match(WORD_AT_START);
+  return [head - before.length, tail - after.length];
 }
 
 /** The positions in `a` and in `b` of their longest common subsequence of words. */

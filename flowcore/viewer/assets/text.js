@@ -63,8 +63,11 @@ function paged(spec, items, render, size = PAGE_SIZE) {
 
 /** A text, cut short until it is asked for, unless it has a match or a difference further on. */
 function prose(at, spec = "span.text") {
-  const text = String(at.value);
-  const words = at.isDifference && typeof at.other === "string" ? changedWords(visible(text), visible(at.other)) : null;
+  const isCompared = at.isDifference && typeof at.other === "string";
+  const looksAlike = isCompared && visible(String(at.value)) === visible(at.other); // Only their line ends differ.
+  const spelled = (value) => (looksAlike ? String(value).replaceAll("\r", "\\r") : String(value));
+  const text = spelled(at.value);
+  const words = isCompared ? changedWords(visible(text), visible(spelled(at.other))) : null;
   const found = app.needle && text.toLowerCase().includes(app.needle, LONG_TEXT - app.needle.length);
   const whole = text.length <= LONG_TEXT || found || words?.at(-1)[1] >= LONG_TEXT;
   const showAll = () => element.replaceChildren(visible(text));
@@ -72,6 +75,11 @@ function prose(at, spec = "span.text") {
   const element = at.mark(el(spec, whole ? text : text.slice(0, LONG_TEXT), rest));
   if (words?.some(([start, end]) => end > start)) element.classList.add("by-word");
   return Object.assign(element, { words });
+}
+
+/** The pieces of a text that names options, so that no line ends within `--at`. */
+function withOptions(text) {
+  return text.split(/(--\w+)/).map((piece, i) => (i % 2 ? el("span.option", piece) : visible(piece)));
 }
 
 function counted(number, noun) {
