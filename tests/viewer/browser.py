@@ -10,6 +10,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+WIDE = {"width": 1280, "height": 900}
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",

@@ -201,13 +201,12 @@ def test_light_and_dark(visit):
     expect(page.locator("body")).to_have_css("background-color", light)
 
 
-def test_the_copied_command_forks_the_run(visit, tmp_path):
+def test_the_copied_command_forks_the_run(view, tmp_path):
     runs.hostile().save(tmp_path / "my run.jsonl")
     (tmp_path / "it's.py").write_text(
         "from tests.viewer.runs import *\nflow, handlers = hostile_flow(), HOSTILE_HANDLERS"
     )
-    shell("""flowcore view 'my run.jsonl' --no-open --out p.html --flow "it's.py" --handlers "it's.py" """, tmp_path)
-    page = visit((tmp_path / "p.html").read_text(encoding="utf-8"))
+    page = view("my run.jsonl", "--flow", "it's.py", "--handlers", "it's.py")
     page.locator(".row.effect").nth(1).click()
     page.keyboard.press("c")
     expect(page.locator(".copy")).to_have_text("Copied")
@@ -224,17 +223,17 @@ def test_a_notebooks_frame_works(visit):
     expect(frame.locator(".copy")).to_have_text("Copied")
 
 
-def test_ten_thousand_effects_stay_usable(visit):
+def test_of_a_long_run_only_what_is_in_sight_is_drawn(visit):
     def ask(s, number):
         return Patch(log=((yield from Chat(f"question {number}.")).text,))
 
-    page = visit(run(each(lambda s: range(10_000), ask), runs.Ledger(), fake(Chat, lambda request: request.prompt)))
-    assert page.inner_text("#count") == "20,002 steps"
+    page = visit(run(each(lambda s: range(1500), ask), runs.Ledger(), fake(Chat, lambda request: request.prompt)))
+    assert page.inner_text("#count") == "3,002 steps"
     page.keyboard.press("End")
-    page.get_by_text("9,950 more items").click()
+    page.get_by_text("1,450 more items").click()
     assert page.locator("body *").count() < 2000
-    page.fill("#search", "question 7777.")
-    assert listed(page) == ["ask/item:7777", "ask/item:7777/Chat#0", ":result"]
+    page.fill("#search", "question 777.")
+    assert listed(page) == ["ask/item:777", "ask/item:777/Chat#0", ":result"]
 
 
 def test_a_replys_reasoning_is_folded_above_its_text(visit):

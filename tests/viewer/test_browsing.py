@@ -11,13 +11,26 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from flowcore import EffectError, Engine, Handlers, Journal, Patch, append, current_call, fork, loop, node, run
+from flowcore import (
+    EffectError,
+    Engine,
+    Handlers,
+    Journal,
+    Patch,
+    append,
+    current_call,
+    fork,
+    loop,
+    node,
+    parallel,
+    run,
+)
 from flowcore.effects import AskHuman, CallTool, Chat, Message, Reply, Sleep, ToolCall, tool
 from flowcore.nodes import agent
 from flowcore.testing import fake
 from tests.postgres import postgres_url  # noqa: F401
 from tests.viewer import runs
-from tests.viewer.browser import listed, select, selected, served, shell
+from tests.viewer.browser import WIDE, listed, select, selected, served, shell
 from tests.viewer.runs import HOSTILE, Ledger, Talk, writes
 
 pytestmark = pytest.mark.services
@@ -74,15 +87,27 @@ def site(tmp_path_factory):
         yield journal, url
 
 
-@pytest.fixture
-def page(browser):
-    context, trouble = browser.new_context(viewport={"width": 1280, "height": 900}), []
+@pytest.fixture(scope="module")
+def online_tab(browser):
+    context, trouble = browser.new_context(viewport=WIDE), []
+    context.add_init_script(
+        "{ const later = setTimeout; setTimeout = (act, ms) => later(act, ms / 4); }"
+    )  # Poll sooner.
     context.on("weberror", lambda error: trouble.append(error.error))
-    context.on("dialog", trouble.append)
+    context.on("dialog", lambda dialog: trouble.append(dialog))
     context.on("console", lambda said: "status of 40" in said.text or trouble.append(said.text))
     context.on("request", lambda sent: urlsplit(sent.url).hostname in ("127.0.0.1", None) or trouble.append(sent.url))
-    yield context.new_page()
-    context.close()
+    return context.new_page(), trouble
+
+
+@pytest.fixture
+def page(online_tab):
+    page, trouble = online_tab
+    trouble.clear()
+    yield page
+    for other in page.context.pages[1:]:
+        other.close()
+    page.goto("about:blank")
     assert trouble == []
 
 
@@ -191,28 +216,35 @@ def test_a_running_run_is_shown_as_it_goes(page, site):
     expect(page.locator('#graph [data-place="three"]')).to_contain_class("done")
 
 
-def test_a_sleeping_run_says_when_it_wakes(page, site):
+def test_a_sleeping_run_says_when_it_wakes_and_its_question_can_be_answered(page, site):
     journal, url = site
 
     def nap(s):
         yield from Sleep(3 * 86_400)
         return Patch()
 
-    flow = node(nap).named("napping")
+    def ask(s):
+        return Patch(last=(yield from AskHuman("Anything to add?")))
+
+    flow = parallel(node(nap), node(ask)).named("napping")
     with working(journal, flow) as (engine, wait):
         page.goto(f"{url}run?id={wait(engine.start(flow, Ledger()))}")
         expect(page.locator("#runs .pill")).to_have_text("sleeping")
-    expect(page.locator("#alerts")).to_contain_text("sleeping until 20")
+        expect(page.locator("#alerts")).to_contain_text("sleeping until 20")
+        page.goto(url + "waiting")
+        form = page.locator("form", has_text="Anything to add?")
+        form.locator("textarea").fill("No.")
+        form.get_by_role("button").click()
+        expect(form).to_have_count(0)
 
 
 def test_the_form_answers_its_own_pause_and_no_later_one(page, site):
     journal, url = site
 
-    def pay(tab, amount):
+    def fill_in(tab, amount):
         form = tab.locator("form", has_text="Payment 1?")
         form.get_by_label("yes").check()
         form.get_by_label("amount").fill(amount)
-        form.get_by_label("amount").press("Enter")
 
     with working(journal, paying) as (engine, wait):
         run_id = wait(engine.start(paying, Till()))
@@ -220,13 +252,14 @@ def test_the_form_answers_its_own_pause_and_no_later_one(page, site):
         page.goto(url + "waiting")
         stale = page.context.new_page()
         stale.goto(f"{url}run?id={run_id}")
-        stale.get_by_label("amount").focus()  # A page is left as it is while somebody types in it.
+        fill_in(stale, "5")  # A page is left as it is while somebody types in it.
         page.locator("form", has_text="Payment 1?").get_by_role("button").click()
         expect(page.locator(".outcome", has_text="not complete")).to_be_visible()
-        pay(page, str(2**60 + 1))
+        fill_in(page, str(2**60 + 1))
+        page.keyboard.press("Enter")
         expect(page.get_by_text("Payment 2?")).to_be_visible()
         with stale.expect_response("**/answer") as sent:
-            pay(stale, "5")
+            stale.keyboard.press("Enter")
         assert sent.value.json() == {"taken": False}
         expect(stale.get_by_text("Payment 2?").first).to_be_visible()
         assert wait(engine.wait(paying, run_id)).last_state == Till((Payment(True, 2**60 + 1),))
