@@ -82,20 +82,26 @@ def measure(browser: Any, journal: Path, run_id: str) -> Cost:
     return Cost(written, loaded, stepped, searched, path.stat().st_size)
 
 
-def measure_list(runs: int, repeats: int) -> bool:
+def build_journal(path: Path, runs: int) -> None:
+    shutil.copy(RELEASED / "runs.db", path)
+    with closing(sqlite3.connect(path)) as file, file:
+        multiply(file, runs)
+    with Journal(path) as journal:
+        journal.delete(before=0)  # This deletes nothing, but a write migrates the journal.
+
+
+def measure_list(runs: int, repeats: int, kept: Path | None) -> bool:
     """Whether every page opens in time. The server is the command, in a process of its own. The worst time counts."""
-    pages = ("", "?older_than=r100", "?status=paused", "?status=failed", "?meta=user%3Du7", "?flow=none", "waiting")
+    filters = ("older_than=r100", "status=paused", "status=failed", "meta=user%3Du7", "flow=none", "until=1971-01-01")
+    pages = ("", *(f"?{query}" for query in filters), "waiting", "run?id=r101")
     with TemporaryDirectory() as folder, chromium() as browser:
-        path = shutil.copy(RELEASED / "runs.db", folder)
-        with closing(sqlite3.connect(path)) as file, file:
-            multiply(file, runs)
-        with Journal(path) as journal:
-            journal.delete(before=0)  # This deletes nothing, but a write migrates the journal.
+        if not (path := kept or Path(folder, "runs.db")).exists():
+            build_journal(path, runs)
         page, slowest = browser.new_page(), 0.0
         with served(path) as url:
             for query in pages:
                 worst = max(timed(lambda q=query: (page.goto(url + q), page.evaluate(PAINTED))) for _ in range(repeats))
-                shown = page.locator("tbody tr, .exchange").count()
+                shown = page.locator("tbody tr, .exchange, .row").count()
                 print(f"{runs:,} runs, /{query:<18} {worst * 1000:>5.0f} ms, {shown} shown")
                 slowest = max(slowest, worst)
     print(f"  opens in {slowest:.2f} s at worst (target: {LIST_TARGET:g})")
@@ -107,9 +113,10 @@ def main() -> int:
     parser.add_argument("--effects", type=int, default=1000, help="in the shorter run")
     parser.add_argument("--repeats", type=int, default=3, help="the best of this many counts")
     parser.add_argument("--runs", type=int, help="measure the list of a journal of this many runs")
+    parser.add_argument("--journal", type=Path, help="keep that journal here, and use it again if it is there")
     args = parser.parse_args()
     if args.runs:
-        return int(not measure_list(args.runs, args.repeats))
+        return int(not measure_list(args.runs, args.repeats, args.journal))
     handlers, missed = fake(Chat, lambda request: f"Answer to {request.prompt[:14]}"), False
     with TemporaryDirectory() as folder, chromium() as browser:
         for shape in flows(1):
