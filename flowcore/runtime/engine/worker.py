@@ -3,11 +3,10 @@
 import asyncio
 import logging
 import math
-import signal
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import count, groupby
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from flowcore.journal.queue.orders import Order
 from flowcore.journal.queue.pieces import Piece
 from flowcore.runtime.engine.following import Feeds, in_journal
 from flowcore.runtime.engine.hosting import Hosted, Served
+from flowcore.runtime.interrupts import ending_on_sigterm
 from flowcore.runtime.tasks import Alarm, spawn
 
 _SWEEP = 1.0  # Orphans, and turns whose thread has been freed by other means, are looked for this often.
@@ -62,7 +62,7 @@ class Worker:
             threading.Thread(target=listen, name="flowcore bell", daemon=True).start()
         spawn(self._serve, self._stop)
         spawn(self._flush, self._stop)
-        with _ending_on_sigterm():
+        with ending_on_sigterm():
             try:
                 yield
             finally:
@@ -222,30 +222,3 @@ def _joined(some: list[Piece], hosted: Hosted) -> list[Piece]:
     in_flight = sorted((piece for piece in some if piece.address in hosted.feed.texts), key=lambda piece: piece.address)
     alike = groupby(in_flight, lambda piece: piece._replace(text=""))
     return [kind._replace(text="".join(piece.text for piece in run)) for kind, run in alike]
-
-
-@contextmanager
-def _ending_on_sigterm() -> Iterator[None]:
-    """Unless the program handles SIGTERM itself, it leaves the block as Ctrl-C would, and then ends the program."""
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    on_main = threading.current_thread() is threading.main_thread()
-    if task is None or not on_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
-        return
-    came: list[int] = []
-
-    def on_signal(number: int, _: object) -> None:
-        came.append(number)
-        loop.call_soon_threadsafe(task.cancel)
-
-    signal.signal(signal.SIGTERM, on_signal)
-    try:
-        yield
-    except asyncio.CancelledError:
-        if not came:
-            raise
-    finally:
-        if signal.getsignal(signal.SIGTERM) is on_signal:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if came:
-        raise SystemExit(128 + signal.SIGTERM)
