@@ -6,11 +6,8 @@ import unicodedata
 from typing import Literal
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# Every further candidate is one more way to misread Western text. The Central European, Baltic, Thai and Mac ones do
-# so in whole sentences and price lists, and have to be named. Those of _IN_SENTENCES seldom do past a word or two.
-_USUAL = ("cp1252", "cp932", "euc_jp", "gb18030", "cp950", "cp949")
-_IN_SENTENCES = ("cp1251", "koi8_r", "cp1253", "cp1254", "cp1255", "cp1256")
-_SENTENCE_BYTES = 32
+# With the code page of another alphabet among these, or a Central European one, chardet misreads text such as "£50".
+_GUESSED = ("cp1252", "cp1254", "cp932", "euc_jp", "gb18030", "cp950", "cp949")
 _AS_IN_A_BROWSER = {"iso8859-1": "cp1252", "ascii": "cp1252"}
 
 _CHARSET = re.compile(rb"""<(?:meta[^>]{0,200}charset|\?xml[^>]{0,80}encoding)\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
@@ -29,8 +26,7 @@ def as_text(data: bytes, encoding: str | None = None, *, cut: bool = False) -> s
     import chardet
 
     named = known_encoding(encoding)
-    usual = [*_USUAL, *(_IN_SENTENCES if len(data) >= _SENTENCE_BYTES else ())]
-    candidates = [named] if named and not named.startswith("utf") else usual  # What claims to be Unicode may not be.
+    candidates = [named] if named and not named.startswith("utf") else _GUESSED
     found = chardet.detect(
         data, include_encodings=[*_UNICODE, *candidates], no_match_encoding=candidates[0], max_bytes=len(data) or 1
     )

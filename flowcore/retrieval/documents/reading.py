@@ -1,5 +1,6 @@
 """A file to hits."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
@@ -24,7 +25,7 @@ from flowcore.retrieval.documents.document import (
 )
 from flowcore.retrieval.store import StoreError
 
-VERSION = 3
+VERSION = 4
 """Raise this when a file would give other passages: the next sync then reads every file again."""
 
 INCLUDED = "included "
@@ -56,6 +57,8 @@ _SAVE_AS = {".doc": ".docx", ".rtf": ".docx", ".xls": ".xlsx", ".ods": ".xlsx", 
 _PLACES = {"path", "folder", "heading", "headings", "line", "page", "page_start", "slide", "sheet", "row", "cell"}
 _PLACES |= {"timestamp", "source_type", "url", "failed_sources"}
 _LEAST_PASSAGE_BYTES = 100
+# What another encoding's letters look like in Windows-1252: "Ìîñêâà", "Za¿ó³æ", "cafÃ©", "itâ€™s".
+_GARBLED = re.compile("\ufffd|[À-ÿ]{5}|[a-z][¿³¹][a-zà-ÿ]|Ã[¡-¿]|â€")
 
 
 class NoReader(FlowcoreError):
@@ -139,7 +142,7 @@ def read(file: Path, name: str, options: Options = Options()) -> tuple[list[Hit]
         raise MissingExtra(f"Reading {suffix} files", "documents") from None
     if not hits:
         raise Unreadable("; ".join(gaps) or "it holds no text")
-    if any("\ufffd" in hit.text for hit in hits):
+    if any(_GARBLED.search(hit.text) for hit in hits):
         gaps.append("some of its characters are damaged, or in an encoding that has to be named")
     return hits, "; ".join([*gaps, "the rest was read"]) if gaps else ""
 

@@ -12,8 +12,7 @@ from flowcore.retrieval.documents.document import Source, Unreadable
         ("cp1252", "Café"),
         ("cp1252", "It’s “naïve” to pay 5 € – or £4."),
         ("cp1252", "Die Größe der Häuser überrascht."),
-        ("cp1251", "Москва является столицей России и самым большим городом страны."),
-        ("cp1253", "Η Αθήνα είναι η πρωτεύουσα της Ελλάδας."),
+        ("cp1254", "Türkiye'nin başkenti Ankara'dır, en büyük şehri değildir."),
         ("cp932", "東京は日本の首都であり、最も人口の多い都市です。"),
         ("gb18030", "北京是中华人民共和国的首都，也是全国的政治和文化中心。"),
         ("utf-16-le", "No mark, but many spaces: 北京"),
@@ -26,7 +25,8 @@ def test_an_encoding_is_recognised(encoding, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["£50", "20 €", "¥500", "§ 4", "It’s", "naïve", "<p>café €", "item,price\n" + "Tea,£2.50\n" * 9]
+    "text",
+    ["£50", "20 €", "¥500", "§ 4", "It’s", "naïve", "£5\n" * 30, "<p>café €", "item,price\n" + "Tea,£2.50\n" * 9],
 )
 def test_short_western_text_is_not_taken_for_another_alphabet(text):
     assert as_text(text.encode("cp1252")) == text
