@@ -28,6 +28,9 @@ def table(rows: Sequence[Sequence[Cell]], allowance: Allowance) -> Iterator[Bloc
     grid = [row for row in _grid(rows, allowance) if any(cell.text for cell in row)]
     start = next((at for at, row in enumerate(grid) if not _is_one_cell(row)), len(grid))
     yield from (Block(row[0].text) for row in grid[:start])
+    if grid[start:] and all([cell.is_header for cell in row] == [True, False] for row in grid[start:]):
+        yield Block("\n".join(f"{name.text.rstrip(':')}: {value.text}" for name, value in grid[start:]))
+        return
     head, body = grid[start : start + 1], grid[start + 1 :]
     while len(body) > 1 and len(head) < 4 and _goes_on(head[-1], body[0]):
         head.append(body.pop(0))

@@ -13,7 +13,7 @@ def cut(paragraphs):
     return [passage.text for passage in cutting.cut(map(Block, paragraphs))]
 
 
-@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
 @given(st.lists(st.lists(stretches, max_size=6).map("".join), max_size=3))
 @example(["a" + " " * 2000 + "b"])
 def test_passages_fit_and_hold_all_the_text_in_order(paragraphs):

@@ -51,9 +51,13 @@ def test_word_keeps_what_is_raised_or_struck_and_drops_what_is_hidden(read):
         runs = [run("10"), run("6", '<w:vertAlign w:val="superscript"/>'), run(" in "), run("30", "<w:dstrike/>")]
         runs += [run("60", '<w:vanish w:val="0"/>'), run("a", "<w:vanish/>"), run("b", '<w:rStyle w:val="Secret"/>')]
         add(document, "".join(runs) + run(" is ") + "<m:oMath><m:r><m:t>2×x</m:t></m:r></m:oMath>")
+        white = '<w:color w:val="FFFFFF"/>'
+        add(document, run("$50") + run("1", '<w:position w:val="8"/>') + run(" or 40", white))
+        add(document, run("Due", f'{white}<w:shd w:val="clear" w:fill="000000"/>'))
 
     [hit], gaps = read("a.docx", word(fill))
-    assert (hit.text, gaps) == ("10^6 in ~~30~~60 is 2 × x", "left out: 1 hidden passage; the rest was read")
+    assert hit.text.split("\n\n") == ["10^6 in ~~30~~60 is 2 × x", "$50^1", "Due"]
+    assert gaps == "left out: 2 hidden passages; the rest was read"
 
 
 def test_word_numbers_clauses_and_headings_as_it_prints_them(passages):
@@ -197,6 +201,11 @@ def test_a_sheets_rows_have_their_names_and_their_own_numbers(passages):
     ]
 
 
+def test_a_second_table_needs_no_bold_header(passages):
+    book, _ = workbook(["Name", "Team"], ["Ann", "Ops"], [], ["City", "Cap"], ["Oslo", 9], [], ["Rome", 8])
+    assert passages("a.xlsx", saved(book)) == ["Name: Ann\nTeam: Ops", "City: Oslo\nCap: 9", "City: Rome\nCap: 8"]
+
+
 def test_labels_with_values_beside_them_have_no_header(passages):
     assert passages("a.xlsx", saved(workbook(["Rent", 900], ["Fees", 15])[0])) == ["Rent | 900\n\nFees | 15"]
 
@@ -208,6 +217,14 @@ def test_labels_with_values_beside_them_have_no_header(passages):
         (7.5, '"$"#,##0.00_);[Red]("$"#,##0.00)', "$7.50"),
         (7.125, "#,##0.00\\ [$€-407]", "7.125 €"),
         (501, "00000", "00501"),
+        (2_500_000, '$0.0,,"M"', "$2.5M"),
+        (-40, "$#,##0;($#,##0)", "-$40"),
+        (-5, '0.00" DR";0.00" CR"', "5.00 CR"),
+        (1200, "# ##0.00 €", "1200.00 €"),
+        (5, 'General" days"', "5 days"),
+        (5, '0"%"', "5%"),
+        (5551234567, "(000) 000-0000", "(555) 123-4567"),
+        (datetime.timedelta(hours=30, minutes=5), "[h]:mm", "30:05:00"),
         (0.1 + 0.2, "General", "0.3"),
         (datetime.datetime(2024, 3, 1), "d-mmm-yy", "2024-03-01"),
         (CellRichText("10", TextBlock(InlineFont(vertAlign="superscript"), "6")), "General", "10^6"),

@@ -56,6 +56,30 @@ def test_a_table_keeps_its_columns_with_or_without_rules(page, read, borders, al
     assert [line for line in table.split("\n") if "---" not in line] == [f"| {' | '.join(row)} |" for row in LEDGER]
 
 
+@pytest.mark.parametrize(
+    ("placed", "lines"),
+    [
+        (  # Two names with no more than a space between them.
+            [[(10, "Vendor"), (60, "Approved"), (80, "Rejected")], [(10, "Acme"), (60, "x")], [(10, "Bix"), (80, "x")]],
+            ["| Vendor | Approved | Rejected |", "| Acme | x |  |", "| Bix |  | x |"],
+        ),
+        ([[(10, "City"), (40, "Cap")], [(10, "Oslo"), (55, "9")]], ["| City | Cap |", "| Oslo | 9 |"]),
+    ],
+)
+def test_a_value_is_under_its_name_however_the_columns_are_spaced(page, read, placed, lines):
+    for row, cells in enumerate(placed):
+        for left, text in cells:
+            page.text(left, 20 + 6 * row, text)
+    assert [line for line in read(page)[0].split("\n") if "---" not in line] == lines
+
+
+def test_a_heading_does_not_run_into_its_paragraph(page, read):
+    page.text(10, 20, "Clause 4")
+    page.set_font_size(8)
+    page.text(10, 24, "30 days.")
+    assert read(page)[0] == "Clause 4\n\n30 days."
+
+
 def test_a_merged_cell_is_in_each_of_its_rows(page, read):
     with page.table() as table:
         table.row(["Team", "Lead"])

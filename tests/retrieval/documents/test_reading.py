@@ -96,6 +96,39 @@ def test_markdown_hides_what_its_html_hides(passages):
     assert passages("a.md", text) == ["Now 60, as `<!-- a -->`.\n\nNew fee"]
 
 
+def test_front_matter_keeps_each_value_as_it_was_written(read):
+    [hit], _ = read("a.md", "---\nzip: 01234\nv: 1.10\nat: 12:30\ndays: 25\nrate: 0.5\ndraft: True\n---\nText.")
+    assert list(hit.metadata.values())[:6] == ["01234", "1.10", "12:30", 25, 0.5, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("[//]: # (Old)\n\n<script>old()</script>\n\nNew \\<script> tags", "New \\<script> tags"),
+        ('New <i style="font-size:0">old</i>fee', "New fee"),
+        ("![Chart](data:image/png;base64,iVBORw0K+/==)", "![Chart]()"),
+        ("1. Pay\n   1. Soon\n1. End", "1. Pay\n   1. Soon\n2. End"),
+    ],
+)
+def test_markdown_gives_what_its_page_shows(passages, text, shown):
+    assert passages("a.md", text) == [shown]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "Москва является столицей России.".encode("cp1251"),
+        "Η Αθήνα είναι η πρωτεύουσα της Ελλάδας.".encode("cp1253"),
+        "Łódź leży w środkowej części kraju.".encode("cp1250"),
+        "Café crème brûlée".encode() + b"\xff",
+        "It’s a café. ".encode() * 9 + b"\xa350",
+    ],
+    ids=range(5),
+)
+def test_text_in_an_encoding_that_has_to_be_named_is_reported(read, data):
+    assert "an encoding that has to be named" in read("a.txt", data)[1]
+
+
 CAPS = [("City", "Cap"), *((f"Town{number}", str(number)) for number in range(120))]
 
 
@@ -183,7 +216,7 @@ def test_html_gives_what_a_reader_sees(passages):
     page = """<title>T</title><style>p {}</style><nav>Home</nav><h2>Fees <a class="headerlink">¶</a></h2>
         <p>Tea &amp; <b>ca</b>ke<br>now<script>x()</script><p hidden>Secret</p>
         <table><tr><th>Tea<td><p>2</p></table><pre>a\n  b</pre>"""
-    assert passages("a.html", page, "heading") == [("Tea & cake\nnow\n\nTea | 2\n\na\n  b", "Fees")]
+    assert passages("a.html", page, "heading") == [("Tea & cake\nnow\n\nTea: 2\n\na\n  b", "Fees")]
 
 
 def test_a_folded_section_of_a_page_is_read(passages):

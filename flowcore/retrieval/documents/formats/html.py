@@ -9,7 +9,7 @@ from lxml import etree  # type: ignore[import-untyped, unused-ignore]
 from flowcore.retrieval.documents.decoding import declared_encoding, tidy
 from flowcore.retrieval.documents.document import Allowance, Block, Document, Source, Unreadable, outlined
 from flowcore.retrieval.documents.formats.notation import Span, numeral, whole, written
-from flowcore.retrieval.documents.formats.styles import Styles, hides, is_zero
+from flowcore.retrieval.documents.formats.styles import Styles, hides, is_zero, shift_of
 from flowcore.retrieval.documents.tables import Cell, table
 
 _CHUNK = 65_536
@@ -23,8 +23,12 @@ _BLOCKS = {
     *("dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "header", "hr", "legend", "li", "main"),
     *("ol", "p", "section", "summary", "table", "td", "th", "tr", "ul"),
 }
-_SHIFTS = {"sup": 1, "super": 1, "sub": -1}
-_SCRIPTS = {("msup", 1): 1, ("msub", 1): -1, ("msubsup", 1): -1, ("msubsup", 2): 1}  # By parent and place in it.
+# By the parent, and the place in it.
+_SCRIPTS = {("msup", 1): 1, ("msub", 1): -1, ("msubsup", 1): -1, ("msubsup", 2): 1}
+_SCRIPTS |= {("munder", 1): -1, ("munderover", 1): -1, ("munderover", 2): 1}
+_PAIRS = {"mfrac": ("(", "/("), "mroot": ("(", "^(1/")}  # What opens each of its two parts.
+_COUNTERS = {"lower-alpha": "a", "lower-latin": "a", "upper-alpha": "A", "upper-latin": "A"}
+_COUNTERS |= {"lower-roman": "i", "upper-roman": "I"}
 _AROUND = {"msqrt": ("√(", ")"), "rt": ("(", ")"), "mtd": (" ", " "), "button": (" ", " "), "textarea": (" ", " ")}
 _TYPED_IN = {"text", "number", "date", "time", "email", "tel", "url"}
 
@@ -107,12 +111,14 @@ class _Element:
     is_gone: bool = False
     is_invisible: bool = False
     is_tiny: bool = False
+    is_blank: bool = False  # It has the colour of the page.
     shift: int = 0
     struck: bool = False
     closing: str = ""
     children: int = 0
     number: int = 0  # Of a list's next item, or of the first block of `main`.
     attributes: Mapping[str, str] = attrs.field(factory=dict)
+    style: Mapping[str, str] = attrs.field(factory=dict)
 
 
 class _Reader:
@@ -163,7 +169,7 @@ class _Reader:
 
     def data(self, text: str) -> None:
         element = self._open[-1]
-        if not (element.is_gone or element.is_invisible or element.is_tiny):
+        if not (element.is_gone or element.is_invisible or element.is_tiny or element.is_blank):
             self._spans.append(Span(text, element.shift, element.struck))
 
     def close(self) -> None:
@@ -175,16 +181,20 @@ class _Reader:
         if parent.is_gone:
             return _Element(tag, parent.blocks, is_gone=True)
         # A page that hides its whole body does so only until a script has run.
-        style = {} if tag in ("html", "body") else self._styles.of(tag, attributes)
+        style = self._styles.of(tag, attributes)
+        style = {} if tag in ("html", "body") else style
         is_gone = (
             tag in self._unseen
             or attributes.get("hidden", "until-found") != "until-found"  # That value only folds a section away.
-            or attributes.get("class") == "headerlink"
+            or attributes.get("class") in ("headerlink", "katex-html")  # KaTeX gives each formula as MathML too.
+            or (tag == "dialog" and "open" not in attributes)
             or attributes.get("role") == "doc-backlink"
             or (tag == "option" and "selected" not in attributes)
             or (bool(style) and hides(style))
         )
-        shift = _SHIFTS.get(style.get("vertical-align", tag)) or _SCRIPTS.get((parent.tag, parent.children))
+        colour = style.get("color") or attributes.get("color", "").lower()
+        is_blank = self._styles.is_unreadable(colour) if colour else parent.is_blank and self._styles.is_white
+        shift = shift_of(tag, style) or _SCRIPTS.get((parent.tag, parent.children))
         return _Element(
             tag,
             parent.blocks,
@@ -193,16 +203,22 @@ class _Reader:
             is_gone,
             style["visibility"] in ("hidden", "collapse") if "visibility" in style else parent.is_invisible,
             is_zero(style["font-size"]) if "font-size" in style else parent.is_tiny,
+            is_blank,
             shift if shift and tag not in _BLOCKS else parent.shift,
             parent.struck or tag in ("s", "del", "strike") or "line-through" in style.get("text-decoration", ""),
             attributes=attributes,
+            style=style,
         )
 
     def _begin(self, element: _Element, parent: _Element) -> None:
         tag, attributes = element.tag, element.attributes
         opening, element.closing = _AROUND.get(tag, ("", ""))
-        if parent.tag == "mfrac":
-            opening, element.closing = "(" if parent.children == 1 else "/(", ")"
+        if element.style.get("display", "inline") in ("block", "flex", "table-cell") and not parent.within:
+            opening, element.closing = opening or " ", element.closing or " "
+        if parent.tag in _PAIRS:
+            opening, element.closing = _PAIRS[parent.tag][parent.children > 1], ")"
+        elif tag == "img" and element.table:  # As a tick is, it may be all that a cell says.
+            opening = f" {attributes.get('alt', '')} "
         elif tag == "br":
             opening = _LINE_BREAK
         elif tag == "input":
@@ -213,7 +229,9 @@ class _Reader:
             element.number = whole(attributes.get("start"), 1)
         elif tag == "li" and parent.tag == "ol":
             number = whole(attributes.get("value"), parent.number)
-            marker = numeral(number, parent.attributes.get("type", "1"))
+            marker = numeral(
+                number, _COUNTERS.get(parent.style.get("list-style", "")) or parent.attributes.get("type", "1")
+            )
             is_note = self._open[-2].attributes.get("role") in ("doc-footnote", "doc-endnotes")
             self._marker += f"^{marker} " if is_note else f"{marker}. "
             parent.number = number + (-1 if "reversed" in parent.attributes and "start" in parent.attributes else 1)

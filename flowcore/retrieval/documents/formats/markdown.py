@@ -1,15 +1,18 @@
 """Markdown, and its front matter."""
 
 import datetime
+import json
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import count, takewhile
 from typing import Any
 
 import attrs
 import yaml
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from flowcore.retrieval.documents.decoding import tidy
 from flowcore.retrieval.documents.document import Block, Document, Source, is_short, label, outlined
@@ -22,7 +25,9 @@ _TITLE = re.compile(r"^title ?[:=] *[\"']?(.*?)[\"']?$", re.MULTILINE | re.IGNOR
 _ANCHOR = re.compile(r" ?\{(?:#[^{}]*|/\*[^{}]*\*/)\}$")
 _CODE = re.compile(r"`[^`]*`")
 _CODE_OR_COMMENT = re.compile(r"(`[^`]*`)|<!--(?:(?!<!--).)*?-->", re.DOTALL)
-_MISLEADING_HTML = re.compile(r"<table\b|<\w+ [^<>]{0,300}(?:\bhidden\b|display: ?none)", re.IGNORECASE)
+_MISLEADING_HTML = re.compile(r"<table\b|<\w+ [^<>]{0,300}(?:\bhidden\b|style=)|\A<(?:script|style)\b", re.IGNORECASE)
+_NOTE = re.compile(r"^ {0,3}\[[^\]^\n]{0,80}\]: *(?:#|<>)(?: .*)?$\n?", re.MULTILINE)  # A comment: [//]: # (Check.)
+_EMBEDDED = re.compile(r"data:[\w/+.-]{1,80};base64,[\w+/=]+")
 
 _BLOCKS = MarkdownIt().enable("table").disable(["inline", "reference"])
 _INLINE = MarkdownIt()
@@ -48,16 +53,22 @@ def unnumbered_blocks(text: str) -> list[Block]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Only `true` and `false` are bools, as in YAML 1.2, so that `country: NO` is Norway."""
+    """A value stays text unless it reads back as it was written: `NO`, `01234`, `1.10` and `12:30` do not."""
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         """Merging is left undone, since a few lines of merges can come to gigabytes."""
         node.value = [pair for pair in node.value if not pair[0].tag.endswith(":merge")]
 
 
-_Loader.add_constructor(
-    "tag:yaml.org,2002:bool", lambda _, node: {"true": True, "false": False}.get(node.value.lower(), node.value)
-)
+def _as_written(loader: _Loader, node: yaml.Node) -> Any:
+    with suppress(ValueError):
+        if json.dumps(value := json.loads(node.value.lower())) == node.value.lower():
+            return value
+    return node.value
+
+
+for _kind in ("bool", "int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _as_written)
 
 
 def _fields(text: str, *, is_toml: bool) -> dict[str, Any]:
@@ -92,7 +103,18 @@ def _blocks(text: str) -> Iterator[Block]:
         elif token.type in ("fence", "code_block"):
             yield Block("\n".join(own), line=line)
         else:
-            yield from _shown("\n".join(own), line, is_html=token.type in ("html_block", "paragraph_open"))
+            if token.type == "ordered_list_open":
+                _renumber(own, takewhile(lambda inner: inner.level, (tokens[n] for n in count(at + 1))), token.map[0])
+            written = _EMBEDDED.sub("", _NOTE.sub("", "\n".join(own)))
+            yield from _shown(written, line, is_html=token.type in ("html_block", "paragraph_open"))
+
+
+def _renumber(lines: list[str], inside: Iterable[Token], first_line: int) -> None:
+    """Count the items of a list that is written with the same number for each."""
+    items = [(token.map[0] - first_line, token.info) for token in inside if token.level == 1 and token.map]
+    if len({number for _, number in items}) == 1:
+        for before, (at, number) in enumerate(items):
+            lines[at] = lines[at].replace(number, str(int(number) + before), 1)
 
 
 def _shown(text: str, line: int, *, is_html: bool) -> list[Block]:

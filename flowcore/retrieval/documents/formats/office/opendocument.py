@@ -25,7 +25,7 @@ def read_opendocument(source: Source) -> Document:
         {style.get(STYLE + "name"): style for part in (common, content) for style in part.iter(tag)}
         for tag in (STYLE + "style", TEXT + "list-style")
     )
-    missed = _show_as_printed(content, styles)
+    missed = _show_as_printed(archive, content, styles)
     _number_headings(content, common.find(f".//{TEXT}outline-style"))
     _number_lists(content, styles, list_styles)
     titles = (_text(found) for found in content.iter(TEXT + "p") if _is_title(found, styles))
@@ -37,7 +37,7 @@ def read_opendocument(source: Source) -> Document:
     return with_margins(outlined(blocks, title, lost + left_out(missed)), lines)
 
 
-def _show_as_printed(content: Any, styles: Mapping[str, Any]) -> Counter[str]:
+def _show_as_printed(archive: Archive, content: Any, styles: Mapping[str, Any]) -> Counter[str]:
     missed: Counter[str] = Counter()
     for unseen in list(
         content.iter(
@@ -52,7 +52,9 @@ def _show_as_printed(content: Any, styles: Mapping[str, Any]) -> Counter[str]:
             missed["hidden passage"] += 1
             drop(element)
     for formula in content.iter(DRAW + "object"):  # Pandoc finds it only by a path in this form.
-        formula.set(_LINK, f"./{beside('', formula.get(_LINK, ''))}")
+        folder = beside("", formula.get(_LINK, ""))
+        formula.set(_LINK, f"./{folder}")
+        missed["embedded object"] += not archive.tree(f"{folder}/content.xml").tag.endswith("math")
     for frame in reversed(list(content.iter(DRAW + "frame", DRAW + "custom-shape"))):
         missed["picture"] += frame.find(DRAW + "image") is not None and frame.find(DRAW + "object") is None
         box = frame if frame.tag == DRAW + "custom-shape" else frame.find(DRAW + "text-box")

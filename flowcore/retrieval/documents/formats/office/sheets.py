@@ -5,8 +5,9 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from io import BytesIO
-from itertools import product
+from itertools import chain, pairwise, product
 from typing import Any
 
 import attrs
@@ -23,7 +24,10 @@ _ID = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
 _ON = ("1", "true")
 _SAMPLE_ROWS = 50
 _COLUMNS = 16_384
-_LITERAL = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|([$€£¥%])|\[[^\]]*\]|[_*].|([0#?]+)')
+_SECTION = re.compile(r'(?:"[^"]*"|\\.|[^;])*')
+_LITERAL = re.compile(
+    r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|([$€£¥%()+-])|\[[^\]]*\]|[_*].|( )|([0#?][0#?,.]*|General)'
+)
 _FORMATTED = re.compile(rb"[<:](?:vertAlign|strike)\b")
 _SHIFTS = {"superscript": 1, "subscript": -1}
 
@@ -37,6 +41,7 @@ class _Row:
     filled: int
     merges: bool
     is_bold_text: bool
+    has_number: bool
 
     @property
     def values(self) -> list[str]:
@@ -73,7 +78,7 @@ def read_sheets(source: Source) -> Document:
             missed["comment"] += sum(
                 len(archive.tree(n).findall("*/{*}comment")) for n in archive.parts("comments", part)
             )
-            for rows in _tables(_rows(sheet, _layout(archive.read(part), missed, allowance), allowance)):
+            for rows in _tables(_rows(sheet, _layout(archive.read(part), missed, allowance), missed, allowance)):
                 sections += _sections(sheet.title, rows, allowance)
     unsaved = missed.pop("formula", 0)
     gaps = [f"{unsaved:,} of its formulas have no stored result; open it in a spreadsheet and save it"] * bool(unsaved)
@@ -120,12 +125,14 @@ def _layout(data: bytes, missed: Counter[str], allowance: Allowance) -> _Layout:
     return layout
 
 
-def _rows(sheet: Any, layout: _Layout, allowance: Allowance) -> Iterator[_Row]:
+def _rows(sheet: Any, layout: _Layout, missed: Counter[str], allowance: Allowance) -> Iterator[_Row]:
     sheet.reset_dimensions()  # The size that a file states is often wrong.
     corners: dict[tuple[int, int], str] = {}
     for number, row in enumerate(sheet.iter_rows(), 1):
         allowance.spend(4 * (len(row) + 1))
         cells = {at: cell for at, cell in enumerate(row, 1) if cell.value is not None}
+        blanked = [cells.pop(at) for at in list(cells) if cells[at].number_format == ";;;"]
+        missed["hidden cell"] += len(blanked)
         texts = {at: text for at, cell in cells.items() if (text := _shown(cell))}
         filled, merged = len(texts), layout.merged.get(number, {})
         for at, corner in merged.items():
@@ -135,14 +142,17 @@ def _rows(sheet: Any, layout: _Layout, allowance: Allowance) -> Iterator[_Row]:
             allowance.spend(4 * max(texts))
             merges = any(at != left and at in texts for at, (_, left) in merged.items())
             is_bold_text = all(isinstance(cell.value, str) and cell.font.b for cell in cells.values())
-            yield _Row(number, [texts.get(at, "") for at in range(1, max(texts) + 1)], filled, merges, is_bold_text)
+            has_number = any(not isinstance(cell.value, str) for cell in cells.values())
+            shown = [texts.get(at, "") for at in range(1, max(texts) + 1)]
+            yield _Row(number, shown, filled, merges, is_bold_text, has_number)
 
 
 def _tables(rows: Iterator[_Row]) -> Iterator[list[_Row]]:
-    """A row of bold text after an empty row begins another table, unless it only names a group of this one's rows."""
+    """After an empty row, a row of names begins another table: one that is bold, or is all text above numbers."""
     held: list[_Row] = []
-    for row in rows:
-        if held and row.is_bold_text and row.filled > 1:
+    for row, below in pairwise(chain(rows, [_Row(0, [], 0, False, False, False)])):
+        is_above_numbers = below.has_number and not row.has_number and row.filled >= below.filled
+        if held and (row.is_bold_text or is_above_numbers) and row.filled > 1:
             start = len(held) - (held[-1].filled == 1 and held[-1].is_bold_text)  # It may have a caption.
             if start and (held[start] if start < len(held) else row).number > held[start - 1].number + 1:
                 yield held[:start]
@@ -175,6 +185,9 @@ def _shown(cell: Any) -> str:
     value = cell.value
     if isinstance(value, datetime.datetime):
         text = value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    elif isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
+        text = f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     elif isinstance(value, bool):
         text = str(value).upper()
     else:
@@ -183,17 +196,35 @@ def _shown(cell: Any) -> str:
 
 
 def _number(value: float, style: str) -> str:
-    """The number with its format's unit, percent sign and leading zeros. It is not rounded as the format would."""
-    style = style.partition(";")[0]
-    around = ["", ""]
-    side = 0
-    for found in _LITERAL.finditer(style):
-        side = 1 if found[5] else side
-        around[side] += "".join(filter(None, found.groups()[:4]))
-        value *= 100 if found[4] == "%" else 1
-    digits = f"{value:.15g}" if isinstance(value, float) else str(value)
-    if re.fullmatch("0+", style):
-        digits = digits.zfill(len(style))
-    elif (places := re.search(r"0\.(0+)", style)) and round(value, len(places[1])) == float(digits):
-        digits = f"{value:.{len(places[1])}f}"
-    return f"{around[0]}{digits}{around[1]}".strip()
+    """The number with its format's unit, scale, sign and leading zeros. It is not rounded as the format would."""
+    positive = _SECTION.findall(style)[0]
+    negative = _SECTION.findall(style[len(positive) + 1 :])[0]
+    # Brackets or a colour say less plainly than a minus that a number is negative. A word, as in "5 CR", is kept.
+    has_word = value < 0 and _parts(negative)[2].strip("() -") not in ("", _parts(positive)[2].strip("() -"))
+    before, pattern, after = _parts(negative if has_word else positive)
+    if "[<" in style or "[>" in style or re.search(r"[Ee][+-]|\?/", style):  # Such a format is left out.
+        pattern = after = ""
+    elif "-" in pattern:  # A mask, as a telephone number has.
+        digits = str(value).zfill(pattern.count("0"))
+        if digits.isdigit() and len(digits) == len(re.findall("[0#?]", pattern)):
+            return (before + re.sub("[0#?]", "{}", re.sub("[{}]", "", pattern)).format(*digits) + after).strip()
+        return str(value)
+    size = abs(value) * (100 if "%" in re.sub(r'"[^"]*"|\\.', "", positive) else 1)
+    if thousands := len(pattern) - len(pattern.rstrip(",")):
+        size /= 1000**thousands
+    digits = f"{size:.15g}" if isinstance(size, float) else str(size)
+    if re.fullmatch("0+", pattern):
+        digits = digits.zfill(len(pattern))
+    elif (places := re.search(r"0\.(0+)", pattern)) and round(size, len(places[1])) == float(digits):
+        digits = f"{size:.{len(places[1])}f}"
+    is_minus = value < 0 and (not has_word or "-" in before)
+    return f"{'-' * is_minus}{before.strip(' -') + ' ' * before.endswith(' ')}{digits}{after}".strip()
+
+
+@lru_cache
+def _parts(section: str) -> tuple[str, str, str]:
+    """What a section of a number format writes before the digits, its pattern for them, and what it writes after."""
+    found = list(_LITERAL.finditer(section))
+    texts = ["".join(filter(None, part.groups())) for part in found]
+    digits = [at for at, part in enumerate(found) if part[6]] or [len(found)]
+    return "".join(texts[: digits[0]]), "".join(texts[digits[0] : digits[-1] + 1]), "".join(texts[digits[-1] + 1 :])

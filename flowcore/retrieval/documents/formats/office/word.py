@@ -16,6 +16,8 @@ W = f"{{{_NAMESPACE}}}"
 _IN = {"w": _NAMESPACE}
 _OFF = ("0", "false", "off")
 _LEVELS = 9
+_NUDGE, _LONGEST_RAISED = 3, 8  # Text that is raised by fewer half points, or has more letters, is only being aligned.
+_BACKDROP = "w:background | .//*[@behindDoc='1'] | .//w:pict"
 _FIRST = {"lowerLetter": "a", "upperLetter": "A", "lowerRoman": "i", "upperRoman": "I", "decimalZero": "01"}
 _UNREAD = {"pic": "picture", "chart": "chart", "relIds": "diagram", "OLEObject": "embedded object"}
 _UNREAD |= {"altChunk": "embedded file", "commentReference": "comment"}
@@ -32,8 +34,9 @@ def read_word(source: Source) -> Document:
     styles = _Styles(parts("styles"))
     numbering = _Numbering(parts("numbering"), styles)
     missed: Counter[str] = Counter()
+    is_on_white = not any(part.xpath(_BACKDROP, namespaces=_IN) for part in (body, *margins))
     for part in (body, *parts("footnotes", "endnotes"), *margins):
-        missed["hidden passage"] += _show_as_printed(part, styles)
+        missed["hidden passage"] += _show_as_printed(part, styles, is_on_white=is_on_white)
         for paragraph in list(part.iter(W + "p")):
             numbering.write(paragraph)
             if _style_of(paragraph) == "Compact":  # Pandoc would run such paragraphs together.
@@ -71,9 +74,11 @@ class _Styles:
             yield style
             id = _value(style, "w:basedOn")
 
+    def of_run(self, run: Any, paragraph: Any, name: str) -> str | None:
+        return self.value(run, f"w:rPr/w:{name}") or self.of_style(_style_of(paragraph), f"w:rPr/w:{name}")
+
     def is_on(self, run: Any, paragraph: Any, name: str) -> bool:
-        value = self.value(run, f"w:rPr/w:{name}") or self.of_style(_style_of(paragraph), f"w:rPr/w:{name}")
-        return value is not None and value not in _OFF
+        return self.of_run(run, paragraph, name) not in (None, *_OFF)
 
 
 class _Numbering:
@@ -136,7 +141,7 @@ class _Numbering:
         return counts
 
 
-def _show_as_printed(part: Any, styles: _Styles) -> int:
+def _show_as_printed(part: Any, styles: _Styles, *, is_on_white: bool) -> int:
     """Leave only what is seen once changes are accepted, and give the number of paragraphs that had hidden text."""
     deleted = ".//w:tr[w:trPr/w:del] | .//w:p[w:pPr/w:rPr/w:del][not(.//w:t)] | .//w:moveFrom[w:r] | .//w:del[w:r]"
     for unseen in [*part.iter("{*}Fallback"), *part.xpath(deleted, namespaces=_IN)]:
@@ -145,13 +150,11 @@ def _show_as_printed(part: Any, styles: _Styles) -> int:
     hidden = set()
     for run in list(part.iter(W + "r")):
         paragraph = next(run.iterancestors(W + "p"), run)
-        if styles.is_on(run, paragraph, "vanish"):
+        if styles.is_on(run, paragraph, "vanish") or (is_on_white and _is_white(run, paragraph, styles)):
             hidden |= {paragraph} if _text(run).strip() else set()
             drop(run)
-        elif styles.is_on(run, paragraph, "dstrike"):
-            if run.find(W + "rPr") is None:
-                run.insert(0, etree.Element(W + "rPr"))
-            run.find(W + "rPr").insert(0, etree.Element(W + "strike"))
+        else:
+            _spell_out(run, paragraph, styles)
     # Pandoc loses a paragraph that has a text box in it, so the box's own paragraphs are put after it.
     for box in reversed(list(part.iter(W + "txbxContent"))):
         holder, paragraph = next(box.iterancestors(W + "r"), None), next(box.iterancestors(W + "p"), None)
@@ -163,6 +166,29 @@ def _show_as_printed(part: Any, styles: _Styles) -> int:
         ticked = _value(box, "w:checked") or _value(box, "w:default") or "0"
         next(box.iterancestors(W + "r")).addprevious(_run("[ ] " if ticked in _OFF else "[x] "))
     return len(hidden)
+
+
+def _is_white(run: Any, paragraph: Any, styles: _Styles) -> bool:
+    """Whether it is white with no shade behind it. A cell or a box may get a shade in too many ways to tell."""
+    if (styles.of_run(run, paragraph, "color") or "").upper() != "FFFFFF":
+        return False
+    shades = (styles.of_run(run, paragraph, name) for name in ("shd", "highlight"))
+    is_boxed = next(run.iterancestors(W + "tc", W + "txbxContent"), None) is not None
+    return not (is_boxed or any(shades) or styles.value(paragraph, "w:pPr/w:shd"))
+
+
+def _spell_out(run: Any, paragraph: Any, styles: _Styles) -> None:
+    """Mark a run that is struck or raised in the one way that pandoc knows. It knows no offset, or paragraph style."""
+    marks = {}
+    if styles.is_on(run, paragraph, "strike") or styles.is_on(run, paragraph, "dstrike"):
+        marks["strike"] = "1"
+    offset = whole(styles.value(run, "w:rPr/w:position"), 0)
+    if (offset > _NUDGE or offset < -1) and 0 < len(_text(run)) <= _LONGEST_RAISED:
+        marks["vertAlign"] = "superscript" if offset > 0 else "subscript"
+    for name, value in marks.items():
+        if run.find(W + "rPr") is None:
+            run.insert(0, etree.Element(W + "rPr"))
+        run.find(W + "rPr").insert(0, etree.Element(W + name, {W + "val": value}))
 
 
 def _title(body: Any, styles: _Styles) -> str:

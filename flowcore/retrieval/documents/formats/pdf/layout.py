@@ -5,6 +5,7 @@ import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
+from statistics import median_high
 from typing import TypeAlias
 
 import attrs
@@ -19,7 +20,7 @@ Box: TypeAlias = tuple[float, float, float, float]
 _BROKEN_WORD = re.compile(r"(?<=[^\W\d_])-\n(?=[a-zß-ÿа-я])")
 _LIST_MARKER = re.compile(r"\W|\(?\w{1,3}[.)]|\d+(?:\.\d+)+\.?")
 # These are in heights of the text.
-_SPACE, _COLUMN_GAP, _PARAGRAPH_GAP, _ROW_GAP = 0.12, 1.0, 0.6, 2.0
+_SPACE, _COLUMN_GAP, _PARAGRAPH_GAP, _ROW_GAP, _OTHER_SIZE = 0.12, 1.0, 0.6, 2.0, 1.3
 
 
 @attrs.frozen
@@ -143,7 +144,7 @@ def _flowing(lines: Sequence[Line], allowance: Allowance) -> Iterator[Block]:
     start = at = 0
     while at < len(lines):
         end = _table_end(lines, split, at)
-        if end - at > 1 and (rows := _aligned(split[at:end])):
+        if end - at > 1 and (rows := _aligned(_divided(split[at:end]))):
             yield from _paragraphs(lines[start:at])
             yield from table(rows, allowance)
             start = end
@@ -180,6 +181,27 @@ def _stretches(line: Line) -> list[Line]:
     return stretches
 
 
+def _divided(rows: Sequence[list[Line]]) -> list[list[Line]]:
+    """The rows, also cut at each narrow gap that has, on both sides, cells of other rows in line with its words."""
+    ends: dict[float, float] = {}  # Of the shortest cell that starts at each place.
+    starts: dict[float, float] = {}  # Of the shortest that ends at each place.
+    for cell in sorted((cell for row in rows for cell in row), key=lambda cell: cell[0].left - cell[-1].right):
+        ends[round(cell[0].left, 1)], starts[round(cell[-1].right, 1)] = cell[-1].right, cell[0].left
+
+    def parts(cell: Line) -> Iterator[Line]:
+        part = cell[:1]
+        for before, word in pairwise(cell):
+            is_end = round(before.right, 1) in starts or ends.get(round(part[0].left, 1), word.left) < word.left
+            is_start = round(word.left, 1) in ends or starts[round(cell[-1].right, 1)] > before.right
+            if is_end and is_start:
+                yield part
+                part = []
+            part.append(word)
+        yield part
+
+    return [[part for cell in row for part in parts(cell)] for row in rows]
+
+
 def _aligned(rows: Sequence[list[Line]]) -> list[list[Cell]]:
     """The rows as cells, if they leave the same gaps open from top to bottom. Those gaps divide the columns."""
     lefts: list[float] = []
@@ -189,6 +211,9 @@ def _aligned(rows: Sequence[list[Line]]) -> list[list[Cell]]:
         reach = max(reach, right)
     if len(lefts) < 2 or sum(len(row) > 1 for row in rows) < 2:
         return []
+    # A name that is set to the left of its column may not reach the numbers that are set to the right.
+    named, filled = ({bisect_right(lefts, c[0].left) - 1 for row in part for c in row} for part in (rows[:1], rows[1:]))
+    lefts = [left for at, left in enumerate(lefts) if not at or at in named or at - 1 in filled]
     found = []
     for row in rows:
         columns: list[Line] = [[] for _ in lefts]
@@ -199,10 +224,12 @@ def _aligned(rows: Sequence[list[Line]]) -> list[list[Cell]]:
 
 
 def _paragraphs(lines: Sequence[Line]) -> Iterator[Block]:
-    """A paragraph ends at a gap that is wider than the usual one between lines."""
+    """A paragraph ends at a gap that is wider than the usual one between lines, or where the size of type changes."""
     gaps = [(below[0].top - above[0].bottom) / (above[0].height or 1) for above, below in pairwise(lines)]
     usual = sorted(gaps)[len(gaps) // 3] if gaps else 0
-    ends = [at for at, gap in enumerate(gaps, 1) if gap > max(usual, 0) + _PARAGRAPH_GAP]
+    sizes = [median_high(word.height * word.is_exact for word in line) for line in lines]
+    changes = [min(pair) and max(pair) > _OTHER_SIZE * min(pair) for pair in pairwise(sizes)]
+    ends = [at for at, gap in enumerate(gaps, 1) if gap > max(usual, 0) + _PARAGRAPH_GAP or changes[at - 1]]
     return (Block(_text(lines[start:end])) for start, end in pairwise([0, *ends, len(lines)]))
 
 
