@@ -7,7 +7,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from flowcore.core import FlowError, Request, Usage, edition
-from flowcore.core.values import known_to_pydantic, storable_anywhere
+from flowcore.core.values import Accumulated, known_to_pydantic, storable_anywhere
 
 T = TypeVar("T", default=Any)
 
@@ -98,7 +98,7 @@ def _parts(content: str | Iterable[str | Image | File]) -> str | tuple[str | Ima
 
 @known_to_pydantic
 @attrs.frozen
-class Message:
+class Message(Accumulated):
     """One turn of a conversation. A `"tool"` message answers the call named by `tool_call_id`."""
 
     role: Literal["system", "user", "assistant", "tool"]

@@ -172,6 +172,11 @@ def _marked(data: Any, mark: str) -> Any:
     return data.get(mark) if type(data) is dict and len(data) == 1 else None
 
 
+def _list_link(data: Any) -> list[Any]:
+    link = _marked(data, "$+")
+    return link if type(link) is list and link and type(link[0]) is not str else []
+
+
 class Unpacker:
     """`blob(name)` gives a blob's parsed text. With `leave`, those blobs stay named, and the result is still packed."""
 
@@ -221,22 +226,24 @@ class Unpacker:
             self._size += self._made[name][1]
         else:
             before = self._size
-            self._made[name] = (self._value(self._blob(name)), self._size - before)
+            self._made[name] = (self._value(self._joined(self._blob(name))), self._size - before)
         if self._size > MAX_EXPANDED:
             raise CodecError(f"an entry stands for more than {MAX_EXPANDED:,} characters")
         return self._made[name][0]
 
-    def _chain(self, link: list[Any]) -> Any:
-        tails, seen = [link[1:]], set()
-        while type(name := _marked(link[0], "$")) is str and name not in self._made and name not in (self._leave or ()):
-            earlier = _marked(self._blob(name), "$+")
-            if type(earlier) is not list or not earlier or name in seen:
+    def _joined(self, content: Any) -> Any:
+        """A chain as one link, back to what has been made already. A long one is too deep for recursion."""
+        link, tails, seen = _list_link(content), [], set()
+        while link and type(name := _marked(link[0], "$")) is str and name not in seen:
+            if name in self._made or name in (self._leave or ()) or not (earlier := _list_link(self._blob(name))):
                 break
             seen.add(name)
-            link = earlier
             tails.append(link[1:])
-        start = self._value(link[0])
-        items = [self._value(item) for tail in reversed(tails) for item in tail]
+            link = earlier
+        return {"$+": [*link, *chain.from_iterable(reversed(tails))]} if tails else content
+
+    def _chain(self, link: list[Any]) -> Any:
+        start, *items = map(self._value, link)
         if type(start) is list:
             return start + items
         if self._leave is None:

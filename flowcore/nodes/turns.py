@@ -12,7 +12,8 @@ from flowcore.effects import AskHuman, CallTool, Chat, Message, Tool, ToolCall
 from flowcore.nodes.wiring import Wiring, declaring
 from flowcore.steps.agents import Speaker
 from flowcore.steps.calling import Ruling, offered
-from flowcore.steps.conversation.compaction import Compaction, start_of
+from flowcore.steps.conversation.compaction import Compaction
+from flowcore.steps.conversation.outline import outline
 from flowcore.steps.conversation.pairing import open_calls
 from flowcore.steps.verdicts import distinct_labels
 
@@ -109,8 +110,7 @@ def intent_classifier(
 
 def conversation(wiring: Wiring, state: Any) -> Sequence[Message]:
     [messages] = wiring.values(state)
-    # What lies before the last summary was checked in its time.
-    if not (isinstance(messages, list | tuple) and all(isinstance(m, Message) for m in messages[start_of(messages) :])):
+    if not (isinstance(messages, list | tuple) and outline(messages).has_only_messages):
         raise FlowError(
             f"{wiring.kind} needs Message objects in {wiring.reads[0]!r}. "
             "Declare it as Annotated[tuple[Message, ...], append], and fill it with Message('user', text)."

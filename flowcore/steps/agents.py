@@ -7,12 +7,13 @@ from typing import Any, Never, TypeVar, overload
 import attrs
 
 from flowcore.core import Budget, Effect, FlowError, over_budget, retry, within
-from flowcore.core.values import input_schema
+from flowcore.core.values import admit, input_schema
 from flowcore.effects import Chat, Extract, Message, Reply, Tool, ToolCall
 from flowcore.steps.calling import Ruling, check_whole, checked, llm_call, offered, tool_dispatch
 from flowcore.steps.conversation.compaction import Compaction, Window, sent_within, start_of
 from flowcore.steps.conversation.handoffs import Handoff
-from flowcore.steps.conversation.pairing import recapped, settled, tool_turns, without_calls
+from flowcore.steps.conversation.outline import outline
+from flowcore.steps.conversation.pairing import open_calls, recapped, settled, without_calls
 from flowcore.steps.replies import whole_text
 
 T = TypeVar("T")
@@ -40,13 +41,15 @@ class Speaker:
 
     def paired(self, messages: Sequence[Message]) -> Effect[Sequence[Message], Never]:
         """`messages` itself, unless some call in it lacks a result and had to be given one."""
+        if not (outline(messages).has_gap or open_calls(messages)):
+            return messages
         start = start_of(messages) if self.context else 0
         recent = yield from settled(messages[start:], self.tools)
         return messages if start + len(recent) == len(messages) else (*messages[:start], *recent)
 
     def turn(self, messages: Sequence[Message], system: str | None) -> Effect[Message, Chat]:
         """The model's next message. On its last turn, and once a budget is spent, it is offered no tools."""
-        is_last = self.max_turns is not None and tool_turns(messages) + 1 >= self.max_turns
+        is_last = self.max_turns is not None and outline(messages).tool_turns + 1 >= self.max_turns
         must_answer = is_last or (bool(self.tools) and (yield from over_budget()))
         tools, reword, summary = () if must_answer else self.tools, recapped if must_answer else list, None
         if self.context is None:
@@ -59,7 +62,8 @@ class Speaker:
             reserved = self.context.ruler.of_tools(tool.spec for tool in tools)
             window, reserved = self._window(self.context, messages, system, reserved)
             given, seen = yield from sent_within(window, reserved, chat, reword)
-            reply, summary = (yield from checked(given, tools, window.recent, len(messages))), seen.new_summary
+            taken = {call.id for message in window.recent for call in message.tool_calls}
+            reply, summary = (yield from checked(given, tools, taken, len(messages))), seen.new_summary
         if not reply.text.strip():
             yield from check_whole(reply, "answer")
         return attrs.evolve(reply.message, agent=self.name, summary=summary) if self.name or summary else reply.message
@@ -126,7 +130,7 @@ def agent(  # type: ignore[misc]
         while True:
             turn = partial(speaker.turn, messages, system)
             said = yield from (turn() if context else retry(turn))  # Compaction retries each of its own requests.
-            messages.append(said)
+            messages.append(admit(Message, said))  # Once it is frozen, no later request has to copy it.
             if not said.tool_calls:
                 break
             messages += yield from tool_dispatch(said.tool_calls, listed, gate=gate, earlier=messages)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Set as AbstractSet
 from itertools import count
 from typing import Any, Literal, Never, TypeAlias, TypedDict, get_args
 
@@ -34,6 +35,7 @@ from flowcore.effects.tools import is_same_tool
 from flowcore.effects.trail import trail
 from flowcore.steps.conversation.doubts import CHANGED_ARGUMENTS, in_full, lost_actions, repeats_of_doubted
 from flowcore.steps.conversation.handoffs import Handoff
+from flowcore.steps.conversation.outline import outline
 from flowcore.steps.conversation.pairing import arguments_of, recapped, told_error, with_ids
 from flowcore.steps.replies import whole_text
 
@@ -99,14 +101,14 @@ def llm_call(
     reply = yield from Chat(
         sent, system=instructions or None, tools=tools, model=model, temperature=temperature, max_tokens=max_tokens
     )
-    return (yield from checked(reply, tools, messages))
+    return (yield from checked(reply, tools, outline(messages).call_ids))
 
 
-def checked(reply: Reply, tools: Sequence[Tool], earlier: Sequence[Message], first_id: int = 0) -> Effect[Reply, Never]:
-    """`reply`, with calls that are fit to run."""
+def checked(reply: Reply, tools: Sequence[Tool], taken: AbstractSet[str], first_id: int = 0) -> Effect[Reply, Never]:
+    """`reply`, with calls that are fit to run, and have none of the ids that are `taken`."""
     if tools and reply.tool_calls:
         yield from check_whole(reply, "tool call")
-    return attrs.evolve(reply, tool_calls=with_ids(reply.tool_calls, earlier, first_id) if tools else ())
+    return attrs.evolve(reply, tool_calls=with_ids(reply.tool_calls, taken, first_id) if tools else ())
 
 
 def check_whole(reply: Reply, what: str) -> Effect[None, Never]:

@@ -87,5 +87,5 @@ class Fork(RecordedPast):
         once_only = not job.safe or isinstance(job.request, AskHuman)
         if fiber.upstream >= (Upstream.CHANGED if once_only else Upstream.LIVE) or isinstance(job.request, self.live):
             return None
-        is_same = address in self.successes and job.repeats(self.successes[address].outcome)
+        is_same = address in self.successes and job.repeats(self.successes[address].outcome, self.matches)
         return self.successes.pop(address) if is_same else None

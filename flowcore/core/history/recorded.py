@@ -29,7 +29,7 @@ from flowcore.core.machine import (
     amended,
     standing,
 )
-from flowcore.core.values import Patch, explain
+from flowcore.core.values import Matches, Patch, explain
 
 
 class RecordedPast(Past):
@@ -49,6 +49,7 @@ class RecordedPast(Past):
         self.opened: dict[str, list[tuple[int, Opened]]] = {}
         self.stops: list[tuple[int, Stopped]] = []
         self.fork_patch = started.fork_patch
+        self.matches = Matches()
         self._patched: set[str] = set()
         for position, entry in stands:
             if isinstance(entry, Outcome | Visit | Decision):
@@ -96,7 +97,7 @@ class RecordedPast(Past):
 
     def check(self, job: Job, entry: Outcome | Opened, advice: str = "") -> None:
         """Raise `Divergence` unless `job` is the request that was recorded."""
-        if not job.repeats(entry):
+        if not job.repeats(entry, self.matches):
             keyed = " Give a question a key= to be free to reword it." if entry.kind == AskHuman.request_tag else ""
             how = f"the {entry.kind} request differs.{keyed}{advice}{explain(entry.request, job.request_data)}"
             raise divergence(job.address, how)

@@ -14,6 +14,7 @@ from flowcore.core.usage import Usage
 from flowcore.core.values import (
     PRIMITIVES,
     Admit,
+    Matches,
     Mismatch,
     Sent,
     accepted,
@@ -157,12 +158,16 @@ class Job:
             yield timer
             timer = timer.timer
 
-    def repeats(self, entry: Outcome | Opened | Forgotten) -> bool:
-        """Whether `entry` is of the same request."""
-        was, now = entry.request, self.request_data
+    def repeats(self, entry: Outcome | Opened | Forgotten, matches: Matches | None = None) -> bool:
+        """Whether `entry` is of the same request. Whoever compares a whole run's requests keeps their `matches`."""
+        whole = entry.request, self.request_data
+        was, now = matches.trimmed(*whole) if matches else whole
         if edition() < 2:
             was, now = in_format_1(was), in_format_1(now)
-        return identity_of(entry.kind, was) == identity_of(self.kind.tag, now)
+        is_same = identity_of(entry.kind, was) == identity_of(self.kind.tag, now)
+        if is_same and matches:
+            matches.add(*whole)
+        return is_same
 
     def accept(self, value: Any) -> Any:
         """A reply that a person gave, as a value of its type or as JSON data for one."""

@@ -1,7 +1,7 @@
 """Values: their declared types, how they are checked, frozen, encoded and compared, and the state that holds them."""
 
 from flowcore.core.values.admission import Admit, admit, admitter, can_change, member_for, with_parts_changed
-from flowcore.core.values.caching import per_type
+from flowcore.core.values.caching import Accumulated, per_type, recall, remember
 from flowcore.core.values.codec import describe, encode, identity, identity_of, writer
 from flowcore.core.values.declared import (
     MISSING,
@@ -14,7 +14,7 @@ from flowcore.core.values.declared import (
     init_only_fields,
     name_of,
 )
-from flowcore.core.values.difference import differences, explain, show
+from flowcore.core.values.difference import Matches, differences, explain, show
 from flowcore.core.values.patch import Op, Patch, ops_of, patch_of, required
 from flowcore.core.values.plain_json import known_to_pydantic, plain
 from flowcore.core.values.reading import Sent, accepted, decode, parse
@@ -27,11 +27,13 @@ from flowcore.core.values.tags import canonical, in_format_1, same_data, storabl
 __all__ = [
     "MISSING",
     "PRIMITIVES",
+    "Accumulated",
     "Admit",
     "Change",
     "Field",
     "Form",
     "Json",
+    "Matches",
     "Mismatch",
     "Op",
     "Patch",
@@ -71,6 +73,8 @@ __all__ = [
     "patch_of",
     "per_type",
     "plain",
+    "recall",
+    "remember",
     "required",
     "same_data",
     "show",

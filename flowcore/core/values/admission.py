@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from flowcore.core.errors import CodecError
 from flowcore.core.request import Request
-from flowcore.core.values.caching import late, per_type
+from flowcore.core.values.caching import Accumulated, late, per_type, recall, remember
 from flowcore.core.values.declared import PRIMITIVES, Form, fields_of, form_of, is_frozen, name_of
 from flowcore.core.values.models import declared_type, repair, take_apart
 from flowcore.core.values.readonly import READ_ONLY, ReadOnlyDict, ReadOnlyList, ReadOnlySet
@@ -148,31 +148,45 @@ def _union(form: Form, loose: bool) -> Admit:
     return lambda value, depth: value if type(value) in plain else find(value, depth)[1]
 
 
-def _each(admit: Admit, values: Any, depth: int) -> list[Any]:
+def _each(admit: Admit, values: Any, depth: int, first: int = 0) -> list[Any]:
     depth = _deeper(depth)
     kept: list[Any] = []
     try:
         for value in values:
             kept.append(admit(value, depth))
     except Mismatch as error:
-        raise error.under(f"[{len(kept)}]") from None
+        raise error.under(f"[{first + len(kept)}]") from None
     return kept
 
 
 def _collection(form: Form, name: str, loose: bool) -> Admit:
     item, kept_as = admitter(form.args[0], loose), _KEPT_AS[form.cls]
-    takes = (set, frozenset, AbstractSet) if form.kind == "set" else (tuple, list, range)
+    takes: Any = (set, frozenset, AbstractSet) if form.kind == "set" else (tuple, list, range)
     plain = {form.args[0]} if form.args[0] in PRIMITIVES else set()
+    grows = accumulates(form)
 
     def admit(value: Any, depth: int) -> Any:
         if not isinstance(value, takes):
             raise expected(name, value)
         if not value or (plain and plain.issuperset(map(type, value))):
             return value if type(value) is kept_as else kept_as(value)
-        items = _each(item, value, depth)
-        return value if type(value) is kept_as and all(map(is_, items, value)) else kept_as(items)
+        done = recall(value, (admit, depth))[0] if grows else 0
+        new = value[done:] if done else value
+        items = _each(item, new, depth, done)
+        if not all(map(is_, items, new)):
+            return kept_as([*value[:done], *items] if done else items)
+        if grows:  # Nothing had to be frozen or copied, so nothing in it can change.
+            remember(value, (admit, depth), None)
+        return value if type(value) is kept_as else kept_as(value)
 
     return admit
+
+
+def accumulates(form: Form) -> bool:
+    """Whether it is a sequence for which the work on its earlier items is remembered."""
+    if form.kind != "sequence" or (item := form_of(form.args[0])).kind != "record":
+        return False
+    return issubclass(item.cls, Accumulated) and not can_change(form.args[0])
 
 
 def _tuple(form: Form, name: str, loose: bool) -> Admit:

@@ -1,13 +1,15 @@
-"""Remembering what is worked out for a type, without keeping its class alive."""
+"""Remembering what is worked out for a type or for a growing sequence, without keeping either alive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, wraps
+from operator import is_
 from typing import Any, TypeVar, cast, get_args
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_WORTH_REMEMBERING = 8
 _MEMO = "__flowcore_memo__"
 _MARKS = ("__attrs_attrs__", "__dataclass_fields__", "__pydantic_fields__", "_fields", "__members__", "__total__")
 _BUILT_IN: dict[type, dict[Any, Any]] = {cls: {} for cls in (str, int, float, bool, type(None), list, tuple, dict)}
@@ -63,3 +65,34 @@ class _Memo(dict[Any, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A class that is pickled by value, as cloudpickle does, leaves these behind."""
         return dict, ()
+
+
+class Accumulated:
+    """The base of frozen records that pile up in a sequence which is used again each time it grows, as messages do.
+
+    What is worked out for such a sequence is noted on its last item. So no table keeps a conversation alive, or runs
+    out of room when there are many. A note is no field, and is neither compared, copied nor stored.
+    """
+
+    __slots__ = ("_notes",)
+
+
+def remember(items: Sequence[Any], purpose: Hashable, result: Any) -> None:
+    """Note that `result` holds for `items`, for the next `recall` of a sequence that begins with them."""
+    if len(items) >= _WORTH_REMEMBERING and isinstance(last := items[-1], Accumulated):
+        notes = getattr(last, "_notes", {})
+        notes[purpose] = (tuple(items[:-1]), result)  # Holding `last` too would make a cycle.
+        object.__setattr__(last, "_notes", notes)
+
+
+def recall(items: Sequence[Any], purpose: Hashable, *, equal_will_do: bool = False) -> tuple[int, Any]:
+    """How many of the first `items` have a result, and that result or None. The note is used up.
+
+    They must be the very same items, since 1 equals True. If `equal_will_do`, that is checked much sooner.
+    """
+    for position in range(len(items) - 1, _WORTH_REMEMBERING - 2, -1):
+        if isinstance(item := items[position], Accumulated) and (note := getattr(item, "_notes", {}).pop(purpose, 0)):
+            earlier, result = note
+            is_same = earlier == tuple(items[:position]) if equal_will_do else all(map(is_, earlier, items))
+            return (position + 1, result) if is_same and len(earlier) == position else (0, None)
+    return 0, None

@@ -2,16 +2,17 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from types import NoneType
 from typing import Any
 
 from flowcore.core.builtins import AskHuman
 from flowcore.core.errors import CodecError
 from flowcore.core.request import Request
-from flowcore.core.values.admission import admit, checker, member_finder
-from flowcore.core.values.caching import late, per_type
+from flowcore.core.values.admission import accumulates, admit, checker, member_finder
+from flowcore.core.values.caching import late, per_type, recall, remember
 from flowcore.core.values.declared import MISSING, PRIMITIVES, Field, Form, fields_of, form_of, member_names
 from flowcore.core.values.models import dump, take_apart
 from flowcore.core.values.records import Kept, holds_more_than_fields, other_attributes
@@ -75,11 +76,21 @@ def writer(tp: Any, loose: bool = False) -> Hook:
     match form.kind:
         case "tuple":
             return lambda value: [write(part) for write, part in zip(parts, value, strict=True)]
+        case "sequence" if accumulates(form):
+            return partial(_write_added, parts[0])
         case "sequence":
             return list if parts[0] is same else lambda value: list(map(parts[0], value))
         case "set":
             return lambda value: sorted(map(parts[0], value), key=canonical)
     return lambda value: _write_pairs([(parts[0](k), parts[1](v)) for k, v in value.items()], loose)
+
+
+def _write_added(write: Hook, items: Sequence[Any]) -> list[Any]:
+    """Items that were written before give the very same data, which a journal and a replay can then pass over."""
+    done, earlier = recall(items, write)
+    data = [*(earlier or ()), *map(write, items[done:])]
+    remember(items, write, tuple(data))
+    return data
 
 
 def _write_pairs(pairs: list[tuple[Any, Any]], loose: bool) -> Any:
@@ -138,6 +149,7 @@ def _union_writer(form: Form, loose: bool) -> Hook:
     """A member is named in the data only where the data could be read as another."""
     shapes, find = [_json_shape(member) for member in form.args], member_finder(form.args, loose)
     names, some = member_names(form.args), [member for member in form.args if member is not NoneType]
+    some = some if len(some) == 1 else [member for member in some if member not in PRIMITIVES]
 
     def write(value: Any) -> Any:
         if type(value) in PRIMITIVES and type(value) in form.args:

@@ -1,13 +1,15 @@
-"""How two pieces of JSON data differ, in words."""
+"""How two pieces of JSON data differ, in words, and what they are known to share."""
 
 import json
 from collections.abc import Iterator
-from itertools import islice, zip_longest
+from itertools import compress, count, islice, zip_longest
+from operator import is_not
 from typing import Any
 
 from flowcore.core.values.declared import MISSING
 
 _CONTEXT, _SHOWN = 40, 200
+_LONG_LIST, _LISTS_REMEMBERED = 8, 64
 
 
 def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, str, str]]:
@@ -43,6 +45,37 @@ def show(data: Any) -> str:
     text = json.dumps(data, ensure_ascii=False)
     text = text if len(text) <= _SHOWN else f"{text[: _SHOWN - 60]} ... {text[-55:]}"
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+class Matches:
+    """The latest long lists that were found to match. A pair that goes on from those is compared by what it adds."""
+
+    def __init__(self) -> None:
+        self._pairs: dict[int, tuple[list[Any], list[Any]]] = {}
+
+    def add(self, old: dict[str, Any], new: dict[str, Any]) -> None:
+        for name in _long_lists(old, new):
+            self._pairs[id(new[name][0])] = (old[name], new[name])
+            if len(self._pairs) > _LISTS_REMEMBERED:
+                del self._pairs[next(iter(self._pairs))]
+
+    def trimmed(self, old: dict[str, Any], new: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Two objects, without the beginnings of their lists that are known to match."""
+        for name in _long_lists(old, new):
+            if pair := self._pairs.pop(id(new[name][0]), None):
+                known = min(map(_very_same, pair, (old[name], new[name])))
+                old, new = old | {name: old[name][known:]}, new | {name: new[name][known:]}
+        return old, new
+
+
+def _long_lists(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    long = (name for name, part in new.items() if type(part) is list and len(part) >= _LONG_LIST)
+    return [name for name in long if type(old.get(name)) is list]
+
+
+def _very_same(a: list[Any], b: list[Any]) -> int:
+    """How many items they begin with that are the same objects."""
+    return next(compress(count(), map(is_not, a, b)), min(len(a), len(b)))
 
 
 def _in_common(a: str, b: str) -> int:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Set as AbstractSet
 from itertools import count, groupby, takewhile
 from typing import Any, Never
 
@@ -37,11 +38,6 @@ def settled(messages: Sequence[Message], tools: Sequence[Tool]) -> Effect[tuple[
         if message is not None:
             whole.append(message)
     return tuple(whole)
-
-
-def tool_turns(messages: Sequence[Message]) -> int:
-    """How many turns in a row the model has just spent on tool calls."""
-    return sum(bool(message.tool_calls) for message in _tool_work(messages))
 
 
 def recapped(messages: Sequence[Message]) -> list[Message]:
@@ -83,15 +79,17 @@ def arguments_text(call: ToolCall) -> str:
     return json.dumps(arguments_of(call), ensure_ascii=False, default=str)
 
 
-def with_ids(calls: Sequence[ToolCall], earlier: Sequence[Message], first: int = 0) -> tuple[ToolCall, ...]:
-    """`calls`, each with an id that no earlier call has. New ones are numbered from `first` or more."""
-    if not calls:
-        return ()
-    taken = {"", *(call.id for message in earlier for call in message.tool_calls)}
-    fresh = (name for number in count(max(first, len(taken))) if (name := f"call_{number}") not in taken)
+def with_ids(calls: Sequence[ToolCall], earlier: AbstractSet[str], first: int = 0) -> tuple[ToolCall, ...]:
+    """`calls`, each with an id that is none of the `earlier` ones. New ones are numbered from `first` or more."""
+    taken = {""}
+
+    def is_free(name: str) -> bool:
+        return name not in taken and name not in earlier
+
+    fresh = filter(is_free, map("call_{}".format, count(max(first, len(earlier) + ("" not in earlier)))))
     named = []
     for call in calls:
-        named.append(attrs.evolve(call, id=next(fresh)) if call.id in taken else call)
+        named.append(call if is_free(call.id) else attrs.evolve(call, id=next(fresh)))
         taken.add(named[-1].id)
     return tuple(named)
 
