@@ -38,9 +38,9 @@ def js():
 class AiSdk:
     """A page with `useChat`. Both kinds of page have the same methods, so that one test covers both."""
 
-    def __init__(self, js, url):
-        self.js = js
-        js("it.chat = new Chat({url, id: 't'})", url=url)
+    def __init__(self, js, url, thread="t"):
+        self.js, self.thread = js, thread
+        js("it.chat = new Chat({url, id})", url=url, id=thread)
 
     def _do(self, code, **names):
         self.error = self.js(f"const chat = it.chat; {code}; return chat.error?.message", **names)
@@ -65,9 +65,9 @@ class AiSdk:
         self._do(code, text=text, place=place)
 
     def reload(self, url):
-        code = "const messages = await (await fetch(`${url}/api/chat/t/messages`)).json();"
+        code = "const messages = await (await fetch(`${url}/api/chat/${id}/messages`)).json();"
         code += "if (messages.length) await ai.validateUIMessages({messages});"
-        self.js(code + "it.chat = new Chat({url, id: 't', messages}); await it.chat.resumeStream()", url=url)
+        self.js(code + "it.chat = new Chat({url, id, messages}); await it.chat.resumeStream()", url=url, id=self.thread)
 
     @property
     def parts(self):
@@ -87,9 +87,9 @@ class AiSdk:
 
 
 class AgUi:
-    def __init__(self, js, url):
-        self.js = js
-        js("it.agent = new Agent({url, threadId: 't'})", url=url)
+    def __init__(self, js, url, thread="t"):
+        self.js, self.thread = js, thread
+        js("it.agent = new Agent({url, threadId})", url=url, threadId=thread)
 
     def _do(self, code, **names):
         code = f"const agent = it.agent; try {{ {code} }} catch (error) {{ return error.message }}"
@@ -119,7 +119,7 @@ class AgUi:
         self._do(code, text=text, place=place)
 
     def reload(self, url):
-        self.js("it.agent = new Agent({url, threadId: 't'}); await it.agent.runAgent()", url=url)
+        self.js("it.agent = new Agent({url, threadId}); await it.agent.runAgent()", url=url, threadId=self.thread)
 
     def _contents(self, *roles):
         return [
@@ -157,31 +157,29 @@ def test_a_conversation_with_reasoning_and_a_tool(js, client, kind):
     assert page.texts == before
 
 
-@either
-def test_a_tool_is_approved_after_the_server_was_killed_and_restarted(js, tmp_path, kind):
-    with Process(tmp_path, SHOP) as server:
-        page = kind(js, server.url)
-        page.say("refund")
-        assert (page.asked, noted(tmp_path)) == ([REFUND], [])
-        server.kill()
-        server.start()
-        page.answer(True)
-        assert (page.error, page.texts, page.asked, noted(tmp_path)) == (None, REFUNDED, [], ["refund 500"])
-
-
-@either
-def test_a_call_that_a_kill_left_in_doubt_is_made_again_only_if_the_user_says_so(js, tmp_path, kind):
+def test_after_a_kill_a_tool_is_approved_and_a_call_in_doubt_waits_for_the_user(js, tmp_path):
+    kinds = (AiSdk, AgUi)
     with Process(tmp_path, SHOP) as server, Client(server.url) as client:
-        client.start(message="ship slowly", thread="t")
-        until(lambda: noted(tmp_path))
+        pages = [kind(js, server.url, f"refund-{kind.__name__}") for kind in kinds]
+        for kind, page in zip(kinds, pages, strict=True):
+            page.say("refund")
+            assert page.asked == [REFUND]
+            client.start(message="ship slowly", thread=f"ship-{kind.__name__}")
+        until(lambda: noted(tmp_path) == ["ship", "ship"])
         server.kill()
         (tmp_path / "shipped").touch()
-        page = kind(js, server.start().url)
-        page.reload(server.url)
-        assert page.asked == ["ship was interrupted, and may or may not have happened. Do it again?"]
-        assert noted(tmp_path) == ["ship"]
-        page.answer(True)
-        assert (page.texts[-1], noted(tmp_path)) == ("It said: On its way.", ["ship", "ship"])
+        server.start()
+        for count, page in enumerate(pages, 1):
+            page.answer(True)
+            assert (page.error, page.texts, page.asked) == (None, REFUNDED, [])
+            assert noted(tmp_path).count("refund 500") == count
+        for count, kind in enumerate(kinds, 2):
+            page = kind(js, server.url, f"ship-{kind.__name__}")
+            page.reload(server.url)
+            assert page.asked == ["ship was interrupted, and may or may not have happened. Do it again?"]
+            assert noted(tmp_path).count("ship") == count
+            page.answer(True)
+            assert (page.texts[-1], noted(tmp_path).count("ship")) == ("It said: On its way.", count + 1)
 
 
 def test_ai_rejoins_a_reply_in_the_middle_on_another_process(js, tmp_path):
