@@ -9,7 +9,7 @@ from flowcore.core import CodecError
 from flowcore.core.machine import Entry
 from flowcore.journal.database import Bulk, Connection
 from flowcore.journal.forms import from_data
-from flowcore.journal.sharing import Blob, Unpacker, hash_of, names_in
+from flowcore.journal.sharing import Blob, Unpacker, hash_of, names_in, storable
 
 _OF_RUN = "FROM batches WHERE key >= ? AND key < ?"
 _SKIPPED: dict[Any, dict[str, Any]] = {
@@ -48,17 +48,19 @@ def write(db: Connection, number: int, index: int, text: str, uses: Sequence[Blo
 
 
 def add_checksums(db: Connection) -> None:
-    """Give every batch of format 1 its checksum."""
+    """Give every batch of format 1 its checksum. One that is plainly damaged gets none, and so stays damaged."""
     key = 0
     while page := db.execute("SELECT key, text FROM batches WHERE key > ? ORDER BY key LIMIT 500", (key,)).fetchall():
         for key, text in page:
-            if str(text).startswith("[{"):
+            if str(text).startswith("[{") and _is_utf8(text):
                 db.execute("UPDATE batches SET text = ? WHERE key = ?", (_with_checksum(key & 0xFFFFFFFF, text), key))
 
 
-def read(db: Connection, number: int, start: int = 0) -> list[Entry]:
-    """A run's entries from its batch `start` on. Raises `CodecError` if they are damaged."""
+def read(db: Connection, number: int, start: int, version: int) -> list[Entry]:
+    """A run's entries from its batch `start` on, in tables of this format. Raises `CodecError` if they are damaged."""
     texts = _texts(db, number, start)
+    if version > 1 and any(str(text).startswith("[{") for text in texts):
+        raise CodecError("entries have lost their checksum")
     unpacker = _unpacker(db, db.content(texts) if isinstance(db, Bulk) else {})
     return [from_data(unpacker.unpack(data)) for at, text in enumerate(texts, start) for data in _entries(at, text)]
 
@@ -129,7 +131,7 @@ def _checksum(index: int, rest: str) -> str:
 
 
 def _content(name: str, text: str) -> Any:
-    if hash_of(str(text)) != name:
+    if not _is_utf8(text) or hash_of(str(text)) != name:
         raise CodecError("shared content has changed since it was written")
     return _parse(text)
 
@@ -150,7 +152,14 @@ def delete(db: Connection, numbers: Sequence[int]) -> None:
             texts += db.execute("DELETE FROM blobs WHERE name = ? AND uses = 0 RETURNING text", (name,)).fetchall()
 
 
+def _is_utf8(text: object) -> bool:
+    """SQLite gives any other bytes as lone surrogates, which are never stored."""
+    return isinstance(text, str) and (text.isascii() or storable(text) == text)
+
+
 def _parse(text: str) -> Any:
+    if not _is_utf8(text):
+        raise CodecError("stored text is not UTF-8")
     try:
         return json.loads(text)
     except (ValueError, TypeError, RecursionError):

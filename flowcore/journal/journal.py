@@ -1,6 +1,5 @@
 """A journal: the runs that were recorded, who owns them, and the threads that they make up."""
 
-import json
 import os
 import re
 import time
@@ -8,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from flowcore.core import CodecError, Divergence, JournalError, MissingExtra, RunBusy, ThreadBusy
+from flowcore.core import CodecError, Divergence, JournalError, MissingExtra, RunBusy, ThreadBusy, did_you_mean
 from flowcore.core.machine import Closed, Entry, Forgotten, Started
 from flowcore.core.values import state_type
 from flowcore.journal import batches
@@ -76,6 +75,8 @@ class Journal:
 
     def count(self, **filters: Any) -> int:
         """How many runs match these filters, which are those of `runs`."""
+        for name in filters.keys() - Filter._fields:
+            raise TypeError(f"count() has no filter {name!r}. {did_you_mean(name, Filter._fields[1:])}")
         return listing.count(self.database, Filter(**filters))
 
     def summary(self, run_id: str) -> RunSummary | None:
@@ -83,19 +84,14 @@ class Journal:
         return next(iter(listing.summaries(self.database, Filter(str(run_id)), 1)), None)
 
     def recording(self, run_id: str) -> Recording:
+        """All that a run has done so far. Raises `JournalError` if there is no such run, or if it is damaged."""
         with self.database.reading() as db:
-            number, status, _ = rows.find(self.database, db, run_id)
-            recording = Recording(rows.entries(self.database, db, run_id, number))
-            if not self._agrees(db, number, status, recording):
-                raise rows.damaged(self.database, run_id, "its last entries are missing")
-            recording.is_live = status == "running" and (
-                self.database.is_owned(db, number) or rows.is_temporals(self.database, db, number)
-            )
-            recording.waits_as = status if status in ("queued", "sleeping") else None
-            return recording
+            return rows.recording(self.database, db, run_id)
 
     def state(self, cls: type[T], *, thread: str) -> T | None:
         """A thread's state as its last turn left it, or has it so far. None if there is no such thread."""
+        if not isinstance(cls, type):
+            raise JournalError(f"state() takes the state's class, as in state({type(cls).__name__}, thread=...).")
         schema = state_type(cls)
         with self.database.reading() as db:
             if (turn := threads.last_turn(self.database, db, rows.text(thread))) is None:
@@ -262,15 +258,6 @@ class Journal:
         if lease is None:
             raise RunBusy(f"Run {run_id!r} has a live owner. Wait for it to pause or end.")
         return Writer(self.database, row.number, lease, row.status, row.closed, packer)
-
-    def _agrees(self, db: Connection, number: int, status: str, recording: Recording) -> bool:
-        """Whether a run's entries go as far as its row says. Without its last ones, a charge would look undone."""
-        if status in ("queued", "sleeping"):
-            return True
-        if status != "running" or self.database.format(db) < 2:
-            return status in ("running", recording.status)
-        [(in_doubt,)] = db.execute("SELECT in_doubt FROM runs WHERE number = ?", (number,)).fetchall()
-        return not in_doubt or {*json.loads(in_doubt)} <= {*recording.in_doubt}
 
 
 def _inherited(db: Connection, superseded: Writer | None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from flowcore.journal.runs import migration
 
 _APPLICATION = int.from_bytes(b"flow")
 _PATIENCE = 60.0  # Another process's transaction is waited for this many seconds.
+# A damaged byte then fails its own run's checksum, and not each query that comes to it.
+_decode = partial(str, encoding="utf-8", errors="surrogateescape")
 
 # A new journal is made as one of format 1 and then changed, so that it is the same as one that was migrated.
 _TABLES = (
@@ -149,6 +152,7 @@ class Sqlite:
                 how = "mode=ro&vfs=unix-none" if is_copy else "mode=ro" if has_log else "immutable=1"
                 address = f"{Path(path).as_uri()}?{how}"
                 with closing(sqlite3.connect(address, uri=True, timeout=_PATIENCE, isolation_level=None)) as db:
+                    db.text_factory = _decode
                     db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if is_copy else 'NORMAL'}")
                     db.execute("BEGIN")
                     self._is_blank(db)
@@ -183,6 +187,7 @@ class Sqlite:
         if path:
             os.makedirs(os.path.dirname(path), exist_ok=True)
         db = sqlite3.connect(path or ":memory:", timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
+        db.text_factory = _decode
         try:
             if self._is_blank(db):
                 _write_ahead(db)

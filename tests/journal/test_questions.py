@@ -79,8 +79,18 @@ def test_runs_are_filtered_by_flow_time_and_waiting(journal):
     assert (ids(journal, waiting=True), ids(journal, waiting=False)) == (["newer"], ["old", "now", "lost"])
     assert ids(journal, status="unfinished") == ["newer", "lost"]
     assert [journal.count(status=status) for status in (None, "unfinished", "interrupted", "running")] == [4, 2, 1, 0]
+    assert journal.count(since=datetime.min, before=date.max) == 4
+
+
+def test_a_question_that_makes_no_sense_is_refused_and_not_answered_with_nothing(journal):
     with pytest.raises(JournalError, match="since= takes a datetime"):
         journal.runs(since="yesterday")
+    with pytest.raises(JournalError, match="flow= takes a flow's name"):
+        journal.runs(flow=talk)
+    with pytest.raises(TypeError, match="no filter 'statu'. Did you mean 'status'"):
+        journal.count(statu="done")
+    with pytest.raises(JournalError, match="takes the state's class"):
+        journal.state(Talk(), thread="t")
 
 
 def test_pages_miss_and_repeat_nothing_while_runs_are_added(journal):

@@ -62,6 +62,9 @@ def test_a_folder_is_refused(tmp_path):
         "DELETE FROM batches WHERE key = (SELECT max(key) FROM batches)",
         "UPDATE blobs SET text = replace(text, 'long', 'lung')",
         "UPDATE batches SET text = replace(text, '\"Echo\"', '\"Ecko\"')",
+        "UPDATE blobs SET text = replace(text, 'long', CAST(x'6cef6e67' AS text))",
+        "UPDATE batches SET text = replace(text, 'Echo', CAST(x'45e3686f' AS text))",
+        "UPDATE batches SET text = '[' || substr(text, 17)",
         "UPDATE batches SET text = '{'",
         "UPDATE batches SET text = '[]'",
         "DELETE FROM batches WHERE key % 2 = 0",
@@ -74,6 +77,15 @@ def test_a_damaged_run_says_so_and_can_be_deleted(path, damage):
         journal.recording("r")
     journal.delete("r")
     assert journal.runs() == []
+
+
+def test_a_thread_does_not_go_on_from_a_turn_that_has_lost_its_end(path):
+    run(asks("a"), Patch(Story), Desk().handlers, journal=path, thread="t")
+    execute(path, "DELETE FROM batches WHERE key = (SELECT max(key) FROM batches)")
+    with pytest.raises(JournalError, match="last entries are missing"):
+        Journal(path).state(Story, thread="t")
+    with pytest.raises(JournalError, match="last entries are missing"):
+        run(says("b"), Patch(Story), journal=path, thread="t")
 
 
 def test_an_entry_that_could_not_be_read_back_is_refused_and_the_charge_before_it_is_kept(path, monkeypatch):

@@ -93,6 +93,19 @@ def test_what_the_release_stored_gets_its_checksums(old):
         journal.recording("done")
 
 
+@pytest.mark.parametrize("old", ["sqlite"], indirect=True)
+def test_a_run_with_a_damaged_byte_holds_up_no_migration_and_stays_damaged(old):
+    with connect(old) as db:
+        db.execute(
+            f"UPDATE batches SET text = replace(text, 'Pay?', CAST(x'50e1793f' AS text)) WHERE key >> 32 = {PAUSED}"
+        )
+    write(old)
+    with Journal(old) as journal:
+        assert journal.recording("done").status == "done"
+        with pytest.raises(JournalError, match="'paused' in .* is damaged"):
+            journal.recording("paused")
+
+
 @contextmanager
 def owned_by_the_release(location):
     with connect(location) as db:
@@ -152,6 +165,7 @@ def test_a_kill_during_the_migration_loses_nothing_and_many_may_then_try_at_once
 
 READS = """
 import os, sys
+import flowcore.effects  # The other user may not be able to read Python's own files.
 from flowcore import Journal, JournalError
 from flowcore.journal import sqlite
 

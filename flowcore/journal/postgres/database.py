@@ -63,7 +63,9 @@ class PostgresDatabase:
         return self._here.writing(sync)
 
     def format(self, db: Connection) -> int:
-        return FORMAT if self._is_current else format_of(db)
+        version = FORMAT if self._is_current else format_of(db)
+        self._is_current |= version == FORMAT
+        return version
 
     def exclude(self, db: Connection, key: str) -> None:
         db.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (ascii((self._settings.schema, key)),))

@@ -96,6 +96,9 @@ class _Deletion(NamedTuple):
     def _is_free(self, db: Connection, run: _Doomed) -> bool:
         self.database.exclude(db, f"run:{run.id}")
         owned = self.database.is_owned(db, run.number)
+        # A copy can always be deleted by its id, since its Temporal may be gone for good.
+        if not owned and run.status == "running" and self.run_id is None:
+            owned = rows.is_temporals(self.database, db, run.number)
         if owned and not self.sparing:
             raise RunBusy(f"Run {run.id!r} is running, so nothing was deleted. Wait for it to end, or cancel it.")
         return not owned

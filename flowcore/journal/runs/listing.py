@@ -68,6 +68,8 @@ def conditions(tests: list[tuple[Any, ...]]) -> tuple[str, list[Any]]:
 
 def seconds(moment: Moment, name: str) -> float:
     if isinstance(moment, date):
+        if moment.year in (date.min.year, date.max.year):  # Local time has no offset for these.
+            return math.copysign(math.inf, moment.year - 1970)
         return (moment if isinstance(moment, datetime) else datetime.combine(moment, time())).timestamp()
     if isinstance(moment, bool) or not isinstance(moment, int | float) or math.isnan(moment):
         raise JournalError(f"{name}= takes a datetime, a date or seconds since the epoch, not {moment!r}.")
@@ -128,6 +130,8 @@ def _tests(database: Database, db: Connection, wanted: Filter) -> Iterator[tuple
     """The conditions on the columns that every format has."""
     if (status := wanted.status) not in (None, *(known := (*STATUSES, "unfinished"))):
         raise JournalError(f"A run has no status {status!r}. {did_you_mean(str(status), known)}")
+    if not isinstance(wanted.flow, str | None):
+        raise JournalError(f"flow= takes a flow's name, such as flow.name, not a {type(wanted.flow).__name__}.")
     for column, value in {"id": wanted.id, "thread": wanted.thread}.items():
         if value is not None:
             yield f"{column} = ?", rows.text(value)
@@ -151,7 +155,7 @@ def _newer(wanted: Filter) -> list[tuple[Any, ...]]:
     labelled = _HAS_LABEL if narrowed else _LABELLED
     tests: list[tuple[Any, ...]] = [(labelled, label) for label in rows.labels(encoded(wanted.meta))]
     if wanted.flow is not None:  # The command line keeps the name that it was given for a flow in `meta`.
-        tests.append((f"(flow = ? OR {_HAS_LABEL})", rows.text(wanted.flow), *rows.labels({"flow": str(wanted.flow)})))
+        tests.append((f"(flow = ? OR {_HAS_LABEL})", rows.text(wanted.flow), *rows.labels({"flow": wanted.flow})))
     if wanted.waiting is not None:
         tests.append((_WAITING if wanted.waiting else f"NOT ({_WAITING})",))
     if wanted.forked_from is not None:

@@ -9,6 +9,7 @@ from flowcore.core.machine import Entry, Started
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database
 from flowcore.journal.forms import check_order
+from flowcore.journal.recording import Recording
 from flowcore.journal.runs.summaries import is_on_temporal
 from flowcore.journal.sharing import hash_of
 
@@ -36,11 +37,26 @@ def damaged(database: Database, run_id: str, how: object) -> JournalError:
 def entries(database: Database, db: Connection, run_id: str, number: int, start: int = 0) -> list[Entry]:
     """A run's entries from its batch `start` on."""
     try:
-        found = batches.read(db, number, start)
+        found = batches.read(db, number, start, database.format(db))
         if not start:
             check_order(found)
     except CodecError as error:
         raise damaged(database, run_id, error) from None
+    return found
+
+
+def recording(database: Database, db: Connection, run_id: str) -> Recording:
+    """All of a run's entries, which must go as far as its row says. Without the last, a charge would look undone."""
+    number, status, _ = find(database, db, run_id)
+    found = Recording(entries(database, db, run_id, number))
+    is_whole = status in ("queued", "sleeping", "running", found.status)
+    if status == "running" and database.format(db) > 1:
+        [(in_doubt,)] = db.execute("SELECT in_doubt FROM runs WHERE number = ?", (number,)).fetchall()
+        is_whole = not in_doubt or {*json.loads(in_doubt)} <= {*found.in_doubt}
+    if not is_whole:
+        raise damaged(database, run_id, "its last entries are missing")
+    found.is_live = status == "running" and (database.is_owned(db, number) or is_temporals(database, db, number))
+    found.waits_as = status if status in ("queued", "sleeping") else None
     return found
 
 

@@ -7,7 +7,7 @@ from flowcore.core.machine import Ended, Forgotten, forgotten_after
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database
 from flowcore.journal.recording import Recording
-from flowcore.journal.runs.rows import PLACE, entries, is_temporals
+from flowcore.journal.runs.rows import PLACE, entries, is_temporals, recording
 from flowcore.journal.runs.summaries import UNFINISHED
 
 _OLD_TURNS_READ = 50
@@ -60,7 +60,7 @@ def last_state(database: Database, db: Connection, head: Head) -> tuple[dict[str
     if isinstance(last, Ended) and last.forgotten is not None:
         return last.state, last.forgotten
     # A turn that was cancelled for good does not end with this, and none of edition 1 has it at all.
-    turns = [Recording(entries(database, db, head.run_id, head.number))]
+    turns = [recording(database, db, head.run_id)]
     if (ended := turns[0].ended) and ended.forgotten is not None:
         return ended.state, ended.forgotten
     if turns[0].started.edition < 2:
