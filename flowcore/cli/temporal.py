@@ -84,6 +84,9 @@ def _report(waiting: Coroutine[Any, Any, Run[Any]], run_id: str, args: Namespace
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(f"That was only the wait: the run goes on. See: {outcome.resume_command(run_id, args)}")
         raise
+    # The run may have been started with another journal than this one.
+    if done.recording.started.thread is None:
+        done.journal.copy(done.recording)
     return outcome.report(done, args)
 
 

@@ -23,6 +23,7 @@ from flowcore.runtime.engine.names import DEFAULT_NAMES
 from flowcore.runtime.engine.results import first_entry, run_of
 from flowcore.runtime.engine.turns import Turn
 from flowcore.runtime.entry import checked
+from flowcore.runtime.interrupts import ending_on_sigterm
 from flowcore.runtime.options import NO_HANDLERS, JournalLike, Setup
 from flowcore.runtime.result import Run
 from flowcore.runtime.starting import NewRun
@@ -38,6 +39,9 @@ S = TypeVar("S")
 
 _ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\]):\d{1,5}")
 _COMBINATIONS = {"flow", "graph", "loop", "parallel", "branch"}
+
+_OLD_CODE = "Keep a worker with the old code until its runs have ended."
+_ONLY_ON_AN_ENGINE = {"observers": "Use follow() for a run's events.", "upgrade": _OLD_CODE, "renamed": _OLD_CODE}
 
 
 def _check(options: Mapping[str, Any], known: type) -> None:
@@ -98,10 +102,14 @@ class Temporal:
         state_type: type | None = None,
         **options: Any,
     ) -> AsyncIterator[None]:
-        """Serve `flow` inside this block. Leaving it lets effects in flight finish. `options` are the SDK Worker's.
+        """Serve `flow` inside this block. Leaving it, as SIGTERM and Ctrl-C do, lets effects in flight finish.
 
         `handlers` may be a function of a run's summary. `concurrency` is how many effects it performs at once.
+        `options` are those of the SDK's `Worker`.
         """
+        for name, instead in _ONLY_ON_AN_ENGINE.items():
+            if options.pop(name, None):
+                raise FlowError(f"A worker on Temporal takes no {name}=. {instead}")
         queue, given = self.queue_for(flow), cast(Handlers[Any], handlers)
         if isinstance(handlers, Handlers) or not callable(handlers):
             Setup(given).check_handlers(flow.compiled)
@@ -112,8 +120,9 @@ class Temporal:
         with self._server.explaining():
             client = await self._server.connected()
             await self._server.has_worker(queue)  # A wrong namespace or key is then told now.
-        async with working(client, queue, Served(flow, handlers, state_type, self._lease), self._shared, options):
-            yield
+        with ending_on_sigterm():
+            async with working(client, queue, Served(flow, handlers, state_type, self._lease), self._shared, options):
+                yield
 
     def run(
         self, flow: Node[S, Any], state: S | Patch[S], *, raises: bool = True, **options: Unpack[StartOptions]
@@ -124,6 +133,7 @@ class Temporal:
     async def arun(
         self, flow: Node[S, Any], state: S | Patch[S], *, raises: bool = True, **options: Unpack[StartOptions]
     ) -> Run[S]:
+        """As `run`, for async code."""
         cls = None if isinstance(state, Patch) else type(state)
         return await self.wait(flow, await self.start(flow, state, **options), raises=raises, state_type=cls)
 
@@ -136,6 +146,7 @@ class Temporal:
     async def aresume(
         self, flow: Node[S, Any], run_id: str, *, raises: bool = True, **options: Unpack[ResumeOptions]
     ) -> Run[S]:
+        """As `resume`, for async code."""
         _check(options, ResumeOptions)
         order, cls = Resumption.of(options.get("answers") or {}, options.get("limits")), options.get("state_type")
         with self._server.explaining(run_id):
@@ -180,7 +191,8 @@ class Temporal:
                     pass
         run = await asyncio.to_thread(run_of, flow, recording, state_type)
         if self._shared is not None:
-            await self._shared.keep(recording)
+            with self._server.explaining(run_id):
+                await self._shared.keep(recording)
             run.journal = self._shared.journal
         return checked(run, raises)
 

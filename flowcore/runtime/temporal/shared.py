@@ -54,9 +54,13 @@ class SharedJournal:
         return await self.use(self.copies.add, run_id, started, start, entries, asleep) is not None
 
     async def keep(self, recording: Recording) -> None:
-        """Bring the copy up to `recording`. A run that was started with no journal gets one only for reading."""
-        run_id, started = recording.run_id, recording.started
-        if not await self.add(run_id, started.time, 0, recording.entries) and started.thread is None:
+        """Bring the copy up to `recording`. A run that was started with no journal gets one only for reading.
+
+        Any other run that has no copy was deleted, and must stay so.
+        """
+        if await self.add(recording.run_id, recording.started.time, 0, recording.entries):
+            return
+        if not await (await self._server.latest(recording.run_id)).memo_value("copied", False):
             await self.use(self.journal.copy, recording)
 
     async def catch_up(self, run_id: str) -> None:
@@ -218,7 +222,11 @@ class SharedJournal:
                         writer.write([Ended("failed", time.time(), {}, Failure.of(error))])
 
         if (copy := await self.use(self.copies.find, run_id)) is not None and copy.unbegun:
-            await self.use(give_input)
+            try:
+                await self.use(give_input)
+            except JournalError:  # Another worker may have been quicker.
+                if await self.use(self.copies.find, run_id) == copy:
+                    raise
         await self.reach(run_id)
 
     async def _forward(self, run_id: str, number: int, order: Order) -> None:

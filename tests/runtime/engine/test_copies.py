@@ -25,7 +25,7 @@ from flowcore.journal.queue.adding import Place
 from flowcore.nodes import agent
 from flowcore.runtime.engine import turns
 from flowcore.runtime.starting import NewRun
-from flowcore.runtime.temporal import Temporal, service
+from flowcore.runtime.temporal import Temporal, driver, service
 from tests.postgres import shared_server
 from tests.runtime.engine.flows import (
     Pay,
@@ -77,12 +77,16 @@ async def test_the_copy_is_the_recording_however_often_it_is_made(engine, connec
     assert world.asked == ["a", "b"]
 
 
-async def test_a_follower_that_keeps_reconnecting_gets_a_long_run_once_though_no_worker_remembers_it(engine):
+async def test_a_follower_that_keeps_reconnecting_gets_a_long_run_once_though_no_worker_remembers_it(
+    engine, monkeypatch
+):
+    monkeypatch.setattr(driver, "_EVENTS", 40)
+
     @node
     def pay_many(s: Tab):
-        return Patch(log=(yield from gather(*map(Pay, range(len(s.log), len(s.log) + 20)))))
+        return Patch(log=(yield from gather(*map(Pay, range(len(s.log), len(s.log) + 4)))))
 
-    flow, events = loop(pay_many, until=lambda s: len(s.log) == 60).named("long"), []
+    flow, events = loop(pay_many, until=lambda s: len(s.log) == 16).named("long"), []
     async with engine.worker(flow, (world := World()).handlers, max_cached_workflows=0):
         run_id = await engine.start(flow, Tab())
         while not events or events[-1].type != "run_ended":
@@ -90,7 +94,7 @@ async def test_a_follower_that_keeps_reconnecting_gets_a_long_run_once_though_no
                 events.append(await anext(following))
         recording = await engine._server.outcome(run_id)
     assert (events, engine.journal.recording(run_id)) == (await all_of(engine, run_id), recording)
-    assert sorted(world.paid) == list(range(60))
+    assert sorted(world.paid) == list(range(16))
     assert any(isinstance(entry, Resumed) for entry in recording.entries), "Its history never filled."
 
 
@@ -117,6 +121,23 @@ async def test_a_run_whose_client_died_before_temporal_had_it_is_started_by_a_wo
     assert world.paid == [5]
 
 
+async def test_a_worker_is_not_troubled_when_another_begins_a_queued_turn_first(engine, monkeypatch):
+    async with engine.worker(pay, (world := World()).handlers):
+        done = await engine.arun(pay, Patch(amount=5), thread="t")
+    find = engine._shared.copies.find
+    stale = [find(done.id)._replace(unbegun=True)]
+    monkeypatch.setattr(engine._shared.copies, "find", lambda run_id: stale.pop() if stale else find(run_id))
+    await engine._shared._begin(pay, done.id, None)
+    assert (stale, world.paid, engine.journal.recording(done.id)) == ([], [5], done.recording)
+
+
+async def test_what_only_an_engines_worker_takes_is_refused_by_name(engine):
+    for name, value in {"observers": [print], "upgrade": True, "renamed": {"a": "b"}}.items():
+        with pytest.raises(FlowError, match=f"takes no {name}="):
+            async with engine.worker(nap, **{name: value}):
+                pass
+
+
 async def test_a_copy_that_was_restored_from_a_backup_catches_up(engine, location):
     async with engine.worker(twice, World().handlers):
         with closing(sqlite3.connect(location)) as live, closing(sqlite3.connect(":memory:")) as backup:
@@ -131,9 +152,9 @@ async def test_a_copy_that_was_restored_from_a_backup_catches_up(engine, locatio
 
 async def test_a_run_that_is_deleted_from_the_journal_goes_on_and_stays_deleted(engine):
     async with engine.worker(held, (world := World()).handlers):
-        run_id = await engine.start(held, Patch(amount=5), thread="t", meta={"user": "ann"})
+        run_id = await engine.start(held, Tab(5))
         await until(lambda: world.holding)
-        engine.journal.delete(meta={"user": "ann"})
+        engine.journal.delete(run_id)
         world.gates["gate 5"].set()
         assert ((await engine.wait(held, run_id)).status, engine.journal.runs()) == ("done", [])
 

@@ -1,8 +1,9 @@
 """What holds wherever runs go on with nobody holding them."""
 
 import asyncio
+import signal
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import pytest
 
@@ -13,6 +14,7 @@ from flowcore import (
     Handlers,
     JournalError,
     Patch,
+    RunBusy,
     ThreadBusy,
     node,
     parallel,
@@ -160,6 +162,35 @@ async def test_a_paused_run_that_is_cancelled_ends_for_good(engine):
         await engine.cancel(paused.id)
         assert (await engine.wait(approve, paused.id)).status == "cancelled"
         assert (await all_of(engine, paused.id))[-1].status == "cancelled"
+
+
+async def test_sigterm_lets_an_effect_finish_and_another_worker_goes_on(engine, connect):
+    async def slow_bank(request):
+        assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+        signal.raise_signal(signal.SIGTERM)
+        await asyncio.sleep(0.1)
+        return "paid late"
+
+    run_id = await engine.start(flow := (pay >> pay).named("both"), Tab(5))
+    with pytest.raises(SystemExit):
+        async with engine.worker(flow, Handlers().on(Pay, slow_bank)):
+            await asyncio.sleep(30)
+    async with connect().worker(flow, World().handlers):
+        assert (await engine.wait(flow, run_id)).state.log == ("paid late", "paid 5")
+
+
+async def test_a_user_is_erased_for_good_but_not_while_a_run_of_theirs_is_running(engine):
+    async with engine.worker(held, (world := World()).handlers):
+        run_id = await engine.start(held, Tab(5), meta={"user": "ann"})
+        await until(lambda: world.holding and engine.journal.count(status="running"))
+        with pytest.raises(RunBusy):
+            engine.journal.delete(meta={"user": "ann"})
+        world.gates["gate 5"].set()
+        await engine.wait(held, run_id)
+    assert engine.journal.delete(meta={"user": "ann"}) == 1
+    with suppress(JournalError):  # Temporal still has the run until its retention passes.
+        await engine.wait(held, run_id)
+    assert engine.journal.runs() == []
 
 
 # Threads.
