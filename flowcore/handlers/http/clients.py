@@ -1,6 +1,7 @@
 """The process's HTTP clients, and a response that is read up to a limit. The async ones are for the shared loop."""
 
 import logging
+import os
 import ssl
 import zlib
 from collections.abc import AsyncIterator
@@ -9,7 +10,6 @@ from contextvars import ContextVar
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
-from urllib.request import getproxies_environment
 
 import anyio
 import attrs
@@ -21,6 +21,7 @@ IDLE_SECONDS = 30.0  # An agent's tools may work for a while between two calls t
 MOST_IDLE = 32
 OWN_HEADERS = {"user-agent": "flowcore", "accept": "*/*", "accept-encoding": "gzip"}
 
+_PROXY_SETTINGS = [case(f"{name}_proxy") for name in ("http", "https", "all", "no") for case in (str.lower, str.upper)]
 _TIMEOUT = httpx2.Timeout(600, connect=10)
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=IDLE_SECONDS)
 
@@ -55,13 +56,13 @@ def no_cookies() -> CookieJar:
 
 def pooled() -> httpx2.AsyncClient:
     """The client for servers that the operator chose. It uses the proxies that the environment names now."""
-    client: httpx2.AsyncClient = _pooled(httpx2.AsyncClient, tls(), *getproxies_environment().items())
+    client: httpx2.AsyncClient = _pooled(httpx2.AsyncClient, tls(), *map(os.environ.get, _PROXY_SETTINGS))
     return client
 
 
 def pooled_blocking() -> httpx2.Client:
     """The same, for an SDK that is called from plain code."""
-    client: httpx2.Client = _pooled(httpx2.Client, tls(), *getproxies_environment().items())
+    client: httpx2.Client = _pooled(httpx2.Client, tls(), *map(os.environ.get, _PROXY_SETTINGS))
     return client
 
 

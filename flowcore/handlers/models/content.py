@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 from flowcore.effects.chat import File, Image, Message, ToolCall
+from flowcore.handlers.models.endpoint import Endpoint
 from flowcore.retrieval.documents.decoding import as_text as text_of
 
 Part: TypeAlias = str | Image | File
@@ -89,9 +90,11 @@ def sendable(value: Any) -> Any:
     """`value` as plain dicts and lists, with no lone surrogate, which UTF-8 cannot carry."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if isinstance(value, Mapping):
+    if isinstance(value, (list, tuple)):
+        return list(map(sendable, value))
+    if isinstance(value, (dict, Mapping)):
         return {sendable(key): sendable(item) for key, item in value.items()}
-    return list(map(sendable, value)) if isinstance(value, list | tuple) else value
+    return value
 
 
 def given(**settings: Any) -> dict[str, Any]:
@@ -99,15 +102,20 @@ def given(**settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value not in (None, "", [])}
 
 
-def sdk_arguments(body: Mapping[str, Any], options: Mapping[str, Any], *required: str) -> dict[str, Any]:
+def sdk_arguments(body: Mapping[str, Any], endpoint: Endpoint, conversation: str, *required: str) -> dict[str, Any]:
     """The arguments for OpenAI's or Anthropic's SDK to stream `body` with the user's options.
 
-    All but the `required` fields go as `extra_body`, which takes those that the SDK does not know of too.
+    All but the `required` fields go as `extra_body`, which takes those that the SDK does not know of too. So does the
+    `conversation`, since the SDK would go through it by its type hints, which costs more than all the rest of a call.
+    A client of the user's own gets it as an argument, where a tracer that wraps the client looks for it.
     """
+    options = endpoint.options
     for_sdk = {name: options[name] for name in ("extra_headers", "extra_query", "timeout") if name in options}
     fields = {name: value for name, value in options.items() if name not in (*for_sdk, "extra_body", "stream")}
     whole = sendable(merged(merged(body, fields), options.get("extra_body") or {}))
-    return {**{name: whole.pop(name, None) for name in required}, "stream": True, "extra_body": whole, **for_sdk}
+    named = {name: whole.pop(name, None) for name in required}
+    named[conversation] = [] if endpoint.client is None else whole.pop(conversation, None)
+    return {**named, "stream": True, "extra_body": whole, **for_sdk}
 
 
 def merged(body: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:

@@ -98,7 +98,7 @@ def send(client: Any, endpoint: Endpoint, ask: Ask) -> Any:
         schema = anthropic.transform_schema(sendable(ask.schema))
         body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
     client = client.with_options(max_retries=0) if client.max_retries else client
-    return client.messages.create(**sdk_arguments(body, endpoint.options, "model", "max_tokens", "messages"))
+    return client.messages.create(**sdk_arguments(body, endpoint, "messages", "model", "max_tokens"))
 
 
 def _tool_choice(ask: Ask) -> dict[str, str] | None:

@@ -59,7 +59,7 @@ def send(client: Any, endpoint: Endpoint, ask: Ask) -> Any:
     )
     if ask.worth_caching and endpoint.model.startswith("anthropic/"):  # Claude needs it asked for at a gateway too.
         body["cache_control"] = {"type": "ephemeral"}
-    return one_try(client).chat.completions.create(**sdk_arguments(body, endpoint.options, "model", "messages"))
+    return one_try(client).chat.completions.create(**sdk_arguments(body, endpoint, "messages", "model"))
 
 
 def _messages(ask: Ask) -> list[dict[str, Any]]:

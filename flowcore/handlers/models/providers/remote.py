@@ -1,7 +1,7 @@
 """A model behind a provider's SDK. Its requests go out over the process's pooled connections."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any, Protocol, cast
 from urllib.parse import urlsplit
@@ -53,6 +53,7 @@ class Remote:
 
     endpoint: Endpoint
     sdk: Sdk
+    connect: Callable[..., Any]  # It keeps its latest clients, since a new one's first request starts a thread.
 
     @classmethod
     def at(cls, endpoint: Endpoint) -> "Remote":
@@ -64,7 +65,7 @@ class Remote:
                 f" or a Pydantic AI model, not {type(endpoint.client).__name__}."
             )
         clients.tls()
-        return cls(endpoint, sdk)
+        return cls(endpoint, sdk, lru_cache(2)(sdk.connect))
 
     @property
     def model(self) -> str:
@@ -110,7 +111,7 @@ class Remote:
     def _client(self, http: Callable[[], httpx2.Client | httpx2.AsyncClient]) -> Any:
         if self.endpoint.client is not None:
             return self.endpoint.client
-        return self.sdk.connect(self.endpoint.url(), self.endpoint.key() or NO_KEY, http())
+        return self.connect(self.endpoint.url(), self.endpoint.key() or NO_KEY, http())
 
     def _identify(self, client: Any) -> tuple[str, list[Any]]:
         url, credentials = self.sdk.identify(client)

@@ -39,7 +39,7 @@ def send(client: Any, endpoint: Endpoint, ask: Ask) -> Any:
         include=None if "no_encrypted_reasoning" in ask.workarounds else ["reasoning.encrypted_content"],
         store=False,
     )
-    return one_try(client).responses.create(**sdk_arguments(body, endpoint.options, "model", "input"))
+    return one_try(client).responses.create(**sdk_arguments(body, endpoint, "input", "model"))
 
 
 def _items(message: Message) -> list[dict[str, Any]]:
