@@ -31,6 +31,7 @@ def tensors(file):
 
 
 def convert(folder, target):
+    """The weights stay F32. A build for any x86-64 has no instructions for F16, and takes three times as long on it."""
     config, tokenizer, chat = (
         json.loads((folder / f"{name}.json").read_bytes()) for name in ("config", "tokenizer", "tokenizer_config")
     )
@@ -61,7 +62,7 @@ def convert(folder, target):
     for name, weights in tensors(folder / "model.safetensors"):
         if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbouring pairs, not the two halves
             weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
-        writer.add_tensor(names.get_name(name, (".weight",)), weights.astype("f2" if weights.ndim == 2 else "f4"))
+        writer.add_tensor(names.get_name(name, (".weight",)), weights)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -69,7 +70,7 @@ def convert(folder, target):
 
 
 def gguf_model():
-    file = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "flowcore", "SmolLM2-135M-Instruct.gguf")
+    file = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "flowcore", "SmolLM2-135M-F32.gguf")
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
         convert(model_folder(MODEL, FILES), draft := file.with_suffix(f".{os.getpid()}"))
@@ -85,22 +86,8 @@ def llama_server(*options):
     model = gguf_model()
     with refusing_url() as url:
         port = url.rpartition(":")[2]
-    command = [
-        program,
-        "-m",
-        model,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        port,
-        "-c",
-        "1024",
-        "-np",
-        "1",
-        "-t",
-        "1",
-        *options,
-    ]
+    lean = ["-c", "1024", "-np", "1", "-t", "1", "--no-warmup", "-fit", "off"]
+    command = [program, "-m", model, "--host", "127.0.0.1", "--port", port, *lean, *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + 60
