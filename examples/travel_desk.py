@@ -144,9 +144,11 @@ def handlers(database: Path = Path("travel.db")):
 def main(words: list[str], model, user: str = "guest") -> int:
     everything = model | handlers()
     with Journal("desk-runs.db") as journal:
-        last = journal.runs(thread=user, last=1)
+        # A turn that failed may fail again, so a new message leaves it behind.
+        over = ("done", "cancelled", "failed") if words else ("done", "cancelled")
+        unfinished = [turn for turn in journal.runs(thread=user, last=1) if turn.status not in over]
         # With no answer, a resume finishes what a crash cut off, or else only says what waits.
-        done = resume(flow, journal, last[0].id, everything) if last and last[0].status != "done" else None
+        done = resume(flow, journal, unfinished[0].id, everything) if unfinished else None
         match words, done.pending if done else ():
             case ["yes"], [waiting, *_]:
                 done = resume(flow, journal, done.id, everything, answers={waiting.id: True})

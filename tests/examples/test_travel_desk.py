@@ -4,8 +4,8 @@ import pytest
 
 from examples import travel_desk
 from examples.travel_desk import Database, State, flow, main
-from flowcore import Patch, replay, resume, run
-from flowcore.effects import Allow, Chat
+from flowcore import EffectError, Patch, replay, resume, run
+from flowcore.effects import Allow, Chat, Reply
 from flowcore.testing import check_flow, fake
 from tests.examples.killing import after_each_entry, killed
 from tests.nodes.agents.talks import calls, model, offered, user
@@ -50,6 +50,13 @@ def test_a_traveller_can_cancel_only_their_own_booking():
     for words in ["Cancel it.", "yes"]:
         main([words], model(clerk), "ann")
     assert booked() == []
+
+
+def test_the_conversation_goes_on_after_a_turn_that_failed(capsys):
+    with pytest.raises(EffectError, match="declined"):
+        main(["Something rude."], fake(Chat, Reply(finish_reason="content_filter")))
+    assert main(["Hello."], fake(Chat, "Good morning.")) == 0
+    assert capsys.readouterr().out == "reception: Good morning.\n"
 
 
 def test_it_keeps_the_laws_of_every_flow():
