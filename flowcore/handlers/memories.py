@@ -32,7 +32,8 @@ def memory(store: Index | Postgres) -> Handlers[Builtin | Remember | Recall | Fo
         def handle(request: P) -> T:
             if not request.user:
                 raise EffectError(
-                    "Memories belong to a user, and this run has none. Start it with meta={'user': 'some-id'}.",
+                    "Memories belong to a user, and this run has none. Start it with meta={'user': 'some-id'}, "
+                    "where the id is text, a whole number or a UUID.",
                     kind="no_user",
                 )
             try:

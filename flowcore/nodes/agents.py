@@ -1,6 +1,6 @@
 """An agent as a node, and a team of them that hand a conversation to one another."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from flowcore.nodes.wiring import Wiring, declaring, whole_number
 from flowcore.steps.agents import Speaker
 from flowcore.steps.calling import offered
 from flowcore.steps.conversation.compaction import Compaction
-from flowcore.steps.conversation.handoffs import Handoff, handoff, holder, is_handed_off
+from flowcore.steps.conversation.handoffs import Handoff, handoff, holder_among, is_handed_off
 from flowcore.steps.writing import record_of
 
 
@@ -89,8 +89,7 @@ def team(members: Mapping[str, Node[Any, Any]], *, messages: str = "messages") -
     names, wiring = tuple(members), Wiring("team", [messages])
 
     def who(state: Any) -> str:
-        name = holder(conversation(wiring, state))
-        return name if name in names else names[0]  # The one that had it may have left the team since.
+        return holder_among(names, conversation(wiring, state)) or names[0]
 
     def answered(state: Any) -> bool:
         return not is_handed_off(getattr(state, messages))
@@ -132,7 +131,10 @@ def _own_name(targets: Iterable[str]) -> str:
 def _handoff_tools(handoffs: Mapping[str, str] | Iterable[str]) -> list[Tool]:
     if isinstance(handoffs, Mapping):
         return [handoff(name, purpose) for name, purpose in handoffs.items()]
-    return [handoff(name) for name in ([handoffs] if isinstance(handoffs, str) else handoffs)]
+    is_several = isinstance(handoffs, Iterable) and not isinstance(handoffs, str)
+    names: Iterable[Any] = handoffs if is_several else [handoffs]
+    # A set has another order in each process, and a replay must offer the same tools.
+    return [handoff(name) for name in (sorted(names, key=str) if isinstance(names, Set) else names)]
 
 
 def _concluding(speaker: Speaker, system: System, wiring: Wiring, types: Mapping[str, Any]) -> Node[Any, Any]:

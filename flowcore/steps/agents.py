@@ -1,6 +1,6 @@
 """An agent: its next turn, the typed value that it ends with, and the whole loop as one step."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Never, TypeVar, overload
 
@@ -11,7 +11,7 @@ from flowcore.core.values import admit, input_schema
 from flowcore.effects import Chat, Extract, Message, Reply, Tool, ToolCall
 from flowcore.steps.calling import Ruling, check_whole, checked, llm_call, offered, tool_dispatch
 from flowcore.steps.conversation.compaction import Compaction, Window, sent_within, start_of
-from flowcore.steps.conversation.handoffs import Handoff
+from flowcore.steps.conversation.handoffs import Handoff, holder
 from flowcore.steps.conversation.outline import outline
 from flowcore.steps.conversation.pairing import open_calls, recapped, settled, without_calls
 from flowcore.steps.replies import whole_text
@@ -66,7 +66,8 @@ class Speaker:
             reply, summary = (yield from checked(given, tools, taken, len(messages))), seen.new_summary
         if not reply.text.strip():
             yield from check_whole(reply, "answer")
-        return attrs.evolve(reply.message, agent=self.name, summary=summary) if self.name or summary else reply.message
+        name = self.name or holder(messages)  # An agent with no hand-offs of its own does not know its team.
+        return attrs.evolve(reply.message, agent=name, summary=summary) if name or summary else reply.message
 
     def conclusion(self, messages: Sequence[Message], system: str | None, output: type[T]) -> Effect[T, Extract[T]]:
         """The `output` that a finished conversation has come to."""
@@ -117,7 +118,15 @@ def agent(  # type: ignore[misc]
     temperature: float | None = None,
     max_tokens: int | None = None,
 ) -> Effect[Any]:
-    """Let the model call `tools` until it answers `prompt`. Give that answer's text, or a checked `output`."""
+    """Let the model call `tools` until it answers `prompt`. Give that answer's text, or a checked `output`.
+
+    `prompt` is the user's text, or a conversation. The last of `max_turns` model calls is offered no tools, and nor is
+    any once the `budget` is spent. `gate(call)` gives "allow", "deny" or "ask". `context` is a `compact(...)`.
+    """
+    if not (isinstance(prompt, str) or (isinstance(prompt, Sequence) and all(isinstance(m, Message) for m in prompt))):
+        raise FlowError(f"steps.agent takes as its prompt a text or a list of Message objects, not {prompt!r:.80}.")
+    if isinstance(output, Mapping):
+        raise FlowError("steps.agent writes no field, so its output is the type alone, as in output=Report.")
     listed = offered("agent", tools, least=0)
     if any(isinstance(tool, Handoff) for tool in listed):
         raise FlowError("steps.agent answers its caller, so it cannot hand off. Use agent(handoffs=...) in a team.")

@@ -15,7 +15,7 @@ import attrs
 from flowcore.core import Effect, EffectError, FlowError, Work, gather, retry
 from flowcore.effects import Chat, Message
 from flowcore.effects.chat import Summary
-from flowcore.steps.conversation.pairing import in_prose
+from flowcore.steps.conversation.pairing import in_prose, recapped
 from flowcore.steps.conversation.sizes import Ruler, estimate
 
 T = TypeVar("T")
@@ -47,8 +47,11 @@ def compact(tokens: int, *, model: str | None = None, count: Callable[[str], int
     """
     if type(tokens) is not int or tokens < _LEAST_CONTEXT:
         raise FlowError(f"compact takes tokens={_LEAST_CONTEXT} or more, as a whole number, not {tokens!r:.80}.")
-    if not callable(count):
-        raise FlowError(f"compact takes as its count a function from a text to its tokens, not {count!r:.80}.")
+    if not (callable(count) and isinstance(count("text"), int)):
+        raise FlowError(
+            "compact takes as its count a function from a text to a whole number of tokens, "
+            f"such as lambda text: len(tokenizer.encode(text)), not {count!r:.80}."
+        )
     return Compaction(tokens, model, Ruler(count))
 
 
@@ -62,6 +65,8 @@ class Compacted:
 
 def compacted(messages: Sequence[Message], context: Compaction, *, reserved: int = 0) -> Effect[Compacted, Chat]:
     """`messages`, made to fit `context` beside `reserved` tokens of instructions and tools."""
+    if not isinstance(context, Compaction):
+        raise FlowError(f"compacted takes compact(tokens=...) after the messages, not {context!r:.80}.")
     window = Window.of(messages, context)
     room = window.room(reserved)
     window = yield from window.summarised(room, context.tokens)
@@ -128,14 +133,15 @@ class Window:
             messages.insert(0, ruler.clipped(self.question, room // 4))
         if self.summary:
             messages = _after_summary(_SUMMARY + ruler.shortened(self.summary, room // 4), messages)
-        fitted = ruler.fitted(reword(messages), room)
-        if ruler.total(fitted) > room:
-            raise EffectError(
-                f"The model's last tool calls do not fit in the {room} tokens that are left for the conversation, even "
-                "with their arguments and results cut. Raise compact(tokens=...).",
-                kind="too_long",
-            )
-        return (*self.system, *fitted)
+        # The names and ids of calls cannot be cut, nor can signed reasoning. Told in prose, they can.
+        for wording in (reword, recapped):
+            if ruler.total(fitted := ruler.fitted(wording(messages), room)) <= room:
+                return (*self.system, *fitted)
+        raise EffectError(
+            f"The last {len(messages)} messages do not fit in the {room} tokens that are left for the conversation, "
+            "even with their texts cut. Raise compact(tokens=...).",
+            kind="too_long",
+        )
 
     def summarised(self, room: int, limit: int) -> Effect["Window", Chat]:
         """This window, with its older messages summarised if it does not fit. No request for that is over `limit`."""

@@ -1,6 +1,6 @@
 """Hand-offs. Who has a conversation is written on its messages, so it lasts as long as they do."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Never
 
 from flowcore.core import Effect, FlowError
@@ -30,8 +30,13 @@ def handoff(to: str, description: str = "") -> Tool:
 
 
 def holder(messages: Sequence[Message]) -> str:
-    """The name of the agent that has the conversation, or "" if no message says."""
-    return next((message.agent for message in reversed(messages) if message.agent), "")
+    """The name of the agent that spoke last or was handed the conversation since, or "" outside a team."""
+    return next((said.agent for said in reversed(messages) if said.agent or said.role == "assistant"), "")
+
+
+def holder_among(names: Collection[str], messages: Sequence[Message]) -> str:
+    """Which of `names` had the conversation last, or "". Other names are of an inner team, or of agents that left."""
+    return next((said.agent for said in reversed(messages) if said.agent in names), "")
 
 
 def is_handed_off(messages: Sequence[Message]) -> bool:

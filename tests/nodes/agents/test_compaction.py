@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowcore import EffectError, FlowError, Journal, Patch, perform, replay, run, steps
-from flowcore.effects import Chat, Image, Message, Reply, ToolCall, tool
+from flowcore.effects import Chat, Image, Message, Reasoning, Reply, ToolCall, tool
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent, compact
 from flowcore.steps.conversation.sizes import estimate
@@ -194,6 +194,17 @@ def test_one_message_that_is_larger_than_the_context_is_sent_without_its_middle(
     assert (kept[0].text, kept[-1].text) == (text, "I see.")
 
 
+@pytest.mark.parametrize("turn", [calls(*["page"] * 60), attrs.evolve(calls("page"), reasoning=Reasoning("so " * 900))])
+def test_a_turn_whose_calls_or_reasoning_alone_outgrow_the_context_is_told_in_prose(turn):
+    seen = []
+    handlers = model(lambda request: "Done." if seen[1:] else turn, seen=seen) | toolbox(page)
+    kept = talk(agent([page], context=compact(400, count=words)), handlers, ["Where is Atlantis?"])
+    assert (kept[-1].text, len(kept)) == ("Done.", 3 + len(turn.tool_calls))
+    assert "Where is Atlantis?" in seen[-1].messages[0].text
+    assert "word word" in seen[-1].messages[-1].text
+    assert all(is_paired(request.messages) and size(request) <= 400 for request in seen)
+
+
 def test_instructions_that_leave_no_room_are_named():
     with pytest.raises(EffectError, match=r"leaves no room.*compact\(tokens=200\)"):
         talk(agent(system="word " * 200, context=compact(200)), fake(Chat), ["hi"])
@@ -204,9 +215,19 @@ def test_a_model_that_writes_no_summary_leaves_the_text_shortened_in_its_place()
     assert "#0" in perform(steps.compacted(history, compact(200, count=words)), model(lambda _: "")).summary.text
 
 
-@pytest.mark.parametrize("mistake", [lambda: compact(50), lambda: compact("8k"), lambda: compact(800, count=4)])
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: compact(50),
+        lambda: compact("8k"),
+        lambda: compact(800, count=4),
+        lambda: compact(800, count=str.split),
+        lambda: compact(800, count=lambda text: len(text) / 4),
+        lambda: perform(steps.compacted(user("hi"), 800)),
+    ],
+)
 def test_a_wrong_size_is_named(mistake):
-    with pytest.raises(FlowError, match="compact takes"):
+    with pytest.raises(FlowError, match=r"compact(ed)? takes"):
         mistake()
 
 

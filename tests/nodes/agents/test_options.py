@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from flowcore import EffectError, FlowError, PatchError, resume, run
+from flowcore import EffectError, FlowError, PatchError, resume, run, steps
 from flowcore.effects import Chat, Extract, Memory, Recall
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent, compact
@@ -90,11 +90,25 @@ def test_a_field_that_the_state_lacks_is_refused_before_the_model_is_asked():
         ({"context": 4000}, r"compact\(tokens="),
         ({"budget": 4000}, r"Budget\(tokens="),
         ({"handoffs": {"desk": 5}}, "as text"),
+        ({"handoffs": None}, "as text"),
     ],
 )
 def test_a_wrong_option_is_named(options, says):
     with pytest.raises(FlowError, match=says):
         agent(**options)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "says"),
+    [
+        (None, {}, "a list of Message"),
+        ([{"role": "user", "content": "Hi"}], {}, "a list of Message"),
+        ("Hi", {"output": {"report": Report}}, "output=Report"),
+    ],
+)
+def test_the_step_names_a_wrong_argument_before_the_model_is_asked(prompt, options, says):
+    with pytest.raises(FlowError, match=says):
+        steps.agent(prompt, **options)
 
 
 def test_a_system_function_that_gives_no_text_is_named():

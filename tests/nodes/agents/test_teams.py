@@ -7,7 +7,7 @@ from flowcore.effects import Chat, Message
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent, compact, team
 from flowcore.testing import check_flow, fake
-from tests.nodes.agents.talks import Talk, calls, insatiable, model, user
+from tests.nodes.agents.talks import Talk, calls, insatiable, model, offered, user
 
 DESK = agent(system="desk", handoffs={"flights": "Changes flights.", "hotels": "Books hotels."}, max_turns=4)
 FLIGHTS = agent(["std.calculator"], system="flights", handoffs=["desk"], max_turns=4, context=compact(2000))
@@ -29,6 +29,31 @@ def test_the_agent_that_was_handed_the_conversation_keeps_it_until_it_hands_it_o
         assert replay(AGENCY, done.recording).state == done.state
         answers.append((done.state.messages[-1].text, done.state.messages[-1].agent))
     assert answers == [(name, name) for name in ["desk", *["flights"] * 3, "desk", "desk", "hotels", "hotels"]]
+
+
+def answers_to(flow, *texts):
+    state = Talk()
+    for text in texts:
+        state = run(flow, Talk((*state.messages, *user(text))), model(obedient)).state
+        yield state.messages[-1].text, state.messages[-1].agent
+
+
+def test_an_agent_that_hands_off_to_nobody_is_named_on_its_answers_too():
+    flow = team({"desk": agent(system="desk", handoffs=["boss"]), "boss": agent(system="boss")})
+    assert list(answers_to(flow, "to boss", "hi")) == [("boss", "boss")] * 2
+
+
+def test_a_team_inside_a_team_keeps_the_conversation():
+    inner = team({"trains": agent([], "trains", handoffs=["buses"]), "buses": agent([], "buses", handoffs=["trains"])})
+    flow = team({"desk": agent(system="desk", handoffs=["land"]), "land": inner})
+    assert [text for text, _ in answers_to(flow, "to land", "hi", "to buses", "hi")] == ["trains"] * 2 + ["buses"] * 2
+
+
+def test_a_set_of_hand_offs_is_offered_in_one_order():
+    seen, names = [], "abcdefgh"
+    flow = team({"desk": agent(handoffs=set(names))} | dict.fromkeys(names, agent()))
+    run(flow, Talk(user("hi")), model(lambda _: "Hello.", seen=seen))
+    assert offered(seen[0]) == [f"transfer_to_{name}" for name in names]
 
 
 def test_the_model_is_told_what_each_agent_is_for():
