@@ -33,6 +33,10 @@ S = TypeVar("S", default=Any)
 class Run(Displayable, Generic[S]):
     """A run that has ended or paused. Only the replay of a recording that stops short is "interrupted"."""
 
+    id: str
+    status: Literal["done", "paused", "failed", "cancelled", "interrupted"]
+    last_state: S
+    """The state as far as the run got, whatever its status."""
     error: BaseException | None = None
     pending: tuple[Pending, ...] = ()
     wake_at: float | None = None

@@ -22,7 +22,7 @@ def flow(s: Echo):
 def test_help_loads_no_command_and_nothing_heavy():
     program = "import sys; from flowcore.cli import main; main(['--help']); print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    heavy = {"anyio", "asyncio", "httpx", "instructor", "openai", "pydantic", "rich", "sqlite3", "tantivy"}
+    heavy = {"anyio", "asyncio", "httpx", "openai", "pydantic", "rich", "sqlite3", "tantivy"}
     heavy |= {"attr", "attrs", "flowcore.core"}
     assert set(done.stderr.split()) & {*heavy, "flowcore.handlers", *(f"flowcore.cli.{c}" for c in COMMANDS)} == set()
     assert all(f"  {name} " in done.stdout for name in COMMANDS)

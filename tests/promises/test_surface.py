@@ -22,5 +22,5 @@ def test_the_reference_names_all_that_is_exported():
 def test_importing_loads_nothing_heavy():
     code = "import sys, flowcore.nodes, flowcore.handlers; from flowcore import *; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    heavy = {"instructor", "openai", "pydantic", "tantivy", "numpy", "httpx", "rich", "hypothesis", "psycopg"}
+    heavy = {"openai", "pydantic", "tantivy", "numpy", "httpx", "rich", "hypothesis", "psycopg"}
     assert "flowcore.runtime" in loaded and not heavy & loaded

@@ -22,7 +22,11 @@ from flowcore.core.flow.regions import Block, Region
 from flowcore.core.machine import Cause, Exits, Fiber, Group, Routed, Steps, VisitDraft, addresses_in
 from flowcore.core.values import Change, Slot
 
-START, END = "__start__", "__end__"
+START = "__start__"
+"""Edges from here lead to a graph's first nodes."""
+
+END = "__end__"
+"""An edge to here ends its path through a graph."""
 
 Choices: TypeAlias = dict[str, list[list[Change]] | None]
 """The nodes that were chosen. One that was sent to has the private writes of each copy."""

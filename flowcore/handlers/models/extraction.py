@@ -1,19 +1,13 @@
-"""`Extract`: instructor asks until the reply is valid, and flowcore's codec says what is valid.
+"""`Extract`: the model is asked until its reply is valid, and flowcore's codec says what is valid.
 
-instructor sees only the replies. So the user's conversation never passes through its templates, and every provider
-is reached by the same code as for `Chat`.
+Every provider is reached by the same code as for `Chat`.
 """
 
 import json
-import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import attrs
-import instructor
-import pydantic
-from instructor.core import InstructorRetryException
-from openai.types.chat import ChatCompletion
 
 from flowcore.core import CodecError, EffectError, Usage
 from flowcore.core.values import input_schema, name_of, parse
@@ -23,9 +17,6 @@ from flowcore.handlers.models.exchange import Ask, revised
 from flowcore.handlers.models.json_search import json_in
 
 ATTEMPTS = 3
-
-# Its errors come back as EffectErrors. With no handler, logging would also print them.
-logging.getLogger("instructor").addHandler(logging.NullHandler())
 
 
 @attrs.frozen
@@ -55,65 +46,34 @@ class _Target:
         raise ValueError(str(problem or "the reply holds no JSON object"))
 
 
-class _Extracted(instructor.ResponseSchema):
-    """What instructor validates. A reply reaches it as a JSON string, so prose round the object does no harm."""
-
-    value: Any
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _find(cls, text: str, info: pydantic.ValidationInfo) -> dict[str, Any]:
-        assert info.context is not None
-        return {"value": info.context["target"].find(text)}
-
-
 async def extract(schema: Any, ask: Ask, exchange: Callable[[Ask], Awaitable[Reply]], model: str) -> Any:
     """An instance of `schema`, from at most `ATTEMPTS` exchanges."""
-    target = _target(schema)
-    name = name_of(schema)
-    conversation = list(_instructed(ask.messages, target.schema))
-    replies: list[Reply] = []
-
-    async def create(**_: Any) -> ChatCompletion:
-        replies.append(reply := await exchange(attrs.evolve(ask, messages=tuple(conversation), schema=target.schema)))
+    target, name, spent = _target(schema), name_of(schema), Usage()
+    ask = attrs.evolve(ask, messages=_instructed(ask.messages, target.schema), schema=target.schema)
+    for _ in range(ATTEMPTS):
+        try:
+            reply = await exchange(ask)
+        except EffectError as error:
+            raise revised(error, usage=spent + error.usage) from error.__cause__
+        spent += reply.usage
         if reply.finish_reason == "length":
             message = f"{model} ran out of tokens before it finished a {name}. Raise max_tokens, or ask for less."
-            raise EffectError(message, kind="truncated", partial=reply.text)
+            raise EffectError(message, kind="truncated", usage=spent, partial=reply.text)
         if reply.finish_reason == "content_filter":
             message = f"{model} declined to give a {name}. Reword the prompt, or use another model."
-            raise EffectError(message, kind="refused", partial=reply.text)
-        return _completion(reply.text)
-
-    def correct(error: Exception, **_: Any) -> None:
-        correction = f"That is not valid: {_problem(error)}\nReply again, with only the corrected JSON object."
-        conversation.extend((replies[-1].message, Message("user", correction)))
-
-    hooks = instructor.core.Hooks()
-    hooks.on("parse:error", correct)
-    validated: Any = instructor.patch(create=create, mode=instructor.Mode.JSON_SCHEMA)
-    try:
-        extracted = await validated(
-            response_model=_Extracted,
-            messages=[],
-            context={"target": target},
-            max_retries=ATTEMPTS - 1,
-            strict=False,
-            hooks=hooks,
-        )
-        return extracted.value
-    except InstructorRetryException as error:
-        cause = error.__cause__ or error
-    spent = sum((reply.usage for reply in replies), Usage())
-    if isinstance(cause, EffectError):
-        raise revised(cause, usage=spent + cause.usage)
-    if not isinstance(cause, pydantic.ValidationError):
-        raise cause
+            raise EffectError(message, kind="refused", usage=spent, partial=reply.text)
+        try:
+            return target.find(sendable(reply.text))
+        except ValueError as error:
+            problem = str(error).rstrip(".")
+        correction = f"That is not valid: {problem}\nReply again, with only the corrected JSON object."
+        ask = attrs.evolve(ask, messages=(*ask.messages, reply.message, Message("user", correction)))
     raise EffectError(
-        f"{model} gave no valid {name} in {ATTEMPTS} tries ({_problem(cause)})."
+        f"{model} gave no valid {name} in {ATTEMPTS} tries ({problem})."
         " Describe the fields more fully, or use a stronger model.",
         kind="invalid_reply",
         usage=spent,
-        partial=replies[-1].text,
+        partial=reply.text,
     )
 
 
@@ -132,16 +92,3 @@ def _instructed(messages: tuple[Message, ...], schema: dict[str, Any]) -> tuple[
     if messages[0].role == "system" and isinstance(messages[0].content, str):
         return (Message("system", f"{messages[0].text}\n\n{instruction}"), *messages[1:])
     return (Message("system", instruction), *messages)
-
-
-def _completion(text: str) -> ChatCompletion:
-    message = {"role": "assistant", "content": json.dumps(sendable(text))}
-    choice = {"index": 0, "finish_reason": "stop", "message": message}
-    return ChatCompletion.model_validate(
-        {"id": "", "object": "chat.completion", "created": 0, "model": "", "choices": [choice]}
-    )
-
-
-def _problem(error: BaseException) -> str:
-    message = error.errors()[0]["msg"] if isinstance(error, pydantic.ValidationError) else str(error)
-    return message.removeprefix("Value error, ").rstrip(".")

@@ -84,7 +84,7 @@ from flowcore.handlers import embeddings, llm
 print(*sys.modules)
 """
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"openai", "anthropic", "google.genai", "instructor", "mistralrs", "httpx2", "numpy"} & set(loaded)
+    assert not {"openai", "anthropic", "google.genai", "mistralrs", "httpx2", "numpy"} & set(loaded)
 
 
 @pytest.mark.parametrize(
