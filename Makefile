@@ -11,7 +11,7 @@ export UV_SYSTEM_CERTS := true
 # First, since a PostgreSQL that the system has may lack pgvector.
 export PATH := $(CURDIR)/.services/bin:$(PATH)
 
-.PHONY: demo test lint coverage test-services bench bench-serving
+.PHONY: demo test test-newest test-lowest lint docs coverage test-services bench bench-serving
 
 demo: $(VENV)/local.installed  ## Ask the docs a question with the local model, and replay that run
 	$(BIN)/flowcore ask docs "Which command shows a run as an HTML file?"
@@ -19,6 +19,18 @@ demo: $(VENV)/local.installed  ## Ask the docs a question with the local model, 
 
 test: $(VENV)/dev.installed  ## The tests that need no model, server or key
 	$(BIN)/pytest -q -n auto $(ARGS)
+
+test-newest: .venv-python/installed  ## The same tests, on the newest Python that flowcore supports
+	$(MAKE) test PYTHON=.venv-python/bin/python VENV=.venv-newest
+
+test-lowest: | $(BIN)/uv  ## A built wheel, with the lowest version of each dependency, on the examples of the first guides
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-lowest/bin/python --resolution lowest-direct \
+		--requirement pyproject.toml --extra testing --extra serve .
+	.venv-lowest/bin/pytest -q --noconftest tests/test_docs.py -k "examples and (README or tutorial or types or yaml or searching)"
+
+docs: $(VENV)/dev.installed  ## The manual and the API reference, in site/. Any warning fails
+	$(BIN)/mkdocs build
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
@@ -58,8 +70,9 @@ $(CLIENTS)/node_modules/installed: $(CLIENTS)/package.json
 	npm install --prefix $(CLIENTS) --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel=error
 	touch $@
 
-.services/installed:
-	@command -v micromamba >/dev/null || { echo "The servers come from conda-forge: install micromamba."; exit 2; }
-	micromamba create --yes --quiet --prefix $(CURDIR)/.services --channel conda-forge \
-		'llama.cpp=*=cpu*' postgresql pgvector temporalio-cli
+.services/installed: PACKAGES = 'llama.cpp=*=cpu*' postgresql pgvector temporalio-cli
+.venv-python/installed: PACKAGES = python=3.14
+.services/installed .venv-python/installed:
+	@command -v micromamba >/dev/null || { echo "These come from conda-forge: install micromamba."; exit 2; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge $(PACKAGES)
 	touch $@
