@@ -2,7 +2,8 @@
 
 python -m benchmarks.journal [--runs 100000] [--postgres URL]
 
-The journal is the one that the release wrote for tests/promises, with its rows copied until there are so many.
+The journal is the one that the release wrote for tests/promises. Its rows are copied until there is a tenth of the
+runs, which are migrated, and then copied again.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import shutil
 import sqlite3
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 from flowcore import Journal
@@ -36,24 +38,58 @@ def multiply(db, runs: int) -> None:
         WHERE copy.number >= {first}
     """)
     db.execute("UPDATE blobs SET uses = uses + 1000000000")
+    analyze(db)
 
 
-def measure(location: str) -> None:
+def multiply_again(db, last: int) -> None:
+    """Add nine copies of each migrated run. `last` is the highest number that a run has."""
+    columns = "status, closed, flow, meta, started, ended, usage, cost, pending, wake_at"
+    for copy in range(1, 10):
+        db.execute(
+            f"INSERT INTO runs (id, {columns}) SELECT id || '/{copy}', {columns} FROM runs "
+            f"WHERE number <= {last} ORDER BY number"
+        )
+        db.execute(f"INSERT INTO labels SELECT label, number + {copy * last} FROM labels WHERE number <= {last}")
+        db.execute(
+            f"INSERT INTO batches SELECT key + {copy * last << 32}, text FROM batches WHERE key < {last + 1 << 32}"
+        )
+    analyze(db)
+
+
+def analyze(db) -> None:
+    """PostgreSQL does this by itself as a table grows. SQLite does not."""
+    if not isinstance(db, sqlite3.Connection):
+        db.execute("ANALYZE")
+
+
+def report(questions) -> None:
+    for name, ask in questions.items():
+        start = time.perf_counter()
+        found = ask()
+        print(f"  {name:<26}{(time.perf_counter() - start) * 1000:>10.1f} ms{found:>8} runs", flush=True)
+
+
+def measure(location: str, db, runs: int) -> None:
+    multiply(db, runs // 10)
     with Journal(location) as journal:
-        for name, ask in {
-            "format 1, the latest 50": lambda: len(journal.runs(last=50)),
-            "the migration": lambda: journal.delete(before=0),
-            "the latest 50": lambda: len(journal.runs(last=50)),
-            "the oldest 50": lambda: len(journal.runs(last=50, older_than="r100")),
-            "one user's": lambda: len(journal.runs(meta={"user": "u7"})),
-            "all that wait": lambda: len(journal.runs(waiting=True)),
-            "a flow that has none": lambda: len(journal.runs(flow="other", last=50)),
-            "count": journal.count,
-            "erase one user": lambda: journal.delete(meta={"user": "u7"}),
-        }.items():
-            start = time.perf_counter()
-            found = ask()
-            print(f"  {name:<26}{(time.perf_counter() - start) * 1000:>10.1f} ms{found:>8} runs", flush=True)
+        report(
+            {
+                "format 1, the latest 50": lambda: len(journal.runs(last=50)),
+                "the migration": lambda: journal.delete(before=0) + journal.count(),
+            }
+        )
+        multiply_again(db, runs // 10)
+        report(
+            {
+                "the latest 50": lambda: len(journal.runs(last=50)),
+                "the oldest 50": lambda: len(journal.runs(last=50, older_than="r100")),
+                "one user's": lambda: len(journal.runs(meta={"user": "u7"})),
+                "all that wait": lambda: len(journal.runs(waiting=True)),
+                "a flow that has none": lambda: len(journal.runs(flow="other", last=50)),
+                "count": journal.count,
+                "erase one user": lambda: journal.delete(meta={"user": "u7"}),
+            }
+        )
 
 
 def main() -> None:
@@ -67,16 +103,12 @@ def main() -> None:
         with psycopg.connect(args.postgres, autocommit=True) as db:
             db.execute((RELEASED / "postgres.sql").read_text())
             db.execute("SET search_path = flowcore_journal")
-            multiply(db, args.runs)
-            db.execute("ANALYZE")
-        measure(args.postgres)
+            measure(args.postgres, db, args.runs)
         return
     with tempfile.TemporaryDirectory() as folder:
         path = shutil.copy(RELEASED / "runs.db", folder)
-        with sqlite3.connect(path) as file:
-            multiply(file, args.runs)
-        file.close()
-        measure(path)
+        with closing(sqlite3.connect(path, isolation_level=None)) as file:
+            measure(path, file, args.runs)
 
 
 if __name__ == "__main__":
