@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -125,7 +126,9 @@ def answered(call: Call) -> str:
         if call.status == "cancelled":
             return "cancelled" if entry.why == "deadline" else "never answered"
         if entry.why == "deadline":
-            return f"sleeping until {datetime.fromtimestamp(entry.time or 0, UTC):%Y-%m-%d %H:%M:%S} UTC"
+            with suppress(OverflowError, OSError, ValueError):
+                return f"sleeping until {datetime.fromtimestamp(entry.time or 0, UTC):%Y-%m-%d %H:%M:%S} UTC"
+            return "sleeping with no end in sight"
         if call.run_status == "queued":
             return "waiting for a worker"
         return _WAITS[call.waits.kind if call.waits else "in_doubt" if call.run_status in OVER else entry.why]

@@ -38,12 +38,22 @@ async def bank(request):
 unnamed = loop(pay, until=lambda s: s.paid == 2)
 flow, handlers = unnamed.named("shop"), Handlers().on(Pay, bank)
 
-async def main():
-    async with Engine("runs.db").worker(flow, handlers):
+async def serve_another():
+    async with Engine("runs.db").worker(flow.named("first"), handlers):
+        await asyncio.Event().wait()
+
+async def serve():
+    engine = Engine("runs.db")
+    async with engine.worker(flow.named("second"), handlers), engine.worker(flow, handlers):
         try:
             await asyncio.Event().wait()
         finally:
             print("Stopping", file=sys.stderr, flush=True)
+
+async def main():
+    async with asyncio.TaskGroup() as workers:
+        workers.create_task(serve_another())
+        workers.create_task(serve())
 
 if __name__ == "__main__":
     asyncio.run(main())
@@ -96,10 +106,9 @@ def test_a_stopped_worker_finishes_its_payment_and_gives_the_run_back(flowcore, 
     first.send_signal(stop)
     next(line for line in first.stderr if "Stopping" in line)
     Path("open").touch()
-    first.wait(60)
+    assert first.wait(60) == (0 if words is COMMAND else 143 if stop == signal.SIGTERM else -stop)
     assert (status(), payments()) == ("queued", ["1"])
-    worker()
-    wait_for(lambda: status() == "done")
+    assert flowcore("resume", "r", "--flow=shop.py:flow", "--handlers=shop.py:handlers", HERE).code == 0
     assert payments() == ["1", "2"]
 
 

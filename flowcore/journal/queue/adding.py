@@ -23,10 +23,13 @@ from flowcore.journal.writer import Writer
 
 _UNFINISHED = "IN ('queued', 'running', 'sleeping', 'paused')"
 _IS_A_TURN = f"(unbegun = 0 OR status {_UNFINISHED})"  # One that ended before it began left its thread as it was.
-_IS_FREE = f"""blocked = 1 AND NOT EXISTS (
+# The search goes backwards, so it stops at the turn just ahead and does not read a long thread's finished ones.
+# SQLite searches an index on an expression only for another expression, hence the `+ 0`.
+_IS_FREE = f"""blocked = 1 AND (
     SELECT 1 FROM runs AS earlier
-    WHERE earlier.thread = runs.thread AND {rows.PLACE} < runs.number AND earlier.status {_UNFINISHED}
-)"""
+    WHERE earlier.thread = runs.thread AND {rows.PLACE} < runs.number + 0 AND earlier.status {_UNFINISHED}
+    ORDER BY {rows.PLACE} DESC LIMIT 1
+) IS NULL"""
 _LAST = (1 << 63) - 1
 
 
@@ -57,26 +60,30 @@ def add(database: Database, started: Started, place: Place, after: Head | None, 
     persist(transact)
 
 
-def add_behind(database: Database, started: Started, place: Place) -> list[str]:
-    """Queue a turn behind all that its thread has, and give the ids of those that are unfinished."""
+def add_behind(database: Database, started: Started, place: Place) -> None:
+    """Queue a turn behind all that its thread has."""
 
-    def transact() -> list[str]:
+    def transact() -> None:
         with database.writing() as db:
             _reserve(database, db, started)
             if started.replaces is not None:
                 check_last(db, started)
-            ahead = f"SELECT id FROM runs WHERE thread = ? AND status {_UNFINISHED} ORDER BY {rows.PLACE}"
-            found = [run_id for (run_id,) in db.execute(ahead, (started.thread,)).fetchall()]
             waits = {"status": "queued", "closed": 1, "blocked": 1, "unbegun": 1}
             number = rows.add(db, started, queue=place.queue, wake_at=place.at, **waits)
             batches.write(db, number, 0, *packed)
-            return found
 
     packed = Packer().pack([to_data(started)])
-    found = persist(transact)
+    persist(transact)
     # The turn ahead may have ended meanwhile, and its worker have looked for this one too early.
     unblock(database, thread=started.thread)
-    return found
+
+
+def ahead_of(database: Database, run_id: str, thread: str) -> list[str]:
+    """The ids of the unfinished turns that this one waits for, in their order."""
+    own = "SELECT number FROM runs WHERE id = ? AND unbegun = 1"
+    ahead = f"SELECT id FROM runs WHERE thread = ? AND {rows.PLACE} < ({own}) AND status {_UNFINISHED}"
+    with database.reading() as db:
+        return [found for (found,) in db.execute(f"{ahead} ORDER BY {rows.PLACE}", (thread, run_id)).fetchall()]
 
 
 def check_last(db: Connection, started: Started) -> None:

@@ -66,7 +66,9 @@ def of_run(db: Connection, number: int) -> list[Order]:
     return [Order(*row) for row in db.execute(query, (number,)).fetchall()]
 
 
-def send(database: Database, run_id: str, make: Callable[[Standing, list[Order]], Order | None]) -> Order | None:
+def send(
+    database: Database, run_id: str, make: Callable[[Connection, Standing, list[Order]], Order | None]
+) -> Order | None:
     """Store the order, if any, that is made in view of the run and its other orders. The run is then due."""
 
     def transact() -> Order | None:
@@ -75,7 +77,7 @@ def send(database: Database, run_id: str, make: Callable[[Standing, list[Order]]
             run = standing(database, db, run_id)
             spent = "" if run.status in ("failed", "cancelled") else "AND refusal IS NOT NULL"
             db.execute(f"DELETE FROM orders WHERE number = ? {spent}", (run.number,))
-            if (order := make(run, of_run(db, run.number))) is not None:
+            if (order := make(db, run, of_run(db, run.number))) is not None:
                 db.execute("INSERT INTO orders VALUES (?, ?, ?, ?, ?, NULL)", (run.number, *order))
                 ended = ", 'failed', 'cancelled'" if order.kind == "resume" else ""
                 _wake(db, [run.number], f"IN ('queued', 'paused', 'sleeping'{ended})")

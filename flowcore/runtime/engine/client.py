@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from flowcore.core import AnswerError, FlowError, Handlers, JournalError, Limits, Node, Patch
 from flowcore.core.machine import Event, Pending
+from flowcore.core.values import brief
 from flowcore.journal import Journal, Recording
 from flowcore.journal.queue import orders
 from flowcore.journal.queue.adding import Place
@@ -34,6 +35,9 @@ T = TypeVar("T")
 
 _STUCK = 10.0  # A caller who has waited so many seconds for a run that no worker takes is told so.
 _VERDICT = 2.0  # An answer that could not be checked here waits so many seconds for a worker to take or refuse it.
+_YEAR_10000 = 253_402_300_800  # A later time than this was most likely given in milliseconds.
+
+_log = logging.getLogger("flowcore")
 
 
 class StartOptions(TypedDict, total=False):
@@ -59,9 +63,9 @@ class ResumeOptions(TypedDict, total=False):
 def due_at(at: float | datetime | None) -> float:
     """When a run is to start, in seconds since the epoch. A datetime with no time zone is local."""
     if at is None or isinstance(at, datetime):
-        return time.time() if at is None else at.timestamp()
-    if isinstance(at, bool) or not isinstance(at, int | float) or not math.isfinite(at):
-        raise FlowError(f"at= takes a datetime, or seconds since the epoch such as time.time() + 60, not {at!r}.")
+        return time.time() if at is None else at.timestamp() if at.year >= 1970 else 0.0
+    if isinstance(at, bool) or not isinstance(at, int | float) or not abs(at) < _YEAR_10000:
+        raise FlowError(f"at= takes a datetime, or seconds since the epoch such as time.time() + 60, not {brief(at)}.")
     return float(at)
 
 
@@ -125,6 +129,7 @@ class Engine:
     async def arun(
         self, flow: Node[S, Any], state: S | Patch[S], *, raises: bool = True, **options: Unpack[StartOptions]
     ) -> Run[S]:
+        """`start` a run and `wait` for it. Cancelling this call does not cancel the run."""
         cls = None if isinstance(state, Patch) else type(state)
         return await self.wait(flow, await self.start(flow, state, **options), raises=raises, state_type=cls)
 
@@ -144,6 +149,7 @@ class Engine:
         limits: Limits | None = None,
         state_type: type | None = None,
     ) -> Run[S]:
+        """`resume`, for async code."""
         send = partial(steering.resume, self.journal, flow, run_id, answers or {}, limits, state_type)
         await self._confirm(await self._steer(run_id, send), math.inf)
         return await self.wait(flow, run_id, raises=raises, state_type=state_type)
@@ -171,8 +177,7 @@ class Engine:
 
         def enqueue() -> str:
             run_id, ahead = turns.enqueue(self.journal, new, limits, Turn(thread, if_busy, replaces), place)
-            if if_busy == "interrupt":
-                steering.interrupt(self.journal, ahead)
+            steering.interrupt(self.journal, ahead)
             self._wake_workers()
             return run_id
 
@@ -246,7 +251,9 @@ class Engine:
             run = await in_journal(self.journal, partial(self.journal.summary, run_id))
             if run and run.status == "queued" and (run.note or not self._workers) and (run.wake_at or 0) < time.time():
                 why = run.note or f"Is a worker serving the flow {run.queue!r}?"
-                logging.getLogger("flowcore").warning("Run %s is still queued. %s", run_id, why)
+                _log.warning("Run %s is still queued. %s", run_id, why)
+            elif run and run.status == "interrupted" and run.queue is None:
+                _log.warning("Run %s was interrupted, and no worker takes a plain run. Resume or cancel it.", run_id)
 
     async def _steer(self, run_id: str, work: Callable[[], T]) -> T:
         result = await in_journal(self.journal, work)

@@ -23,6 +23,7 @@ from flowcore.runtime.tasks import Alarm, on_journals_thread
 T = TypeVar("T")
 
 _UNREAD = Glance(0, -1, False, False)
+_OUTAGE_NAP = 0.25
 
 
 async def in_journal(journal: Journal, work: Callable[[], T]) -> T:
@@ -166,11 +167,7 @@ class Feeds:
     @asynccontextmanager
     async def _watching(self, run_id: str) -> AsyncIterator[Feed]:
         """A feed that others hold may be older than this call, so it is not settled until it is read again."""
-        news = None
-        if (feed := self._feeds.get(run_id)) is not None and feed.error is None:
-            number = feed.number
-        else:
-            number, news = await in_journal(self._journal, partial(self._first_reading, run_id))
+        number, news = await self._find(run_id)
         feed = self._use(run_id, number)
         if news is not None and feed.users == 1:
             self._take(feed, news)
@@ -182,6 +179,13 @@ class Feeds:
             yield feed
         finally:
             self._drop(feed)
+
+    async def _find(self, run_id: str) -> tuple[int, _News | None]:
+        while (feed := self._feeds.get(run_id)) is None or feed.error is not None:
+            with suppress(Setback):
+                return await in_journal(self._journal, partial(self._first_reading, run_id))
+            await asyncio.sleep(_OUTAGE_NAP)
+        return feed.number, None
 
     def _use(self, run_id: str, number: int) -> Feed:
         if (feed := self._feeds.get(run_id)) is None or feed.number != number or feed.error:

@@ -4,6 +4,7 @@ This is a resume by the live driver. What it adds is that orders reach the run a
 aside in the middle. That writes no end: the recording just stops, as after a crash with nothing in flight.
 """
 
+import asyncio
 import inspect
 import logging
 import math
@@ -105,7 +106,7 @@ class Hosted(Driver):
         try:
             await self._choose_handlers()
             await self._drive()
-        except Exception as error:
+        except (Exception, _Aside) as error:
             self._crash = error
         if self._is_disowned and self._is_stored and self._crash is None:
             self.claim.writer.lease = None
@@ -139,7 +140,19 @@ class Hosted(Driver):
         journal, choose = self._served.journal, self._served.handlers_for
         if choose is not None and (summary := await in_journal(journal, partial(journal.summary, self.claim.run_id))):
             handlers = choose(summary)
-            self._setup = self._setup._replace(handlers=await handlers if inspect.isawaitable(handlers) else handlers)
+            if inspect.isawaitable(handlers):
+                handlers = await self._unless_leaving(handlers)
+            self._setup = self._setup._replace(handlers=handlers)
+
+    async def _unless_leaving(self, handlers: Awaitable[Handlers[Any]]) -> Handlers[Any]:
+        """A look-up that hangs does not keep the worker from stopping."""
+        choosing = asyncio.ensure_future(handlers)
+        choosing.add_done_callback(lambda _: self.wake())
+        while not choosing.done() and self._leave_by == math.inf:
+            await self._sleep(None)
+        if choosing.cancel() or choosing.cancelled():
+            raise _Aside("queued", time.time())
+        return choosing.result()
 
     def _resume(self) -> Session:
         claim, (journal, flow, *_), writer = self.claim, self._served, self.claim.writer
@@ -301,7 +314,8 @@ class Hosted(Driver):
 
     def _along_with(self, db: Connection, entries: list[Entry]) -> None:
         number = self.claim.writer.number
-        for order_id in self._spent:
+        is_over = isinstance(entries[-1], Ended) and entries[-1].status != "paused"
+        for order_id in [*self._known] if is_over else self._spent:  # A cancellation stays until the run has ended.
             orders.close(db, number, order_id)
         if self.deaths and any(isinstance(entry, Outcome) and entry.source == "handler" for entry in entries):
             claiming.acquit(db, number)
@@ -350,7 +364,7 @@ class Hosted(Driver):
         if isinstance(error, Setback):
             return _Aside("queued", time.time())
         is_own = isinstance(error, FlowcoreError)  # The text of any other error might hold a user's key.
-        why = str(error) if is_own else f"The worker met a {type(error).__name__}. See its log."
+        why = str(error) if is_own else f"{type(error).__name__} was raised in the worker. See its log."
         _log.warning("This worker leaves run %s. %s", claim.run_id, why, exc_info=None if is_own else error)
         if isinstance(error, RunBusy) or (
             self.session and self.session.recorder and self.feed.entries[len(self._earlier) :]

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from flowcore.core import AnswerError, FlowcoreError, JournalError, Limits, Node, RunBusy
 from flowcore.core.machine import Entry, Pending
 from flowcore.journal import Journal, Recording, batches
+from flowcore.journal.database import Connection
 from flowcore.journal.queue import adding, orders
 from flowcore.journal.queue.orders import Order, Standing
 from flowcore.journal.runs import rows
@@ -49,11 +50,7 @@ def answer(
     known = flows.get(str(run.queue))
     are_checked = known is not None and _check(*known, entries, by_id, None)
 
-    def make(_: Standing, others: list[Order]) -> Order | None:
-        left = resolve(entries, answers, token, _answered(others))
-        return Order.new("answer", dumps(Resumption.of(left, None))) if left else None
-
-    order = orders.send(journal.database, run_id, make)
+    order = _send(journal, run_id, "answer", by_id, token)
     return order and Sent(run.number, order, are_checked)
 
 
@@ -80,9 +77,8 @@ def resume(
     # What a failure left in doubt is pending only once the run has been resumed, so only the code can tell.
     by_id = answers if run.status in _ENDED else resolve(entries, answers, None, _answered(sent))
     are_checked = _check(flow, cls, entries, by_id, limits)
-    order = Order.new("answer" if is_under_way else "resume", dumps(Resumption.of(by_id, limits)))
-    orders.send(journal.database, run_id, lambda *_: order)
-    return Sent(run.number, order, are_checked)
+    order = _send(journal, run_id, "answer" if is_under_way else "resume", by_id, None, limits)
+    return order and Sent(run.number, order, are_checked)
 
 
 def cancel(journal: Journal, run_id: str, *, keeping_its_place: bool = False) -> None:
@@ -112,7 +108,7 @@ def cancel(journal: Journal, run_id: str, *, keeping_its_place: bool = False) ->
                 adding.unblock(database, thread=run.thread)
             return
 
-    def make(now: Standing, others: list[Order]) -> Order | None:
+    def make(_: Connection, now: Standing, others: list[Order]) -> Order | None:
         is_needless = now.status in _ENDED or any(order.kind == "cancel" for order in others)
         return None if is_needless else Order.new("cancel")
 
@@ -124,6 +120,30 @@ def interrupt(journal: Journal, run_ids: list[str]) -> None:
     for run_id in reversed(run_ids):
         with suppress(RunBusy):  # A plain run can only be waited for.
             cancel(journal, run_id, keeping_its_place=True)
+
+
+def _send(
+    journal: Journal,
+    run_id: str,
+    kind: Literal["answer", "resume"],
+    by_id: Mapping[str, Any],
+    token: str | None,
+    limits: Limits | None = None,
+) -> Order | None:
+    """Of two callers who answer at once, only one does, even if a worker takes that answer before the other sends."""
+
+    def make(db: Connection, run: Standing, others: list[Order]) -> Order | None:
+        left = by_id
+        if by_id and not (kind == "resume" and run.status in ("failed", "cancelled")):
+            entries = rows.entries(journal.database, db, run_id, run.number)
+            still_open = {one.id for one in waiting(entries)} - _answered(others)
+            if token is None and (late := sorted(by_id.keys() - still_open)):
+                raise AnswerError(f"{late[0]!r} has been answered already. Nothing was changed.")
+            if not (left := {name: value for name, value in by_id.items() if name in still_open}):
+                return None
+        return Order.new(kind, dumps(Resumption.of(left, limits)))
+
+    return orders.send(journal.database, run_id, make)
 
 
 def _read(journal: Journal, run_id: str) -> tuple[Standing, list[Entry], list[Order]]:

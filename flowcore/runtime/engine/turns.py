@@ -36,7 +36,10 @@ class Turn(NamedTuple):
 
 
 def enqueue(journal: Journal, new: NewRun, limits: Limits | None, turn: Turn, place: Place) -> tuple[str, list[str]]:
-    """Give the run's id, and those of the unfinished turns that it was put behind."""
+    """Give the run's id, and those of the turns that it is to interrupt.
+
+    A call that is repeated gives those again, since the first may have been cut off before it cancelled them.
+    """
     if turn.if_busy not in get_args(IfBusy):
         raise FlowError(f"if_busy is 'reject', 'queue' or 'interrupt', not {turn.if_busy!r}.")
     if turn.thread is not None:
@@ -44,27 +47,37 @@ def enqueue(journal: Journal, new: NewRun, limits: Limits | None, turn: Turn, pl
     elif turn.replaces is not None:
         raise FlowError("replaces= names a turn of a thread, so give thread= too.")
     run_id = os.urandom(8).hex() if new.run_id is None else check_id(new.run_id, "run_id")
-    if new.run_id is None or journal.summary(run_id) is None:
-        with suppress(RunExists):  # Another process was quicker.
-            return run_id, _add(journal, new._replace(run_id=run_id), limits, turn, place)
+    is_known = new.run_id is not None and journal.summary(run_id) is not None
+    if is_known or not _add(journal, new._replace(run_id=run_id), limits, turn, place):
+        _check_is_repeat(journal, run_id, new, place)
+    if turn.if_busy != "interrupt" or turn.thread is None:
+        return run_id, []
+    return run_id, adding.ahead_of(journal.database, run_id, turn.thread)
+
+
+def _check_is_repeat(journal: Journal, run_id: str, new: NewRun, place: Place) -> None:
     recording = journal.recording(run_id)
     check_same_input(new, _as_given(recording, new))
     if (summary := journal.summary(run_id)) is not None and summary.queue != place.queue:
         raise JournalError(f"The journal has a run {run_id!r} that is not this flow's. Give this one another id.")
-    return run_id, []
 
 
-def _add(journal: Journal, new: NewRun, limits: Limits | None, turn: Turn, place: Place) -> list[str]:
+def _add(journal: Journal, new: NewRun, limits: Limits | None, turn: Turn, place: Place) -> bool:
+    """Say whether the run was added, or else another caller was quicker to use its id."""
     setup = Setup(limits=limits, find=any_but_built_ins)
-    try:
-        head = None if turn.thread is None else journal.head(turn.thread)
-        started, packer = first_entry(journal, new, setup, head, turn.replaces)
-        adding.add(journal.database, started, place, head, packer)
-    except ThreadBusy:
-        if turn.if_busy == "reject":
-            raise
-        return adding.add_behind(journal.database, provisional(journal, new, setup, turn.replaces), place)
-    return []
+    with suppress(RunExists):
+        try:
+            head = None if turn.thread is None else journal.head(turn.thread)
+            started, packer = first_entry(journal, new, setup, head, turn.replaces)
+            adding.add(journal.database, started, place, head, packer)
+        except ThreadBusy:
+            if journal.summary(str(new.run_id)) is not None:  # The thread is busy with this very run.
+                return False
+            if turn.if_busy == "reject":
+                raise
+            adding.add_behind(journal.database, provisional(journal, new, setup, turn.replaces), place)
+        return True
+    return False
 
 
 def first_entry(

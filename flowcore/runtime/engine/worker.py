@@ -20,7 +20,7 @@ from flowcore.journal.queue.orders import Order
 from flowcore.journal.queue.pieces import Piece
 from flowcore.runtime.engine.following import Feeds, in_journal
 from flowcore.runtime.engine.hosting import Hosted, Served
-from flowcore.runtime.interrupts import ending_on_sigterm
+from flowcore.runtime.sigterm import ending_on_sigterm
 from flowcore.runtime.tasks import Alarm, spawn
 
 _SWEEP = 1.0  # Orphans, and turns whose thread has been freed by other means, are looked for this often.
@@ -62,7 +62,7 @@ class Worker:
             threading.Thread(target=listen, name="flowcore bell", daemon=True).start()
         spawn(self._serve, self._stop)
         spawn(self._flush, self._stop)
-        with ending_on_sigterm():
+        async with ending_on_sigterm(self._stop):
             try:
                 yield
             finally:

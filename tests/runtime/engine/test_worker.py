@@ -7,6 +7,7 @@ import time
 import pytest
 
 from flowcore import (
+    AnswerError,
     Engine,
     FlowError,
     Handlers,
@@ -27,8 +28,10 @@ from flowcore import (
 )
 from flowcore.core.machine import Due, Machine
 from flowcore.effects import Chat, Reply
-from flowcore.journal.queue import claiming, pieces
-from flowcore.runtime.engine import hosting, names, worker
+from flowcore.journal.database import Setback
+from flowcore.journal.queue import claiming, orders, pieces
+from flowcore.runtime.engine import hosting, names, steering, worker
+from flowcore.viewer import as_text
 from tests.runtime.engine.flows import (
     Pay,
     Tab,
@@ -280,3 +283,87 @@ async def test_an_interrupted_turn_keeps_no_text_of_a_node_that_is_not_among_its
         await read_to(engine, await engine.start(chat, said("a"), thread="t", meta={"speakers": []}), "You said ")
         done = await engine.arun(chat, said("b"), thread="t", if_busy="interrupt")
     assert [message.text for message in done.state.messages] == ["a", "b", "You said b."]
+
+
+@pytest.mark.parametrize("how", ["token", "plain", "resume"])
+async def test_an_answer_that_another_overtakes_on_its_way_is_not_reported_as_taken(engine, monkeypatch, how):
+    send, other = orders.send, Engine(engine.journal)
+
+    def overtaken(*given):
+        monkeypatch.setattr(orders, "send", send)
+        other.resume(approve, paused.id, answers={"pay": False})
+        return send(*given)
+
+    async with engine.worker(approve, World().handlers):
+        paused = await engine.arun(approve, Tab(5))
+        monkeypatch.setattr(orders, "send", overtaken)
+        if how == "token":
+            assert await engine.answer(paused.id, {"pay": True}, token=paused.pending[0].token) is False
+        else:
+            with pytest.raises(AnswerError, match="answered already"):
+                if how == "plain":
+                    await engine.answer(paused.id, {"pay": True})
+                else:
+                    await engine.aresume(approve, paused.id, answers={"pay": True})
+        assert (await engine.wait(approve, paused.id)).state.log == ("refused",)
+
+
+async def test_a_start_that_was_cut_off_before_it_interrupted_does_so_when_it_is_repeated(engine, monkeypatch):
+    again = {"thread": "t", "run_id": "second", "if_busy": "interrupt"}
+    async with engine.worker(chat, World(slow=["a"]).handlers):
+        await read_to(engine, await engine.start(chat, said("a"), thread="t"), "You said ")
+        with monkeypatch.context() as cut_off:
+            cut_off.setattr(steering, "interrupt", lambda *_: None)
+            await engine.start(chat, said("b"), **again)
+        done = await asyncio.wait_for(engine.arun(chat, said("b"), **again), 30)
+    assert [message.text for message in done.state.messages] == ["a", "You said ", "b", "You said b."]
+
+
+async def test_a_start_that_its_twin_overtakes_is_no_second_message(engine, monkeypatch):
+    head = engine.journal.head
+
+    def overtaken(thread):
+        monkeypatch.setattr(engine.journal, "head", head)
+        asyncio.run(Engine(engine.journal).start(chat, said("a"), thread="t", run_id="r"))
+        return head(thread)
+
+    monkeypatch.setattr(engine.journal, "head", overtaken)
+    assert await engine.start(chat, said("a"), thread="t", run_id="r") == "r"
+
+
+async def test_a_follower_that_comes_while_the_database_is_away_waits_for_it(engine, monkeypatch):
+    await engine.cancel(run_id := await engine.start(pay, Tab()))
+    glance = pieces.glance
+
+    def away(*_):
+        monkeypatch.setattr(pieces, "glance", glance)
+        raise Setback("The server did not answer.")
+
+    monkeypatch.setattr(pieces, "glance", away)
+    assert [event.status for event in await all_of(engine, run_id)] == ["cancelled"]
+
+
+async def test_a_look_up_of_handlers_that_hangs_does_not_keep_the_worker_from_stopping(engine):
+    asked = asyncio.Event()
+
+    async def hang(summary):
+        asked.set()
+        await asyncio.Event().wait()
+
+    async with engine.worker(pay, hang):
+        run_id = await engine.start(pay, Tab(5))
+        await asked.wait()
+    async with engine.worker(pay, World().handlers):
+        assert (await engine.wait(pay, run_id)).state.log == ("paid 5",)
+
+
+async def test_a_time_in_milliseconds_is_refused(tmp_path):
+    for at in (time.time() * 1000, 10**400):
+        with pytest.raises(FlowError, match="seconds since the epoch"):
+            await Engine(tmp_path / "runs.db").start(pay, Tab(), at=at)
+
+
+async def test_a_run_that_sleeps_past_the_end_of_the_calendar_can_be_shown(engine):
+    async with engine.worker(nap):
+        sleeper = await reaches(engine, await engine.start(nap, Tab(seconds=1e18)), "sleeping")
+    assert "no end in sight" in as_text(engine.journal.recording(sleeper.id))
