@@ -39,14 +39,20 @@ class _Ending:
             self._loop.call_soon(sys.exit, 128 + signal.SIGTERM)
 
 
+def _shared_ending() -> _Ending | None:
+    """There is none off the main thread, or if the program has a handler of its own."""
+    if threading.current_thread() is not threading.main_thread():
+        return None
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _Ending())
+    handler = signal.getsignal(signal.SIGTERM)
+    return handler if isinstance(handler, _Ending) else None
+
+
 @asynccontextmanager
 async def ending_on_sigterm(stop: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
     """SIGTERM calls `stop` and cancels this block. The program ends once all such blocks have been left."""
-    task, ending = asyncio.current_task(), signal.getsignal(signal.SIGTERM)
-    on_main = threading.current_thread() is threading.main_thread()
-    if on_main and ending is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, ending := _Ending())
-    if task is None or not on_main or not isinstance(ending, _Ending):
+    if (task := asyncio.current_task()) is None or (ending := _shared_ending()) is None:
         yield
         return
     ending.blocks.append(block := (task, stop))
