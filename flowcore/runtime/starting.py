@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 from flowcore.core import AnswerError, Cancelled, Divergence, FlowError, Limits, Node, Patch, did_you_mean
 from flowcore.core.flow import as_effect, check_node
-from flowcore.core.history import Fork, Replay, Resume, Superseding, check_renamed, plan_upgrade, shape_of
+from flowcore.core.history import (
+    Fork,
+    Replay,
+    Resume,
+    Superseding,
+    check_nothing_is_unseen,
+    check_renamed,
+    plan_upgrade,
+    shape_of,
+)
 from flowcore.core.machine import (
     Fiber,
     Frame,
@@ -92,6 +101,9 @@ def start_resume(
     setup = setup._replace(limits=setup.limits or recording.limits)
     rules = Rules.of(recording.started)._replace(waits_for_doubt=waits_for_doubt)
     coming = _upgrade(flow, recording, setup, rules) if check_upgrade(flow, setup) else None
+    if not setup.upgrade:
+        replays = partial(_replays, flow, recording, setup, rules)
+        check_nothing_is_unseen(recording.entries, flow.compiled.shape, replays)
     past = Resume(recording.entries, answers, setup.clock(), setup.finder(), flow.compiled.shape, coming)
     return _session(recording.run_id, flow.compiled.start, *recorded_input(flow, recording, setup), setup, rules, past)
 
@@ -108,15 +120,7 @@ def check_upgrade(flow: Node[Any, Any], setup: Setup) -> bool:
 def _upgrade(flow: Node[Any, Any], recording: Recording, setup: Setup, rules: Rules) -> Resumed | None:
     """A run that replays under `flow` needs no upgrade, and all of it can then still be checked by a replay."""
     quiet = Setup(limits=setup.limits, state_type=setup.state_type, clock=setup.clock, find=any_but_built_ins)
-    shape = flow.compiled.shape
-
-    def replays() -> bool:
-        with suppress(Divergence):
-            session = start_replay(flow, recording, quiet._replace(find=None), rules=rules)
-            session.advance()
-            session.conclude()
-            return True
-        return False
+    shape, replays = flow.compiled.shape, partial(_replays, flow, recording, setup, rules)
 
     def rehearse(past: Past) -> None:
         state = recorded_input(flow, recording, quiet)
@@ -125,10 +129,24 @@ def _upgrade(flow: Node[Any, Any], recording: Recording, setup: Setup, rules: Ru
     is_same = shape == shape_of(recording.entries)
     if len(recording.entries) == 1 or (is_same and replays()):
         return None
-    coming = plan_upgrade(recording.entries, shape, setup.renamed or {}, rehearse)
+    try:
+        coming = plan_upgrade(recording.entries, shape, setup.renamed or {}, rehearse)
+    except Divergence:
+        if recording.ended and replays():  # The code itself has told namesakes apart.
+            return None
+        raise
     plan = coming.upgrade
     is_needless = plan and not (is_same or plan.skipped or plan.removed or plan.moved or plan.decided or plan.saw)
     return None if is_needless and not coming.void and replays() else coming
+
+
+def _replays(flow: Node[Any, Any], recording: Recording, setup: Setup, rules: Rules) -> bool:
+    with suppress(Divergence):
+        session = start_replay(flow, recording, Setup(state_type=setup.state_type, clock=setup.clock), rules=rules)
+        session.advance()
+        session.conclude()
+        return True
+    return False
 
 
 def start_replay(

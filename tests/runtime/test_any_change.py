@@ -136,7 +136,7 @@ def try_a_change(seed, edits, way, releases=1):
         assert foretold.error is not None
         return refusal
     assert foretold.error is None or foretold.is_unsure
-    done = world.finish(flow, state, run) if way != "resume" or not edits else run
+    done = world.finish(flow, state, run)
     assert not times_charged(world.charged) - (most_charges(old) | most_charges(spec))
     happened = [one for one in before.effects if not one.safe and not one.error]
     assert not Counter(one.request["text"] for one in happened) - Counter(

@@ -200,3 +200,32 @@ def test_a_model_inside_the_state_declares_its_own():
     assert next_turn(changed(part=(Old, Old()))(), changed(part=(Model, Model()))).part == Model(
         lines=("first",), cents=150, tags=("a", "b")
     )
+
+
+@attrs.frozen
+class Plain:
+    notes: tuple[str, ...] = ("first",)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_what_overwrote_a_field_still_does_once_it_has_a_reducer(inside):
+    def flow(body, cls):
+        return subflow(body, lambda s: cls(), lambda last: Patch().replace(notes=last.notes)) if inside else body
+
+    paused = run(flow(writes("note", notes=("first", "second")) >> wait, Plain), Plain())
+    changed_flow = flow(
+        writes("note", notes=("second",)) >> wait >> writes("more", notes=("third",)) >> wait.named("last"), Old
+    )
+    for upgrade in (True, False):
+        done = resume(changed_flow, paused.journal, paused.id, answers=GO, state_type=Old, upgrade=upgrade)
+    assert done.state.notes == replay(changed_flow, done.recording, state_type=Old).state.notes
+    assert done.state.notes == ("first", "second", "third")
+
+
+def test_what_a_reducer_combined_is_not_lost_with_the_reducer():
+    plain = changed({"notes": ("text", " ".join), "euros": None, "tags": None, "debug": None}, text=(str, ""))
+    paused, flow = run(OLD_FLOW, Old()), writes("note", text="first second") >> wait
+    with pytest.raises(Divergence, match="'notes', which has lost its reducer.*supersede=True"):
+        resume(flow, paused.journal, paused.id, answers=GO, state_type=plain, upgrade=True)
+    paused = run(OLD_FLOW, Old(notes=()))
+    assert resume(flow, paused.journal, paused.id, answers=GO, state_type=plain).state.text == "second"

@@ -275,3 +275,50 @@ def test_a_new_target_that_the_run_would_not_have_taken_strands_nothing():
     flow = routed("b", ["new", "b"])
     done = resume(flow, Waiting(routed("b", ["b"])).journal, "r", answers=SURE)
     assert replay(flow, done.recording).state.log == ("a", "b", "yes")
+
+
+def going(target, targets):
+    graph = Graph(Story).add_node("a", lambda s: Patch().goto(target), goes_to=targets).add_node("approve", approve)
+    graph.add_edge(START, "a")
+    return (graph.add_node("new", new).add_edge("new", "approve") if "new" in targets else graph).compile()
+
+
+def given_up(flow):
+    return (flow >> fails("broken", ValueError())).recover(lambda s, error: Patch()) >> approve
+
+
+@pytest.mark.parametrize(
+    ("old", "flow", "skipped"),
+    [
+        (going("approve", ["approve"]), going("new", ["new", "approve"]), "new"),
+        (subflow(a >> b) >> approve, subflow(a >> new >> b) >> approve, "subflow/new"),
+        (given_up(a), given_up(new >> a), "new"),
+    ],
+)
+def test_a_node_added_where_a_resume_does_not_go_is_noticed(old, flow, skipped):
+    waiting = Waiting(old)
+    waiting.refused(flow, "changed where this run has been already.*upgrade=True", upgrade=False)
+    assert waiting.upgrade(flow).upgrade.skipped == (skipped,)
+
+
+def test_a_goto_that_the_run_would_not_have_taken_strands_nothing():
+    journal = Waiting(going("approve", ["approve"])).journal
+    assert resume(going("approve", ["new", "approve"]), journal, "r", answers=SURE).state.log == ("yes",)
+
+
+def test_a_new_node_that_a_past_route_leads_past_still_runs_where_it_is_ahead():
+    graph = Graph(Story).add_node("a", a).add_node("b", b).add_node("approve", approve).add_node("new", new)
+    graph.add_edge(START, "a").add_conditional_edges("a", lambda s: "new", ["new", "b"]).add_edge("b", "approve")
+    done = Waiting(routed("b", ["b"])).upgrade(graph.add_edge("approve", "new").compile())
+    assert (done.state.log, done.upgrade.skipped) == (("a", "b", "yes", "new"), ())
+
+
+def test_an_upgraded_run_still_notices_a_change_to_its_past():
+    waiting = Waiting(a >> b >> approve)
+    waiting.upgrade(new >> a >> b >> approve, answers={})
+    waiting.refused(c >> new >> a >> b >> approve, "upgrade=True", upgrade=False)
+    assert resume(new >> a >> b >> approve >> c, waiting.journal, "r", answers=SURE).state.log == ("a", "b", "yes", "c")
+
+
+def test_an_upgrade_does_not_refuse_a_run_that_replays():
+    assert Waiting(a >> approve).upgrade(a >> approve >> approve).last_state.log == ("a", "yes")

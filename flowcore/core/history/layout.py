@@ -107,6 +107,7 @@ class Layout:
     """The parts under one prefix, in the order in which their writes merge."""
 
     def __init__(self, shape: dict[str, Any]) -> None:
+        self.shape = shape
         self.parts: dict[str, Part] = {}
         self.constructs: list[Construct] = []
         self.deciders: dict[str, Decider] = {}

@@ -20,6 +20,9 @@ from flowcore.core.values import Op, Patch, StateType, patch_of
 
 Write = Callable[[Patch[Any]], object]
 
+TO_SUPERSEDE = "To apply the change to the run's past, fork it with supersede=True."
+BOTH_WAYS = f"To let its past stand and go on under this code, resume it with upgrade=True. {TO_SUPERSEDE}"
+
 
 class Recall(RecordedPast):
     """The entries before the position `settled` are recalled. Those before `upgraded_at` are of other code."""

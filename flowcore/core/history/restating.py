@@ -4,11 +4,15 @@ A field that a class has gained may have a factory, which each reading would cal
 without its classes, as for a thread's last state, so its earlier writes must have the names that its later ones have.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import attrs
+
 from flowcore.core.editions import EDITION
+from flowcore.core.errors import divergence
 from flowcore.core.flow import writes_now
+from flowcore.core.history.recall import TO_SUPERSEDE
 from flowcore.core.machine import Visit, VisitDraft, Write
 from flowcore.core.values import MISSING, Field, StateType, fields_of, form_of, per_type, same_data
 
@@ -20,12 +24,10 @@ def restated_state(schema: StateType, stored: Mapping[str, Any], reducers: Any, 
     for key, slot in schema.slots.items() if _has_factory(schema.cls) else ():
         if _has_factory(slot.type) if key in fields else slot.name in made:
             fields[key] = slot.write(getattr(state, slot.name))
-    gained_a_reducer = any(kind != "overwrite" and key not in reducers for key, kind in schema.reducers.items())
-    if not gained_a_reducer and (fields == stored or same_data(stored, fields, EDITION)):
+    are_same = all(_reduces(reducers, key) == _reduces(schema.reducers, key) for key in schema.reducers)
+    if are_same and (fields == stored or same_data(stored, fields, EDITION)):
         return None
-    writes = tuple(
-        Write(key, data, schema.reducers.get(key, "overwrite") != "overwrite") for key, data in fields.items()
-    )
+    writes = tuple(Write(key, data, _reduces(schema.reducers, key)) for key, data in fields.items())
     return Visit("", "", writes=writes, reducers=schema.reducers)
 
 
@@ -39,6 +41,44 @@ def restated_visit(schema: StateType, was: Visit, draft: VisitDraft) -> Visit | 
     if not is_changed and same_data(_values(was.writes), _values(now.writes), EDITION):
         return None
     return Visit("", "", writes=now.writes, values=now.values)
+
+
+def with_old_meaning(
+    schema: StateType, stored: Mapping[str, Any], reducers: Any, visits: Callable[[], list[Visit]]
+) -> Iterator[Visit]:
+    """Those `visits` of one state that overwrote a field which has a reducer now. They must still overwrite it.
+
+    Writes that a reducer combined cannot be kept once it is gone, so that is refused.
+    """
+    flipped = [key for key in reducers if _has_flipped(schema, reducers, key)]
+    found, overwritten = visits() if flipped else [], set()
+    for key in flipped:
+        writes = [(visit, write) for visit in found for write in visit.writes if write.field == key]
+        is_all = len(writes) == 1 and not stored.get(key)  # One write to an empty field means the same either way.
+        for visit in () if is_all else (visit for visit, write in writes if not write.replace):
+            if _reduces(reducers, key):
+                raise divergence(
+                    visit.address,
+                    f"this added to the field {key!r}, which has lost its reducer, so what the field held before would "
+                    f"be lost. Keep the reducer until this run has ended. {TO_SUPERSEDE}",
+                )
+            overwritten.add(key)
+    for visit in found:
+        writes_then = tuple(attrs.evolve(one, replace=one.replace or one.field in overwritten) for one in visit.writes)
+        if writes_then != visit.writes:
+            yield attrs.evolve(visit, writes=writes_then)
+
+
+def _reduces(reducers: Mapping[str, str], key: str) -> bool:
+    return reducers.get(key, "overwrite") != "overwrite"
+
+
+def _has_flipped(schema: StateType, reducers: Mapping[str, str], key: str) -> bool:
+    """Whether a stored field has gained or lost a reducer, under whatever name it has now."""
+    now: str | None = key
+    while now in schema.former and now not in schema.slots:
+        now = schema.former[now].name
+    return now in schema.slots and _reduces(reducers, key) != _reduces(schema.reducers, now)
 
 
 def _values(writes: Sequence[Write]) -> list[Any]:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from flowcore.core.addresses import enclosing
 from flowcore.core.builtins import Checkpoint, Emit, Timeout
-from flowcore.core.errors import divergence, text_of
+from flowcore.core.errors import Divergence, divergence, text_of
 from flowcore.core.history.layout import Layout
-from flowcore.core.history.recall import Recall
+from flowcore.core.history.recall import BOTH_WAYS, TO_SUPERSEDE, Recall
 from flowcore.core.history.recorded import shape_of
-from flowcore.core.history.restating import restated_state, restated_visit
+from flowcore.core.history.restating import restated_state, restated_visit, with_old_meaning
 from flowcore.core.machine import (
     EXPIRED,
     Decision,
@@ -33,8 +34,6 @@ from flowcore.core.machine import (
 from flowcore.core.values import StateType, explain, same_data
 
 OF_NO_CONSEQUENCE = (Emit.request_tag, Checkpoint.request_tag, Timeout.request_tag)
-TO_SUPERSEDE = "To apply the change to the run's past, fork it with supersede=True."
-_BOTH_WAYS = f"To let its past stand and go on under this code, resume it with upgrade=True. {TO_SUPERSEDE}"
 
 
 class Resume(Recall):
@@ -85,7 +84,7 @@ class Resume(Recall):
         for address in (failure.effect, *self.ended.also_failed) if self.ended and failure else ():
             if address in self.outcomes and not self._was_dealt_with(address):
                 self._withhold(address)
-        self._restate("", restated_state(root.schema, self.started.input, self.started.reducers, root.state))
+        self._restate_scope("", root.schema, self.started.input, self.started.reducers, root.state)
         super().begin(root)
 
     def entry(self) -> Resumed:
@@ -95,6 +94,22 @@ class Resume(Recall):
     def _restate(self, address: str, now: Visit | None) -> None:
         if now is not None:
             self._restated[address] = now
+
+    def _restate_scope(self, at: str, schema: StateType, stored: Mapping[str, Any], reducers: Any, state: Any) -> None:
+        """The run, or the subflow whose input is `at`, has been read as `state`."""
+
+        def input_of(address: str) -> str:
+            inputs = (f"{outer}/input:" for outer in reversed([*enclosing(address)]))
+            return next((found for found in inputs if found in self.visits), "")
+
+        def visits() -> list[Visit]:
+            return [one for _, one in self.visits.values() if one.kind != "input" and input_of(one.address) == at]
+
+        self._restate(at, restated_state(schema, stored, reducers, state))
+        for visit in with_old_meaning(schema, stored, reducers, visits):
+            self.visits[visit.address] = (self.visits[visit.address][0], visit)
+            self.removed.past |= {visit.address: visit} if visit.address in self.removed.past else {}
+            self._restate(visit.address, Visit("", "", writes=visit.writes))
 
     # Effects.
 
@@ -196,7 +211,7 @@ class Resume(Recall):
             return recorded
         position, _ = self.decisions.get(address, (0, None))
         if position < max(at for at, _ in self.addressed()) or position < self.upgraded_at:
-            how = f"the run went on to {_listed(recorded)}, and the code no longer goes straight there. {_BOTH_WAYS}"
+            how = f"the run went on to {_listed(recorded)}, and the code no longer goes straight there. {BOTH_WAYS}"
             raise fiber.scheduler.abort(divergence(address, how))
         self._drop(position, has_aftermath=False)  # Nothing came of it yet.
         return None
@@ -206,7 +221,10 @@ class Resume(Recall):
         if address in self.visits:
             _, visit = self.visits[address]
             stored = {write.field: write.value for write in visit.writes}
-            self._restate(address, restated_state(schema, stored, visit.reducers or {}, state))
+            try:
+                self._restate_scope(address, schema, stored, visit.reducers or {}, state)
+            except Divergence as error:
+                raise fiber.scheduler.abort(error) from None
         return state
 
     def is_new(self, draft: Any) -> bool:
@@ -224,7 +242,7 @@ class Resume(Recall):
             raise divergence(
                 was.address,
                 f"node {was.node!r} has finished, and it followed {_listed(was.after)}. It would now follow "
-                f"{_listed(now)}, whose writes it never saw. {_BOTH_WAYS}",
+                f"{_listed(now)}, whose writes it never saw. {BOTH_WAYS}",
             )
         if isinstance(was, Decision) and was.kind in ("winner", "items"):
             value = draft.entry().value
@@ -271,7 +289,7 @@ class Resume(Recall):
             )
         else:
             what = f"a {entry.kind} request was made" if is_effect else f"node {entry.node!r} finished"
-            error, ways = root.error, TO_SUPERSEDE if self._upgrade else _BOTH_WAYS
+            error, ways = root.error, TO_SUPERSEDE if self._upgrade else BOTH_WAYS
             raised = f" It raised {type(error).__name__}: {text_of(error)}." if isinstance(error, Exception) else ""
             raise divergence(
                 entry.address,

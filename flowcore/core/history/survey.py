@@ -147,7 +147,10 @@ class Survey(Resume):
                 value = self._case(prefix, made, recorded, chosen)
             else:
                 value = self._route(fiber, prefix, decider, recorded)
-            self.bypassed[address] = [prefix + own for to in chosen if to not in value for own in made.arms.get(to, ())]
+            ahead = {*value}
+            for to in value if made.kind == "graph" else ():
+                ahead |= made.reached_from(to, made.arms.keys() - {decider.source})
+            self.bypassed[address] = [prefix + own for to in chosen if to not in ahead for own in made.arms.get(to, ())]
         if recorded is None and decider is not None and self._is_old(decider):
             self.undecided.add(address)
         self.decided[address] = value

@@ -14,10 +14,11 @@ from flowcore.core.addresses import enclosing
 from flowcore.core.errors import Divergence, FlowError, did_you_mean, divergence, text_of
 from flowcore.core.history.layout import Layout
 from flowcore.core.history.matching import Matching
+from flowcore.core.history.recall import TO_SUPERSEDE
 from flowcore.core.history.recorded import RecordedPast, shape_of
 from flowcore.core.history.removed import without_item
-from flowcore.core.history.resume import TO_SUPERSEDE
 from flowcore.core.history.survey import Survey
+from flowcore.core.history.unseen import unseen_changes
 from flowcore.core.machine import Decision, Entry, Opened, Outcome, Past, Resumed, Upgrade, Visit, addresses_of
 
 
@@ -110,6 +111,7 @@ class _Planner:
                 f"put it back. {TO_SUPERSEDE}",
             )
         left_out |= {to for at in survey.confirmed for to in survey.bypassed.get(at, ()) if survey.is_new_node(to)}
+        left_out |= {at for _, added in unseen_changes(self.past, self.matching, self.origin) for at in added}
         left_out |= survey.skipped
         future = survey.guessed - survey.confirmed - survey.skipped
         decided = {
