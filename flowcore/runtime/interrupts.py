@@ -1,9 +1,7 @@
-"""Signals: putting off Ctrl-C during a write or an unsafe call, and letting SIGTERM stop a worker gently."""
+"""Putting off Ctrl-C while plain code writes the journal or makes an unsafe call."""
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 
 class CtrlC:
@@ -45,32 +43,3 @@ class CtrlC:
         if self._patience < threading.TIMEOUT_MAX and hasattr(signal, "pthread_kill"):
             self._again = threading.Timer(self._patience, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
             self._again.start()
-
-
-@contextmanager
-def ending_on_sigterm() -> Iterator[None]:
-    """Unless the program handles SIGTERM itself, it leaves the block as Ctrl-C would, and then ends the program."""
-    import asyncio  # A run that never waits does not load it.
-
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    on_main = threading.current_thread() is threading.main_thread()
-    if task is None or not on_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
-        return
-    came: list[int] = []
-
-    def on_signal(number: int, _: object) -> None:
-        came.append(number)
-        loop.call_soon_threadsafe(task.cancel)
-
-    signal.signal(signal.SIGTERM, on_signal)
-    try:
-        yield
-    except asyncio.CancelledError:
-        if not came:
-            raise
-    finally:
-        if signal.getsignal(signal.SIGTERM) is on_signal:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if came:
-        raise SystemExit(128 + signal.SIGTERM)

@@ -23,9 +23,9 @@ from flowcore.runtime.engine.names import DEFAULT_NAMES
 from flowcore.runtime.engine.results import first_entry, run_of
 from flowcore.runtime.engine.turns import Turn
 from flowcore.runtime.entry import checked
-from flowcore.runtime.interrupts import ending_on_sigterm
 from flowcore.runtime.options import NO_HANDLERS, JournalLike, Setup
 from flowcore.runtime.result import Run
+from flowcore.runtime.sigterm import ending_on_sigterm
 from flowcore.runtime.starting import NewRun
 from flowcore.runtime.tasks import on_a_loop
 from flowcore.runtime.temporal.activity import Served
@@ -120,9 +120,9 @@ class Temporal:
         with self._server.explaining():
             client = await self._server.connected()
             await self._server.has_worker(queue)  # A wrong namespace or key is then told now.
-        with ending_on_sigterm():
-            async with working(client, queue, Served(flow, handlers, state_type, self._lease), self._shared, options):
-                yield
+        served = Served(flow, handlers, state_type, self._lease)
+        async with ending_on_sigterm(), working(client, queue, served, self._shared, options):
+            yield
 
     def run(
         self, flow: Node[S, Any], state: S | Patch[S], *, raises: bool = True, **options: Unpack[StartOptions]
