@@ -13,8 +13,8 @@ from flowcore.authoring.state import Field
 
 _FILLED = ("template", "system", "question")
 _SENT_AS_WRITTEN = ("instructions", "rubric")
-_DOUBLED = re.compile(r"(?<!\{)\{\{ *([^\W\d]\w*) *(?:\|[^{}]{0,80})?\}\}")
-_PLACEHOLDER = re.compile(r"\{\{? *[^\W\d]\w* *\}\}?")
+_DOUBLED = re.compile(r"(?<!\{)\{\{ *([^\W\d][\w.]*) *(?:\|[^{}]{0,80})?\}\}")
+_PLACEHOLDER = re.compile(r"\{\{? *[^\W\d][\w.]*(?:![rsa])? *\}\}?")
 
 
 def unfilled(node: Configured, fields: Mapping[str, object]) -> Iterator[YamlError]:
@@ -23,7 +23,8 @@ def unfilled(node: Configured, fields: Mapping[str, object]) -> Iterator[YamlErr
         text = item.value if isinstance(item.value, str) else ""
         for found in _DOUBLED.finditer(text) if key in _FILLED else ():
             if found[1] in fields or " " in found[0]:
-                yield item.mistake(f"{found[0]:.80} is not filled in. A placeholder has single braces: {{{found[1]}}}.")
+                name = found[1].removeprefix("state.")
+                yield item.mistake(f"{found[0]:.80} is not filled in. A placeholder has single braces: {{{name}}}.")
         if key in _SENT_AS_WRITTEN and (placeholder := _PLACEHOLDER.search(text)):
             instead = "Use `system`" if node.kind == "agent" else "Fill it in a template node, and give that as `input`"
             yield item.mistake(f"{placeholder[0]:.80} is not filled in: `{key}` is sent as it is written. {instead}.")

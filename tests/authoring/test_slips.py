@@ -38,14 +38,17 @@ def test_a_route_that_says_what_follows_or_that_loops_is_no_slip(loaded, routes)
 
 @pytest.mark.parametrize(
     ("template", "warned"),
-    [("{{ text }}", 1), ("{{text}}", 1), ("{{ text | upper }}", 1), ("{{{text}}}", 0), ('{{"a": {text}}}', 0)],
+    [
+        *((slip, 1) for slip in ("{{ text }}", "{{text}}", "{{ text | upper }}", "{{ state.text }}")),
+        *((meant, 0) for meant in ("{{{text}}}", '{{"a": {text}}}')),
+    ],
 )
 def test_doubled_braces_are_warned_of_unless_they_are_meant(loaded, template, warned):
     warnings = loaded(GREET % ("str", template)).warnings()
     assert ["single braces: {text}" in warning for warning in warnings] == [True] * warned
 
 
-@pytest.mark.parametrize(("text", "warned"), [("For {text} readers", 1), ("For {{ who }}", 1), ('As {"a": 1}', 0)])
+@pytest.mark.parametrize(("text", "warned"), [("For {text} readers", 1), ("{{ a.b }}", 1), ('As {"a": 1}', 0)])
 def test_a_placeholder_in_instructions_is_warned_of(loaded, text, warned):
     warnings = loaded(f"state: {{text: str}}\nnodes:\n  s: {{kind: summarize, instructions: '{text}'}}").warnings()
     assert ["`instructions` is sent as it is written" in warning for warning in warnings] == [True] * warned
