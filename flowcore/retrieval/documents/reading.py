@@ -31,6 +31,8 @@ VERSION = 4
 INCLUDED = "included "
 """Begins the stamp of a file that is read only because `include` asks for it."""
 
+WRONG_ENCODING = "its letters look wrong, so it may be in an encoding that has to be named, such as cp1251"
+
 _TEXT, _PICTURE = "text.read_text", "pdf.ocr.read_picture"
 _READERS = {
     **dict.fromkeys((".md", ".markdown", ".mdx"), "markdown.read_markdown"),
@@ -58,7 +60,7 @@ _PLACES = {"path", "folder", "heading", "headings", "line", "page", "page_start"
 _PLACES |= {"timestamp", "source_type", "url", "failed_sources"}
 _LEAST_PASSAGE_BYTES = 100
 # What another encoding's letters look like in Windows-1252: "Ìîñêâà", "Za¿ó³æ", "cafÃ©", "itâ€™s".
-_GARBLED = re.compile("\ufffd|[À-ÿ]{5}|[a-z][¿³¹][a-zà-ÿ]|Ã[¡-¿]|â€")
+_GARBLED = re.compile("[À-ÿ]{5}|[a-z][¿³¹][a-zà-ÿ]|Ã[¡-¿]|â€")
 
 
 class NoReader(FlowcoreError):
@@ -142,8 +144,10 @@ def read(file: Path, name: str, options: Options = Options()) -> tuple[list[Hit]
         raise MissingExtra(f"Reading {suffix} files", "documents") from None
     if not hits:
         raise Unreadable("; ".join(gaps) or "it holds no text")
-    if any(_GARBLED.search(hit.text) for hit in hits):
+    if any("\ufffd" in hit.text for hit in hits):
         gaps.append("some of its characters are damaged, or in an encoding that has to be named")
+    elif options.encoding is None and any(_GARBLED.search(hit.text) for hit in hits):
+        gaps.append(WRONG_ENCODING)
     return hits, "; ".join([*gaps, "the rest was read"]) if gaps else ""
 
 

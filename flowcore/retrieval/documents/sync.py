@@ -24,6 +24,7 @@ Progress: TypeAlias = Callable[[int, int, str], object]
 
 _COMMIT_SECONDS = 1.0
 _CLOCK_TICK = 0.02
+_KEPT = "its passages from an earlier sync are kept"
 
 
 @attrs.frozen
@@ -142,10 +143,19 @@ def _update(ledger: Ledger, entry: "Entry", old: Known | None, options: Options)
         skipped, stamp = str(error), stamp if isinstance(error, NoReader) and not options.readers else ""
         # A file that is no longer included loses its passages, since it may hold a secret.
         if old and old.passages and not old.stamp.startswith(reading.INCLUDED):
-            kept = f"{skipped.removesuffix('.')}; its passages from an earlier sync are kept"
+            kept = f"{skipped.removesuffix('.')}; {_KEPT}"
             ledger.annotate(entry.name, Known("", kept, old.passages))
             return False
+    # The first release guessed more encodings, so what it made of an unchanged file is better than wrong letters.
+    if reading.WRONG_ENCODING in skipped and old and old.passages and _was_read_right(old, stamp):
+        ledger.annotate(entry.name, Known(stamp, f"{reading.WRONG_ENCODING}; {_KEPT}", old.passages))
+        return False
     return ledger.keep(entry.name, hits, Known(stamp, skipped, len(hits)))
+
+
+def _was_read_right(old: Known, stamp: str) -> bool:
+    """Whether the file's size and modification time are as they were when it was read with nothing to report."""
+    return old.stamp.split()[-3:-1] == stamp.split()[-3:-1] and (not old.skipped or old.skipped.endswith(_KEPT))
 
 
 def _read(entry: "Entry", options: Options) -> tuple[Sequence[Hit], str]:

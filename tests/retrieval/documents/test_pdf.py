@@ -64,6 +64,7 @@ def test_a_table_keeps_its_columns_with_or_without_rules(page, read, borders, al
             ["| Vendor | Approved | Rejected |", "| Acme | x |  |", "| Bix |  | x |"],
         ),
         ([[(10, "City"), (40, "Cap")], [(10, "Oslo"), (55, "9")]], ["| City | Cap |", "| Oslo | 9 |"]),
+        ([[(10, "Rent"), (40, "90")], [(10, "Refund"), (55, "12")]], ["| Rent | 90 |  |", "| Refund |  | 12 |"]),
     ],
 )
 def test_a_value_is_under_its_name_however_the_columns_are_spaced(page, read, placed, lines):

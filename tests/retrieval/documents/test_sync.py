@@ -192,6 +192,16 @@ def test_a_users_reader_gives_markdown_and_its_failure_is_reported(index, folder
     assert "are kept" in index.sync(folder).skipped["a.LOG"]
 
 
+def test_wrong_letters_do_not_replace_a_good_reading_of_the_same_file(index, folder):
+    write(folder, {"ru.txt": "Выдры едят рыбу.".encode("cp1251")})
+    index.sync(folder, encoding="cp1251")
+    for size in (800, 800, 200):
+        assert "has to be named" in index.sync(folder, passage_bytes=size).skipped["ru.txt"]
+        assert found(index, "выдры") == ["ru.txt#1"]
+    write(folder, {"ru.txt": "Бобры строят плотины.".encode("cp1251")})
+    assert index.sync(folder).updated == ("ru.txt",)
+
+
 def test_other_options_read_the_files_again(index, folder):
     write(folder, {"long.txt": "Zażółć gęślą jaźń. ".encode("cp1250") * 20})
     index.sync(folder)

@@ -212,8 +212,10 @@ def _aligned(rows: Sequence[list[Line]]) -> list[list[Cell]]:
     if len(lefts) < 2 or sum(len(row) > 1 for row in rows) < 2:
         return []
     # A name that is set to the left of its column may not reach the numbers that are set to the right.
-    named, filled = ({bisect_right(lefts, c[0].left) - 1 for row in part for c in row} for part in (rows[:1], rows[1:]))
-    lefts = [left for at, left in enumerate(lefts) if not at or at in named or at - 1 in filled]
+    heads = {bisect_right(lefts, cell[0].left) - 1: _text([cell]) for cell in rows[0]}
+    filled = {bisect_right(lefts, cell[0].left) - 1 for row in rows[1:] for cell in row}
+    stranded = {at for at, name in heads.items() if at not in filled and any(map(str.isalpha, name))}
+    lefts = [left for at, left in enumerate(lefts) if at in heads or at - 1 not in stranded]
     found = []
     for row in rows:
         columns: list[Line] = [[] for _ in lefts]
