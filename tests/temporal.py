@@ -74,4 +74,5 @@ def shared_server():
     atexit.register(stack.close)
     limits = {"limit.historyCount.suggestContinueAsNew": 150, "history.timerProcessorMaxTimeShift": '"20ms"'}
     limits["history.workflowIdReuseMinimalInterval"] = '"0s"'  # Otherwise a short execution's next waits a second.
+    limits["worker.perNamespaceWorkerCount"] = 0  # Otherwise the server polls for each test's namespace until the end.
     return stack.enter_context(running_server(settings=limits))

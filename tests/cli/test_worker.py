@@ -114,10 +114,10 @@ def test_a_killed_workers_safe_effect_is_made_again_and_its_unsafe_one_is_in_dou
 
 @services
 def test_a_paused_worker_that_wakes_after_its_lease_writes_nothing(flowcore, worker, address):
-    resume = ("resume", "paused", f"--flow={FLOWS}:freezing", f"--temporal={address}", "--json")
+    resume = ("resume", "frozen", f"--flow={FLOWS}:freezing", f"--temporal={address}", "--json")
     frozen = worker("freezing")
-    asyncio.run(Temporal(address).start(flows.freezing, flows.Work(), run_id="paused"))
-    wait_for(lambda: "ActivityTaskTimedOut" in shared_server().command("workflow", "show", "-w", "paused").stdout)
+    asyncio.run(Temporal(address).start(flows.freezing, flows.Work(), run_id="frozen"))
+    wait_for(lambda: "ActivityTaskTimedOut" in shared_server().command("workflow", "show", "-w", "frozen").stdout)
     frozen.send_signal(signal.SIGCONT)
     [doubt] = json.loads(flowcore(*resume).out)["pending"]
     done = json.loads(flowcore(*resume, "--answer", f"{doubt['id']}=seen at the bank").out)

@@ -1,6 +1,7 @@
 """What every journal does alike, whether it is in memory, in SQLite or in PostgreSQL."""
 
 import asyncio
+import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
@@ -62,7 +63,7 @@ def journal(request, tmp_path):
     if request.param == "postgres":
         from tests.postgres import shared_server
 
-        location = shared_server().new_database()
+        location = f"{shared_server().url()}?schema=test_{secrets.token_hex(6)}"  # It is quicker than a database.
     with Journal(location) as opened:
         yield opened
 

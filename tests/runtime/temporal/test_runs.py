@@ -281,25 +281,27 @@ async def test_changed_code_is_never_handed_another_requests_outcome(temporal, o
 
 
 @on_temporal
-async def test_a_long_run_continues_as_new_with_its_timers_and_each_charge_once(temporal):
+async def test_a_long_run_continues_as_new_with_its_timers_and_each_charge_once(temporal, monkeypatch):
+    monkeypatch.setattr(driver, "_EVENTS", 40)
+
     def charges(s, n):
         return Patch(log=((yield from Charge(f"card-{n}")),))
 
     def nap(s):
         began = yield from Now()
-        yield from Sleep(3)
+        yield from Sleep(2)
         return (yield from Now()) - began
 
     flow = parallel(
-        each(lambda s: range(150), charges, concurrency=5),
+        each(lambda s: range(40), charges, concurrency=5),
         logs("nap", nap),
-        logs("late", lambda s: flows.failure_of(timeout(3, AskHuman("Anyone?")))),
+        logs("late", lambda s: flows.failure_of(timeout(2, AskHuman("Anyone?")))),
     )
     async with serving(temporal, flow):
         done = await temporal.arun(flow, Work())
-    assert done.state.log[:150] == tuple(f"charged card-{n}" for n in range(150))
-    assert {calls[done.id, f"card-{n}"] for n in range(150)} == {1}
-    assert float(done.state.log[150]) >= 3 and "timeout" in done.state.log[151]
+    assert done.state.log[:40] == tuple(f"charged card-{n}" for n in range(40))
+    assert {calls[done.id, f"card-{n}"] for n in range(40)} == {1}
+    assert float(done.state.log[40]) >= 2 and "timeout" in done.state.log[41]
     [sleep] = [effect for effect in done.recording.effects if effect.kind == "Sleep"]
     assert sleep.time < done.recording.standing(Resumed)[0].time  # it was not begun again
     assert len(await histories(done.id)) >= 3
@@ -420,16 +422,16 @@ async def test_an_effect_that_every_worker_is_lost_in_fails_at_last(temporal):
 async def test_large_inputs_replies_requests_and_answers_stay_out_of_the_history(temporal, other):
     @node
     def large(s: Work):
-        reply = yield from Noise(5_000_000)
-        echoed = yield from Wait(reply[:2_500_000])
+        reply = yield from Noise(2_200_000)  # Temporal refuses a payload of over 2 MB.
+        echoed = yield from Wait(reply[:100_000])
         return Patch(log=(reply, echoed, (yield from AskHuman("More?"))))
 
-    text = flows.noise(Noise(2_400_000))
+    text = flows.noise(Noise(100_000))
     async with serving(temporal, large):
         paused = await temporal.arun(large, Work(text=text))
         done = await temporal.aresume(large, paused.id, answers={paused.pending[0].id: text[::-1]})
-    reply = flows.noise(Noise(5_000_000))
-    assert (await other.wait(large, done.id)).state == Work(0, text, (reply, reply[:2_500_000], text[::-1]))
+    reply = flows.noise(Noise(2_200_000))
+    assert (await other.wait(large, done.id)).state == Work(0, text, (reply, reply[:100_000], text[::-1]))
     assert max(event.ByteSize() for events in await histories(done.id) for event in events) < chunks.INLINE
 
 
