@@ -164,19 +164,26 @@ async def test_a_paused_run_that_is_cancelled_ends_for_good(engine):
         assert (await all_of(engine, paused.id))[-1].status == "cancelled"
 
 
-async def test_sigterm_lets_an_effect_finish_and_another_worker_goes_on(engine, connect):
+def test_sigterm_lets_an_effect_finish_and_another_worker_goes_on(engine, connect):
     async def slow_bank(request):
         assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
         signal.raise_signal(signal.SIGTERM)
         await asyncio.sleep(0.1)
         return "paid late"
 
-    run_id = await engine.start(flow := (pay >> pay).named("both"), Tab(5))
-    with pytest.raises(SystemExit):
+    async def first():
+        await engine.start(flow, Tab(5), run_id="r")
         async with engine.worker(flow, Handlers().on(Pay, slow_bank)):
             await asyncio.sleep(30)
-    async with connect().worker(flow, World().handlers):
-        assert (await engine.wait(flow, run_id)).state.log == ("paid late", "paid 5")
+
+    async def second():
+        async with (other := connect()).worker(flow, World().handlers):
+            return await other.wait(flow, "r")
+
+    flow = (pay >> pay).named("both")
+    with pytest.raises(SystemExit, match="143"):
+        asyncio.run(first())
+    assert asyncio.run(second()).state.log == ("paid late", "paid 5")
 
 
 async def test_a_user_is_erased_for_good_but_not_while_a_run_of_theirs_is_running(engine):
