@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import Literal
 
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 # With the code page of another alphabet among these, or a Central European one, chardet misreads text such as "£50".
 _GUESSED = ("cp1252", "cp1254", "cp932", "euc_jp", "gb18030", "cp950", "cp949")
 _AS_IN_A_BROWSER = {"iso8859-1": "cp1252", "ascii": "cp1252"}
