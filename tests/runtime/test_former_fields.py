@@ -8,7 +8,22 @@ import attrs
 import pydantic
 import pytest
 
-from flowcore import Divergence, FlowError, Journal, Patch, append, fork, node, replay, resume, run, subflow
+from flowcore import (
+    Divergence,
+    FlowError,
+    Handlers,
+    Journal,
+    Patch,
+    Request,
+    append,
+    each,
+    fork,
+    node,
+    replay,
+    resume,
+    run,
+    subflow,
+)
 from flowcore.effects import AskHuman
 
 Lines = Annotated[tuple[str, ...], append]
@@ -229,3 +244,31 @@ def test_what_a_reducer_combined_is_not_lost_with_the_reducer():
         resume(flow, paused.journal, paused.id, answers=GO, state_type=plain, upgrade=True)
     paused = run(OLD_FLOW, Old(notes=()))
     assert resume(flow, paused.journal, paused.id, answers=GO, state_type=plain).state.text == "second"
+
+
+def test_a_changed_class_is_recognised_among_items_and_in_requests():
+    def release(line, first):
+        @attrs.frozen
+        class Send(Request[None]):
+            lines: tuple[line, ...]
+
+        def send(s, item):
+            yield from Send((item,))
+            yield from AskHuman("Go on?", key="go")
+            return Patch()
+
+        handlers = Handlers().on(Send, sent.append)
+        return each(lambda s: s.lines, send), changed(lines=(tuple[line, ...], (line(*first),))), handlers
+
+    sent = []
+    flow, state, handlers = release(changed(name=(str, ""), euros=(float, 1.0)), ("pen", 0.0))
+    paused = run(flow, state(), handlers)
+    former = {"name": "title", "euros": ("cents", lambda euros: round(euros * 100))}
+    line = changed(former, title=(str, ""), cents=(int, 0), id=(int, attrs.Factory(serial)))
+    flow, state, handlers = release(line, ())
+    done = resume(flow, paused.journal, paused.id, handlers, answers=GO, state_type=state)
+    assert replay(flow, done.recording, state_type=state).state == done.state
+    assert fork(flow, done.recording, handlers, state_type=state).state == done.state
+    assert (done.state.lines[0].title, len(sent)) == ("pen", 1)
+    other = state((attrs.evolve(done.state.lines[0], cents=1),))
+    assert [one.kind for one in fork(flow, done.recording, handlers, state=other).pending] == ["unsafe"]

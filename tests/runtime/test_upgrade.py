@@ -322,3 +322,8 @@ def test_an_upgraded_run_still_notices_a_change_to_its_past():
 
 def test_an_upgrade_does_not_refuse_a_run_that_replays():
     assert Waiting(a >> approve).upgrade(a >> approve >> approve).last_state.log == ("a", "yes")
+
+
+def test_a_removed_arm_stays_behind_one_that_has_a_timeout():
+    waiting = Waiting(parallel(pay.timeout(9), b) >> approve)
+    assert waiting.upgrade(pay.timeout(9) >> approve).state.log == ("pay", "b", "yes")

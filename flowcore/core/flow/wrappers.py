@@ -91,6 +91,8 @@ def timed(scope: Scope, body: FlowPlan, name: str, seconds: float) -> FlowPlan:
                 if start.undone:
                     start.record(f"{prefix}{own}/undo:", [])
             raise
+        if fiber.scheduler.past is not None:
+            fiber.scheduler.past.arrive(fiber)
 
     return FlowPlan(run, {"type": "timeout", "seconds": str(seconds), "body": body.shape}, body.first)
 

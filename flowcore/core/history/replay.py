@@ -13,6 +13,7 @@ from flowcore.core.history.recall import Recall
 from flowcore.core.machine import (
     RECORDED,
     Decision,
+    DecisionDraft,
     Draft,
     Ended,
     Entry,
@@ -28,7 +29,7 @@ from flowcore.core.machine import (
     Write,
     writes_of,
 )
-from flowcore.core.values import Slot, StateType, explain, same_data, show
+from flowcore.core.values import Slot, StateType, explain, is_former_self, same_data, show
 
 T = TypeVar("T")
 
@@ -144,7 +145,10 @@ class Replay(Recall):
         old, new = content_of(was), content_of(now)
         if not same_data(old, new, self.started.edition) and isinstance(was, Visit) and isinstance(draft, VisitDraft):
             old = content_of(_as_written_now(was, draft, self.schema_at(was.address)))
-        if not same_data(old, new, self.started.edition):
+        if same_data(old, new, self.started.edition):
+            return
+        value = draft.value if isinstance(draft, DecisionDraft) else draft.request if isinstance(draft, Job) else None
+        if not is_former_self(old, value, new):
             raise divergence(now.address, f"{_said(now)} differs.{explain(old, new)}")
 
 

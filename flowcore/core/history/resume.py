@@ -31,7 +31,7 @@ from flowcore.core.machine import (
     addresses_in,
     give_answers,
 )
-from flowcore.core.values import StateType, explain, same_data
+from flowcore.core.values import StateType, explain, is_former_self, same_data
 
 OF_NO_CONSEQUENCE = (Emit.request_tag, Checkpoint.request_tag, Timeout.request_tag)
 
@@ -249,7 +249,7 @@ class Resume(Recall):
             if was.kind == "winner" and position > self._aftermath and value != was.value:
                 self._drop(position)
                 return True
-            if not same_data(was.value, value, self.started.edition):
+            if not (same_data(was.value, value, self.started.edition) or is_former_self(was.value, draft.value, value)):
                 raise divergence(was.address, f"a decision ({was.kind}) differs.{explain(was.value, value)}")
         return False
 

@@ -25,6 +25,7 @@ from flowcore.core.values import (
     form_of,
     identity_of,
     in_format_1,
+    is_former_self,
     name_of,
     per_type,
     writer,
@@ -167,7 +168,7 @@ class Job:
         is_same = identity_of(entry.kind, was) == identity_of(self.kind.tag, now)
         if is_same and matches:
             matches.add(*whole)
-        return is_same
+        return is_same or (entry.kind == self.kind.tag and is_former_self(entry.request, self.request, whole[1]))
 
     def accept(self, value: Any) -> Any:
         """A reply that a person gave, as a value of its type or as JSON data for one."""

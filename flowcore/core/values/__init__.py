@@ -15,6 +15,7 @@ from flowcore.core.values.declared import (
     name_of,
 )
 from flowcore.core.values.difference import Matches, differences, explain, show
+from flowcore.core.values.former import is_former_self
 from flowcore.core.values.patch import Op, Patch, ops_of, patch_of, required
 from flowcore.core.values.plain_json import known_to_pydantic, plain
 from flowcore.core.values.reading import Sent, accepted, decode, parse
@@ -62,6 +63,7 @@ __all__ = [
     "in_format_1",
     "init_only_fields",
     "input_schema",
+    "is_former_self",
     "json_schema",
     "known_to_pydantic",
     "member_for",
