@@ -14,8 +14,7 @@ from flowcore.core.values.declared import (
     init_only_fields,
     name_of,
 )
-from flowcore.core.values.difference import Matches, differences, explain, show
-from flowcore.core.values.former import is_former_self
+from flowcore.core.values.difference import Matches, differences, explain, is_former_self, show
 from flowcore.core.values.patch import Op, Patch, ops_of, patch_of, required
 from flowcore.core.values.plain_json import known_to_pydantic, plain
 from flowcore.core.values.reading import Sent, accepted, decode, parse
