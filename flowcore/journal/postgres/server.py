@@ -220,6 +220,7 @@ class Transaction:
         self._pool: ConnectionPool[Link] | None = None
         self._unsent: list[tuple[str, Sequence[Any]]] = [(begin, ())]
         self._rows: list[Any] = []
+        self.afterwards: list[tuple[str, Sequence[Any]]] = []  # These go with the commit, but run outside it.
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> "Transaction":
         self._unsent.append((sql.replace("%", "%%").replace("?", "%s"), parameters))
@@ -237,7 +238,9 @@ class Transaction:
     def __exit__(self, failed: object, *_: object) -> None:
         try:
             if not failed and (self._link is not None or len(self._unsent) > 1):
-                self.execute("COMMIT")._send(again=False)
+                for sql, parameters in [("COMMIT", ()), *self.afterwards]:
+                    self.execute(sql, parameters)
+                self._send(again=False)
         finally:
             self._let_go()
 

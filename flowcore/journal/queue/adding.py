@@ -40,12 +40,15 @@ class Place(NamedTuple):
     at: float
 
 
-def add(database: Database, started: Started, place: Place, after: Head | None, packer: Packer) -> None:
+def add(
+    database: Database, started: Started, place: Place, after: Head | None, packer: Packer, *, has_random_id: bool
+) -> None:
     """Queue a run whose input is known. In a thread, `after` must still be the head."""
 
     def transact() -> None:
         with database.writing() as db:
-            _reserve(database, db, started)
+            if started.thread is not None or not has_random_id:  # Otherwise it has no rival.
+                _reserve(database, db, started)
             if after is not None:
                 database.exclude(db, f"run:{after.run_id}")
             if started.thread is not None and threads.head(database, db, started.thread) != after:

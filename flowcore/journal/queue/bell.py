@@ -9,17 +9,20 @@ from contextlib import suppress
 from typing import Any
 
 from flowcore.core import JournalError
-from flowcore.journal.database import Connection, Database
+from flowcore.journal.database import Database
 from flowcore.journal.sharing import hash_of
 
 _CHANNEL = "flowcore"
 _NAP = 1.0
 
 
-def ring(database: Database, db: Connection, queue: str) -> None:
-    """It is heard once the transaction has been committed."""
+def ring(database: Database, db: Any, queue: str) -> None:
+    """Ring once the transaction has been committed.
+
+    Inside it, NOTIFY would hold a lock of the whole server until the commit is on disk, so commits would go one by one.
+    """
     if database.remote:
-        db.execute("SELECT pg_notify(?, ?)", (_CHANNEL, hash_of(queue)))
+        db.afterwards.append(("SELECT pg_notify(?, ?)", (_CHANNEL, hash_of(queue))))
 
 
 def listen(database: Any, queue: str, on_ring: Callable[[], None], stop: threading.Event) -> None:

@@ -105,6 +105,8 @@ class Hosted(Driver):
         self._has_loop = True
         try:
             await self._choose_handlers()
+            if self._is_at_hand:
+                self._open()
             await self._drive()
         except (Exception, _Aside) as error:
             self._crash = error
@@ -184,9 +186,18 @@ class Hosted(Driver):
         self._sent = [order for order in sent if order is not self._given]
         return session
 
+    @property
+    def _is_at_hand(self) -> bool:
+        """Whether the claim brought all of a new run along, so that opening it needs no journal and no thread."""
+        claim = self.claim
+        return claim.entries is not None and len(claim.entries) == 1 and not claim.is_unbegun
+
     def _read(self) -> tuple[list[Entry], list[Order]]:
         """The run's entries and orders. One that has never started is cancelled with no order, so it has none."""
         claim, writer = self.claim, self.claim.writer
+        if self._is_at_hand:
+            writer.size = 1
+            return claim.entries or [], []
         with writer.database.reading() as db:
             entries = claim.entries or rows.entries(writer.database, db, claim.run_id, writer.number)
             writer.size = 1 if len(entries) == 1 else batches.count(db, writer.number)

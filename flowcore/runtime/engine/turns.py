@@ -48,7 +48,7 @@ def enqueue(journal: Journal, new: NewRun, limits: Limits | None, turn: Turn, pl
         raise FlowError("replaces= names a turn of a thread, so give thread= too.")
     run_id = os.urandom(8).hex() if new.run_id is None else check_id(new.run_id, "run_id")
     is_known = new.run_id is not None and journal.summary(run_id) is not None
-    if is_known or not _add(journal, new._replace(run_id=run_id), limits, turn, place):
+    if is_known or not _add(journal, run_id, new, limits, turn, place):
         _check_is_repeat(journal, run_id, new, place)
     if turn.if_busy != "interrupt" or turn.thread is None:
         return run_id, []
@@ -62,16 +62,17 @@ def _check_is_repeat(journal: Journal, run_id: str, new: NewRun, place: Place) -
         raise JournalError(f"The journal has a run {run_id!r} that is not this flow's. Give this one another id.")
 
 
-def _add(journal: Journal, new: NewRun, limits: Limits | None, turn: Turn, place: Place) -> bool:
+def _add(journal: Journal, run_id: str, new: NewRun, limits: Limits | None, turn: Turn, place: Place) -> bool:
     """Say whether the run was added, or else another caller was quicker to use its id."""
     setup = Setup(limits=limits, find=any_but_built_ins)
+    has_random_id, new = new.run_id is None, new._replace(run_id=run_id)
     with suppress(RunExists):
         try:
             head = None if turn.thread is None else journal.head(turn.thread)
             started, packer = first_entry(journal, new, setup, head, turn.replaces)
-            adding.add(journal.database, started, place, head, packer)
+            adding.add(journal.database, started, place, head, packer, has_random_id=has_random_id)
         except ThreadBusy:
-            if journal.summary(str(new.run_id)) is not None:  # The thread is busy with this very run.
+            if journal.summary(run_id) is not None:  # The thread is busy with this very run.
                 return False
             if turn.if_busy == "reject":
                 raise

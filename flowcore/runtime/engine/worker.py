@@ -27,7 +27,9 @@ _SWEEP = 1.0  # Orphans, and turns whose thread has been freed by other means, a
 _PASSED_FOR = 60.0  # A run that this worker had to leave is tried again after so many seconds.
 # Runs that have lost this many workers are taken one at a time, so that one which kills takes no others down with it.
 _SUSPECT = 2
-_BATCHING = 0.005  # A busy worker claims no more often than this, so that one transaction takes many runs.
+# A worker that had room for all that was due waits before it claims again: so long for each run after the first, up to
+# a limit. In a burst, one transaction then takes many runs, and a run that comes alone waits for nothing.
+_BATCHING, _LONGEST_BATCHING = 0.01, 0.04
 _FLUSH = 0.05
 _FLUSHING_SHARE = 0.1  # Storing tokens takes no more than about this part of the time.
 
@@ -124,7 +126,8 @@ class Worker:
                 nap = 0.0 if taken else min(self._poll, max(0.002, 2 * nap))
             if self._hosted or not self._stopping.is_set():
                 await self._alarm.wait(nap)
-            if taken and self._hosted and (rest := now + _BATCHING - time.monotonic()) > 0:
+            rest = now + min((taken - 1) * _BATCHING, _LONGEST_BATCHING) - time.monotonic()
+            if taken < room and rest > 0 and not self._stopping.is_set():
                 await Alarm().wait(rest)
         self._is_serving = False
         self._flush_alarm.ring()
