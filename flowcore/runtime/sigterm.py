@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
+_EXIT_CODE = 128 + signal.SIGTERM
+
 
 class _Ending:
     """The handler that the workers on the main thread share. `blocks` has each one's task, and what stops it."""
@@ -15,6 +17,7 @@ class _Ending:
     def __init__(self) -> None:
         self.blocks: list[tuple[asyncio.Task[Any], Callable[[], None]]] = []
         self.has_begun = False
+        self.tasks: set[asyncio.Task[Any]] = set()  # The signal has cancelled these.
         self._loop = asyncio.get_running_loop()
 
     def __call__(self, number: int, _: object) -> None:
@@ -29,14 +32,15 @@ class _Ending:
         self.has_begun = True
         for _, stop in self.blocks:
             stop()
-        for task in {task for task, _ in self.blocks}:
+        self.tasks = {task for task, _ in self.blocks}
+        for task in self.tasks:
             task.cancel()
         self.exit_if_last()
 
     def exit_if_last(self) -> None:
         """`asyncio.run` then cancels what is left of the program, so its `finally` blocks run."""
         if not self.blocks:
-            self._loop.call_soon(sys.exit, 128 + signal.SIGTERM)
+            self._loop.call_soon(sys.exit, _EXIT_CODE)
 
 
 def _shared_ending() -> _Ending | None:
@@ -52,11 +56,13 @@ def _shared_ending() -> _Ending | None:
 @asynccontextmanager
 async def ending_on_sigterm(stop: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
     """SIGTERM calls `stop` and cancels this block. The program ends once all such blocks have been left."""
-    if (task := asyncio.current_task()) is None or (ending := _shared_ending()) is None:
+    task, ending = asyncio.current_task(), _shared_ending()
+    if task is None or ending is None:
         yield
         return
     ending.blocks.append(block := (task, stop))
     if ending.has_begun:
+        ending.tasks.add(task)
         task.cancel()
     try:
         yield
@@ -67,10 +73,12 @@ async def ending_on_sigterm(stop: Callable[[], None] = lambda: None) -> AsyncIte
         ending.blocks.remove(block)
         if not ending.blocks and signal.getsignal(signal.SIGTERM) is ending:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if ending.has_begun:
+        if ending.has_begun and ending.tasks != {task}:
             ending.exit_if_last()
     if ending.has_begun:
         if any(other is task for other, _ in ending.blocks):
             raise asyncio.CancelledError
+        if ending.tasks == {task}:
+            raise SystemExit(_EXIT_CODE)
         # If this task ended now, its parent might cancel the other workers again, and so cut off their effects.
         await asyncio.Event().wait()
