@@ -11,7 +11,8 @@ from flowcore.journal.runs.rows import PLACE, entries, is_temporals, recording
 from flowcore.journal.runs.summaries import UNFINISHED
 
 _OLD_TURNS_READ = 50
-_QUEUED = "SELECT id FROM runs WHERE thread = ? AND status = 'queued' ORDER BY number"
+# A queued turn that a worker has claimed is "running" for a moment before it begins.
+_QUEUED = "SELECT id FROM runs WHERE thread = ? AND status IN ('queued', 'running') ORDER BY number"
 
 
 class Head(NamedTuple):

@@ -20,7 +20,7 @@ from flowcore.journal.queue.orders import Order
 from flowcore.journal.queue.pieces import Piece
 from flowcore.runtime.engine.following import Feeds, in_journal
 from flowcore.runtime.engine.hosting import Hosted, Served
-from flowcore.runtime.sigterm import ending_on_sigterm
+from flowcore.runtime.engine.sigterm import ending_on_sigterm
 from flowcore.runtime.tasks import Alarm, spawn
 
 _SWEEP = 1.0  # Orphans, and turns whose thread has been freed by other means, are looked for this often.

@@ -25,7 +25,7 @@ from flowcore.runtime.engine.turns import Turn
 from flowcore.runtime.entry import checked
 from flowcore.runtime.options import NO_HANDLERS, JournalLike, Setup
 from flowcore.runtime.result import Run
-from flowcore.runtime.sigterm import ending_on_sigterm
+from flowcore.runtime.engine.sigterm import ending_on_sigterm
 from flowcore.runtime.starting import NewRun
 from flowcore.runtime.tasks import on_a_loop
 from flowcore.runtime.temporal.activity import Served

@@ -16,6 +16,7 @@ from flowcore import (
     Patch,
     RunAgain,
     RunBusy,
+    ThreadBusy,
     aresume,
     arun,
     current_call,
@@ -367,3 +368,16 @@ async def test_a_run_that_sleeps_past_the_end_of_the_calendar_can_be_shown(engin
     async with engine.worker(nap):
         sleeper = await reaches(engine, await engine.start(nap, Tab(seconds=1e18)), "sleeping")
     assert "no end in sight" in as_text(engine.journal.recording(sleeper.id))
+
+
+async def test_a_new_turn_does_not_pass_one_that_a_worker_has_claimed_but_not_begun(engine):
+    world, later = World(), {"thread": "t", "if_busy": "queue"}
+    first = await engine.start(pay, Patch(amount=1), thread="t")
+    second = await engine.start(pay, Patch(amount=2), **later)
+    await engine.cancel(first)
+    die_with(engine, pay, second)
+    with pytest.raises(ThreadBusy):
+        await engine.start(pay, Patch(amount=3), thread="t")
+    third = await engine.start(pay, Patch(amount=3), **later)
+    async with engine.worker(pay, world.handlers):
+        assert (await engine.wait(pay, third)).state.log == ("paid 2", "paid 3")

@@ -56,10 +56,11 @@ def _shared_ending() -> _Ending | None:
 @asynccontextmanager
 async def ending_on_sigterm(stop: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
     """SIGTERM calls `stop` and cancels this block. The program ends once all such blocks have been left."""
-    task, ending = asyncio.current_task(), _shared_ending()
-    if task is None or ending is None:
+    task, shared = asyncio.current_task(), _shared_ending()
+    if task is None or shared is None:
         yield
         return
+    ending: _Ending = shared
     ending.blocks.append(block := (task, stop))
     if ending.has_begun:
         ending.tasks.add(task)
