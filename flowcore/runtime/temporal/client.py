@@ -21,11 +21,11 @@ from flowcore.runtime.engine.client import Engine, ResumeOptions, StartOptions, 
 from flowcore.runtime.engine.hosting import HandlersFor
 from flowcore.runtime.engine.names import DEFAULT_NAMES
 from flowcore.runtime.engine.results import first_entry, run_of
+from flowcore.runtime.engine.sigterm import ending_on_sigterm
 from flowcore.runtime.engine.turns import Turn
 from flowcore.runtime.entry import checked
 from flowcore.runtime.options import NO_HANDLERS, JournalLike, Setup
 from flowcore.runtime.result import Run
-from flowcore.runtime.engine.sigterm import ending_on_sigterm
 from flowcore.runtime.starting import NewRun
 from flowcore.runtime.tasks import on_a_loop
 from flowcore.runtime.temporal.activity import Served
