@@ -156,7 +156,7 @@ def fake_agent(options):
 
 # A thread.
 
-ANSWERS = Handlers().on(Chat, lambda chat: Reply(chat.messages[-1].text[-200:]), inline=True)
+ANSWERS = Handlers().on(Chat, lambda chat: Reply(chat.messages[-1].text[-200:]), inline=True) | toolbox(page)
 SPEAKERS = {"`agent`": agent([page]), "`agent` with `compact`": agent([page], context=compact(tokens=4000))}
 
 

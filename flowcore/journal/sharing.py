@@ -70,7 +70,7 @@ class Packer:
         return storable(f"[{','.join(texts)}]"), uses
 
     def _entry(self, entry: dict[str, Any], uses: list[Blob]) -> str:
-        if "state" not in entry and "input" not in entry:
+        if not _may_be_long(entry):
             text = _dumps(entry)
             if len(text) < 2 * _WORTH_SHARING and '"$' not in text and _is_unicode(text):
                 return text
@@ -116,6 +116,11 @@ class Packer:
         text = _link(start, parts, inner)
         uses += inner
         return text
+
+
+def _may_be_long(entry: dict[str, Any]) -> bool:
+    """Such an entry may hold a whole conversation, which must not be written out just to see how long it is."""
+    return "state" in entry or "input" in entry or list in map(type, entry.get("request", {}).values())
 
 
 def _is_unicode(text: str) -> bool:

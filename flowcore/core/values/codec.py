@@ -150,16 +150,18 @@ def _union_writer(form: Form, loose: bool) -> Hook:
     shapes, find = [_json_shape(member) for member in form.args], member_finder(form.args, loose)
     names, some = member_names(form.args), [member for member in form.args if member is not NoneType]
     some = some if len(some) == 1 else [member for member in some if member not in PRIMITIVES]
+    writers = [writer(member, loose) for member in form.args]
+    is_literal = [form_of(member).kind == "literal" for member in form.args]
+    is_alone = [sum(bool(other & shape) for other in shapes) == 1 for shape in shapes]
 
     def write(value: Any) -> Any:
         if type(value) in PRIMITIVES and type(value) in form.args:
             return HOOKS[type(value)][0](value)
         member = some[0] if len(some) == 1 and value is not None else find(value, 0)[0]
-        data, position = writer(member, loose)(value), form.args.index(member)
-        alone = sum(bool(other & shapes[position]) for other in shapes) == 1
-        if form_of(member).kind == "literal" and type(value) in PRIMITIVES:
+        data = writers[position := form.args.index(member)](value)
+        if is_literal[position] and type(value) in PRIMITIVES:
             return data
-        if alone and not (type(data) is dict and MEMBER in data):
+        if is_alone[position] and not (type(data) is dict and MEMBER in data):
             return data
         own = names[position]
         unique = next(name for level, name in enumerate(own) if sum(other[level] == name for other in names) == 1)
