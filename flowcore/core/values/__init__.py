@@ -1,7 +1,7 @@
 """Values: their declared types, how they are checked, frozen, encoded and compared, and the state that holds them."""
 
 from flowcore.core.values.admission import Admit, admit, admitter, can_change, member_for, with_parts_changed
-from flowcore.core.values.caching import Accumulated, per_type, recall, remember
+from flowcore.core.values.caching import Accumulated, noted, per_type, recall, remember
 from flowcore.core.values.codec import describe, encode, identity, identity_of, writer
 from flowcore.core.values.declared import (
     MISSING,
@@ -69,6 +69,7 @@ __all__ = [
     "merge",
     "name_of",
     "never_run",
+    "noted",
     "ops_of",
     "parse",
     "patch_of",

@@ -77,12 +77,23 @@ class Accumulated:
     __slots__ = ("_notes",)
 
 
+def noted(item: Accumulated, purpose: Hashable, make: Callable[[], T]) -> T:
+    """What `make()` gave the first time that it was asked for this `item` and `purpose`."""
+    notes = _notes_on(item)
+    made: T = notes[purpose] if purpose in notes else notes.setdefault(purpose, make())
+    return made
+
+
+def _notes_on(item: Accumulated) -> dict[Hashable, Any]:
+    if (notes := getattr(item, "_notes", None)) is None:
+        object.__setattr__(item, "_notes", notes := {})
+    return notes
+
+
 def remember(items: Sequence[Any], purpose: Hashable, result: Any) -> None:
     """Note that `result` holds for `items`, for the next `recall` of a sequence that begins with them."""
     if len(items) >= _WORTH_REMEMBERING and isinstance(last := items[-1], Accumulated):
-        notes = getattr(last, "_notes", {})
-        notes[purpose] = (tuple(items[:-1]), result)  # Holding `last` too would make a cycle.
-        object.__setattr__(last, "_notes", notes)
+        _notes_on(last)[purpose] = (tuple(items[:-1]), result)  # Holding `last` too would make a cycle.
 
 
 def recall(items: Sequence[Any], purpose: Hashable, *, equal_will_do: bool = False) -> tuple[int, Any]:

@@ -105,16 +105,19 @@ def given(**settings: Any) -> dict[str, Any]:
 def sdk_arguments(body: Mapping[str, Any], endpoint: Endpoint, conversation: str, *required: str) -> dict[str, Any]:
     """The arguments for OpenAI's or Anthropic's SDK to stream `body` with the user's options.
 
+    The field that `conversation` names must be `sendable` already.
+
     All but the `required` fields go as `extra_body`, which takes those that the SDK does not know of too. So does the
     `conversation`, since the SDK would go through it by its type hints, which costs more than all the rest of a call.
-    A client of the user's own gets it as an argument, where a tracer that wraps the client looks for it.
+    A client of the user's own gets a copy as an argument, where a tracer that wraps the client looks for it.
     """
     options = endpoint.options
     for_sdk = {name: options[name] for name in ("extra_headers", "extra_query", "timeout") if name in options}
     fields = {name: value for name, value in options.items() if name not in (*for_sdk, "extra_body", "stream")}
-    whole = sendable(merged(merged(body, fields), options.get("extra_body") or {}))
+    own = {name: part if name == conversation else sendable(part) for name, part in body.items()}
+    whole = merged(merged(own, sendable(fields)), sendable(options.get("extra_body") or {}))
     named = {name: whole.pop(name, None) for name in required}
-    named[conversation] = [] if endpoint.client is None else whole.pop(conversation, None)
+    named[conversation] = [] if endpoint.client is None else sendable(whole.pop(conversation, None))
     return {**named, "stream": True, "extra_body": whole, **for_sdk}
 
 

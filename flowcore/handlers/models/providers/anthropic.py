@@ -86,7 +86,7 @@ def send(client: Any, endpoint: Endpoint, ask: Ask) -> Any:
         model=endpoint.model,
         max_tokens=ask.max_tokens or (MAX_TOKENS if ask.effort in (None, "none") else MAX_TOKENS_WHEN_THINKING),
         system=ask.system,
-        messages=turns,
+        messages=sendable(turns),
         tools=[
             given(name=t.name, description=t.description, input_schema=tool_parameters(t.parameters)) for t in ask.tools
         ],

@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import partial
 from io import StringIO
 from typing import Any
 
 import attrs
 import httpx2
 
+from flowcore.core.values import noted
 from flowcore.effects.chat import Image, Message, ToolCall
 from flowcore.handlers.models.content import (
     Part,
@@ -17,6 +19,7 @@ from flowcore.handlers.models.content import (
     given,
     in_order,
     sdk_arguments,
+    sendable,
     url_of,
 )
 from flowcore.handlers.models.endpoint import Endpoint
@@ -67,20 +70,27 @@ def _messages(ask: Ask) -> list[dict[str, Any]]:
     written: list[dict[str, Any]] = []
     held: list[dict[str, Any]] = []
     for message, following in zip(ask.messages, (*ask.messages[1:], None), strict=True):
-        turn = {"role": message.role, "content": message.text} | given(tool_call_id=message.tool_call_id)
-        if message.role == "assistant":
-            turn |= _own_turn(message, ask.workarounds)
-        if not isinstance(message.content, str):
-            if message.role == "user":
-                turn["content"] = list(map(_part, message.content))
-            elif attached := [_part(part) for part in message.content if not isinstance(part, str)]:
-                held += attached
-                turn["content"] = turn["content"] or "(attached below)"
+        turn, attached = noted(message, (_turn, ask.workarounds), partial(_turn, message, ask.workarounds))
+        held += attached
         written.append(turn)
         if held and not (following and following.role == "tool"):
             written.append({"role": "user", "content": held})
             held = []
     return written
+
+
+def _turn(message: Message, workarounds: frozenset[str]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A message as it is sent, and the attachments that it may not hold itself."""
+    turn = {"role": message.role, "content": message.text} | given(tool_call_id=message.tool_call_id)
+    attached: list[dict[str, Any]] = []
+    if message.role == "assistant":
+        turn |= _own_turn(message, workarounds)
+    if not isinstance(message.content, str):
+        if message.role == "user":
+            turn["content"] = list(map(_part, message.content))
+        elif attached := [_part(part) for part in message.content if not isinstance(part, str)]:
+            turn["content"] = turn["content"] or "(attached below)"
+    return sendable(turn), sendable(attached)
 
 
 def _own_turn(message: Message, workarounds: frozenset[str]) -> dict[str, Any]:

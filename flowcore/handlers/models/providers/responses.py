@@ -7,7 +7,16 @@ import attrs
 import httpx2
 
 from flowcore.effects.chat import Image, Message, ToolCall
-from flowcore.handlers.models.content import Part, arguments_text, given, in_order, parts_of, sdk_arguments, url_of
+from flowcore.handlers.models.content import (
+    Part,
+    arguments_text,
+    given,
+    in_order,
+    parts_of,
+    sdk_arguments,
+    sendable,
+    url_of,
+)
 from flowcore.handlers.models.endpoint import Endpoint
 from flowcore.handlers.models.exchange import Ask
 from flowcore.handlers.models.providers.failures import broke_off
@@ -29,7 +38,7 @@ def send(client: Any, endpoint: Endpoint, ask: Ask) -> Any:
     summary = None if ask.effort == "none" or "no_summary" in ask.workarounds else "auto"
     body = given(
         model=endpoint.model,
-        input=[item for message in ask.messages for item in _items(message)],
+        input=sendable([item for message in ask.messages for item in _items(message)]),
         tools=tools,
         tool_choice={"type": "function", "name": ask.forced_tool} if ask.forced_tool else ask.tool_choice,
         text=ask.schema and {"format": {"type": "json_schema", **named_format(ask.schema)}},
