@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from multiprocessing import get_context
 from pathlib import Path
@@ -92,20 +93,28 @@ class Model(BaseHTTPRequestHandler):
 
 
 def real_agent(options):
-    """Each library has a process of its own, and they take turns, since a machine's speed drifts."""
+    """Each library has a process of its own. They take turns run by run, since a machine's speed drifts."""
     script, libraries = Path(__file__).parent / "peers" / "real_agent.py", ["sdk", "flowcore"]
     libraries += FRAMEWORKS if options.peers else ()
 
-    def measure(library, calls, runs):
+    def start(library):
         python = options.peers if library in FRAMEWORKS else sys.executable
-        url = f"http://127.0.0.1:{server.server_port}"
-        return float(subprocess.check_output([python, script, library, url, str(calls), str(runs)]))
+        command = [python, script, library, f"http://127.0.0.1:{server.server_port}"]
+        return held.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
+    def measure(client, calls):
+        print(calls, file=client.stdin, flush=True)
+        return float(client.stdout.readline())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server, ExitStack() as held:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        for calls, runs in ((20, 6), (200, 1)):
-            passes = [[measure(library, calls, runs) for library in libraries] for _ in range(options.passes)]
-            floor, ours, *theirs = map(min, zip(*passes, strict=True))
+        held.callback(server.shutdown)
+        clients = list(map(start, libraries))
+        for client in clients:
+            measure(client, 2)  # This pays for all that a process does once.
+        for calls, runs in ((20, 10 * options.passes), (200, options.passes)):
+            passes = [[measure(client, calls) for client in clients] for _ in range(runs)]
+            floor, ours, *theirs = map(statistics.median, zip(*passes, strict=True))
             peers = [f"{name} {peer / floor:.2f}" for name, peer in zip(FRAMEWORKS.values(), theirs, strict=False)]
             yield (
                 f"an agent over HTTP, {calls} tool calls: a model call against the bare SDK loop's",
@@ -113,7 +122,6 @@ def real_agent(options):
                 "1.25 times" + ", and ahead of every framework" * bool(theirs),
                 ours <= 1.25 * floor and all(ours < peer for peer in theirs),
             )
-        server.shutdown()
 
 
 # An agent with a fake model.
@@ -136,6 +144,7 @@ def run_and_replay(calls, folder):
     with Journal(Path(tempfile.mkdtemp(dir=folder), "runs.db")) as journal:
         gc.collect()
         running, done = cpu(run, flow, Talk((Message("user", "Read."),)), handlers, journal=journal)
+        gc.collect()
         replaying, again = cpu(lambda: replay(flow, journal.recording(done.id)))
     assert [message.text for message in done.state.messages[2::2]] == list(map(text, range(calls)))
     assert again.state == done.state
@@ -145,7 +154,7 @@ def run_and_replay(calls, folder):
 def fake_agent(options):
     """Ten short runs take turns with a long one, so that a slow spell of the machine is as likely to hit either."""
     short, long = [], []
-    for _ in range(options.passes + 1):
+    for _ in range(options.passes + 2):
         ten = [run_and_replay(50, options.folder) for _ in range(10)]
         short.append(list(map(statistics.mean, zip(*ten, strict=True))))
         long.append(run_and_replay(500, options.folder))
@@ -224,7 +233,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", help="the Python of an environment that has peers/requirements.txt")
     parser.add_argument("--row", choices=ROWS, action="append", help="run only this row")
-    parser.add_argument("--passes", type=int, default=2, help="how often the things compared take turns")
+    parser.add_argument("--passes", type=int, default=3, help="how often the things compared take turns")
     options = parser.parse_args()
     print("| work | flowcore | target | |", "|---|---|---|---|", sep="\n")
     with tempfile.TemporaryDirectory() as options.folder:

@@ -1,7 +1,7 @@
 """One agent on each library, as that library's own guide builds it. `conversations.py` runs it against its server.
 
-`python real_agent.py LIBRARY URL CALLS RUNS` prints the least CPU seconds that the process spent on each model call.
-The model asks for the one tool CALLS times, and then streams its answer. Only flowcore records to disk.
+`python real_agent.py LIBRARY URL` makes a run for each number that it reads, in which the model asks for the one tool
+so many times and then streams its answer. It prints the CPU seconds for each model call. Only flowcore records to disk.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import os
 import sys
 import tempfile
 import time
+from functools import cache
 from itertools import count
 from typing import Annotated
 
@@ -112,19 +113,17 @@ def pydantic_ai(url, calls):
     return once
 
 
-async def measure(library, url, calls, runs):
-    """A short run comes first, which pays for imports and for all else that is done once."""
-    assert await library(f"{url}/2", 2)() == ANSWER
-    once, seconds = library(f"{url}/{calls}", calls), []
-    for _ in range(runs):
-        start = time.process_time()
-        assert await once() == ANSWER
-        seconds.append(time.process_time() - start)
-    return min(seconds) / (calls + 1)
+def main(library, url):
+    """The loop stands still between runs, so that waiting costs nothing."""
+    agents = cache(lambda calls: library(f"{url}/{calls}", calls))
+    with asyncio.Runner() as runner:
+        for calls in map(int, sys.stdin):
+            once, start = agents(calls), time.process_time()
+            assert runner.run(once()) == ANSWER
+            print((time.process_time() - start) / (calls + 1), flush=True)
 
 
 if __name__ == "__main__":
-    name, url, *sizes = sys.argv[1:]
     os.environ.update(OPENAI_API_KEY="unused", LANGSMITH_TRACING="false")
     with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        print(asyncio.run(measure(globals()[name], url, *map(int, sizes))))
+        main(globals()[sys.argv[1]], sys.argv[2])
