@@ -20,6 +20,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+RELEASED = sorted(ROOT.glob("tests/promises/released-docs/*.md"))  # These have the first release's examples, unchanged.
 BLOCK = re.compile(r"((?:^<!--[^\n]*-->\n+)*)^```(\w*)\n(.*?)^```$", re.M | re.S)
 
 PRELUDE = """
@@ -69,11 +70,11 @@ def steps(page, services):
 
 
 def name_of(page):
-    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/").removeprefix("tests/promises/")
 
 
 def cases():
-    for page in PAGES:
+    for page in PAGES + RELEASED:
         plain, everything = list(steps(page, False)), list(steps(page, True))
         if plain:
             yield pytest.param(plain, id=name_of(page))

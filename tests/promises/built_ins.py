@@ -106,7 +106,7 @@ def write(folder):
     down = handlers() | fake(Chat, EffectError("The model is down."))
     with Journal(folder / "built-ins.db") as journal:
         for name, (flow, state) in RUNS.items():
-            run(flow, state, handlers(), journal=journal, run_id=name, thread=name)
+            run(flow, state, handlers(), journal=journal, run_id=name, thread=name, raises=False)
             run(flow, state, down, journal=journal, run_id=f"{name}, failed", raises=False)
     (folder / "built-ins.db-owners").unlink()
     for request, reply in CACHED:

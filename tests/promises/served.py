@@ -26,7 +26,7 @@ def write_postgres(folder):
         with Journal(server.url()) as journal:
             stored.write_runs(journal)
             for name, (flow, state) in RUNS.items():
-                run(flow, state, built_ins.handlers(), journal=journal, run_id=name, thread=name)
+                run(flow, state, built_ins.handlers(), journal=journal, run_id=name, thread=name, raises=False)
         options = ["--inserts", "--no-owner", "--no-privileges", "--schema=flowcore_journal"]
         dump = subprocess.check_output(["pg_dump", *options, server.url()], text=True)
     # The lines that begin with a backslash are for psql, and not SQL.

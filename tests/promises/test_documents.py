@@ -3,9 +3,11 @@ import pytest
 from flowcore import replay, resume
 from flowcore.handlers import Index
 from flowcore.journal import Journal
+from tests.promises.conftest import stored_in
 from tests.promises.documents import FILES, STARTS, handlers, write_files
 
 
+@stored_in("format-1")
 def test_a_synced_index_opens_whole_and_its_next_sync_reads_every_file_again(folder):
     index = Index.open(folder / "synced-index")
     assert sorted(hit.url for hit in index.search("notice")) == sorted(FILES)

@@ -20,9 +20,13 @@ import pytest
 
 from flowcore import Journal, JournalError, Patch, Usage, node, run
 from tests.postgres import shared_server
+from tests.promises.conftest import stored_in
 from tests.promises.stored import Order
 
 PAUSED = "(SELECT number FROM runs WHERE id = 'paused')"
+
+
+pytestmark = stored_in("format-1")
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.services)])

@@ -7,6 +7,7 @@ from flowcore.effects import Chat, Extract
 from flowcore.handlers import cache
 from flowcore.testing import fake
 from tests.promises import bad_calls
+from tests.promises.conftest import stored_in
 from tests.promises.own_types import FLOW, ORDER, START, Desk, Order, Parcel, book, handlers, photo
 
 
@@ -37,6 +38,7 @@ def test_a_cache_still_answers(folder):
     assert perform(Extract(Order, "Some tea, please."), cached) == ORDER
 
 
+@stored_in("format-1")
 def test_bad_arguments_are_judged_as_they_were_and_requests_built_at_import_still_match(folder):
     flow, handlers = bad_calls.serve, bad_calls.handlers()
     with Journal(folder / "bad-calls.db") as journal:

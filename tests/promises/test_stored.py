@@ -11,6 +11,7 @@ from flowcore.handlers import Index
 from flowcore.testing import fake
 from tests.promises import built_ins, doubts
 from tests.promises.built_ins import says
+from tests.promises.conftest import stored_in
 from tests.promises.stored import FLOW, PASSAGE, Order, Pay, handlers
 
 NOTES = (PASSAGE, PASSAGE, "copy 1", "copy 2")
@@ -45,6 +46,7 @@ def test_an_index_is_searched(folder):
     assert [hit.metadata["n"] for hit in index.search("绿茶")] == [1]
 
 
+@stored_in("format-1")
 def test_reading_leaves_a_journal_in_its_format_and_the_first_write_raises_that(folder):
     def version():
         with closing(sqlite3.connect(folder / "runs.db")) as db:
@@ -58,6 +60,7 @@ def test_reading_leaves_a_journal_in_its_format_and_the_first_write_raises_that(
 
 
 @pytest.mark.parametrize(("name", "flow"), [("cut off", doubts.pay), ("race", doubts.hedge)])
+@stored_in("format-1")
 def test_an_effect_that_may_have_happened_is_asked_about_whatever_the_release_thought(folder, name, flow):
     paused = resume(flow, folder / "doubts.db", name, fake(Pay), state_type=Order)
     assert [(one.kind, one.request) for one in paused.pending] == [("in_doubt", Pay(Decimal(1)))]
@@ -65,6 +68,7 @@ def test_an_effect_that_may_have_happened_is_asked_about_whatever_the_release_th
     assert replay(flow, done.recording, state_type=Order).state.notes == ("found",)
 
 
+@stored_in("format-1")
 def test_a_call_that_the_release_dropped_from_a_thread_is_not_repeated_unasked(folder):
     turn = run(doubts.FORGETFUL, says("purge"), built_ins.handlers(), journal=folder / "doubts.db", thread="recovered")
     assert "may repeat it" in turn.pending[0].request.question
