@@ -65,6 +65,27 @@ nav:
       - glossary.md
       - performance.md
       - architecture.md
+  - Limits and edge cases:
+      - reference/compose.md
+      - reference/agents.md
+      - reference/testing.md
+      - reference/models.md
+      - reference/tools.md
+      - reference/types.md
+      - reference/running.md
+      - reference/nodes.md
+      - reference/yaml.md
+      - reference/searching.md
+      - reference/documents.md
+      - reference/sources.md
+      - reference/rag.md
+      - reference/durable.md
+      - reference/workers.md
+      - reference/serving.md
+      - reference/viewing.md
+      - reference/scaling.md
+      - reference/evaluating.md
+      - reference/deploying.md
   - API:
       - api/flowcore.md
       - api/effects.md

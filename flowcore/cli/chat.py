@@ -252,7 +252,9 @@ class _Display:
         if citations:
             self._say("\nSources:")
         for cited in citations:
-            where = ", ".join(filter(None, (cited.url or cited.title, cited.place)))
+            line = f"line {cited.metadata['line']}" if "line" in cited.metadata else ""
+            place = cited.place.removesuffix(line).removesuffix(", ")
+            where = ", ".join(filter(None, (cited.url or cited.title, place, line)))
             self._say(folders.source_line(where, sorted(cited.numbers) if marked(text) else []))
 
     def _say(self, text: str) -> None:

@@ -140,7 +140,7 @@ def _citation(number: int, hit: Hit) -> Citation:
         source_type=hit.source_type,
         title=title_of(hit),
         url=hit.url or str(hit.metadata.get("video_url", "")),
-        place=place_of(hit),
+        place=place_of(hit, with_line=edition() < 2 or not hit.metadata.get("headings")),
         content=hit.text,
         relevance=hit.score,
         metadata=hit.metadata,
