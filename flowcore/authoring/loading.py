@@ -49,6 +49,7 @@ class Authored:
 
     @property
     def sources(self) -> tuple[Source, ...]:
+        """The stores that the file's `rag` nodes search."""
         return tuple(self._needs.sources.values())
 
     def warnings(self) -> list[str]:

@@ -4,9 +4,8 @@ import asyncio
 from argparse import ArgumentParser, Namespace
 
 from flowcore.cli import exits, options, terminal
+from flowcore.journal.runs.summaries import ENDED
 from flowcore.runtime import Engine
-
-_ENDED = ("done", "failed", "cancelled")
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -20,9 +19,9 @@ def main(args: Namespace) -> int:
         before = journal.summary(run_id)
         asyncio.run(Engine(journal).cancel(run_id))
         after = journal.summary(run_id)
-    if before is not None and before.status in _ENDED:
+    if before is not None and before.status in ENDED:
         terminal.note(f"Run {run_id} had ended already: it is {before.status}.")
-    elif after is not None and after.status in _ENDED:
+    elif after is not None and after.status in ENDED:
         terminal.note(f"Run {run_id} is {after.status}.")
     else:
         terminal.note(f"Run {run_id} is to be cancelled. A worker will run its clean-up, and end it.")

@@ -113,23 +113,18 @@ def _simulate(loaded: Loaded, args: Namespace) -> "Report":
 
 def _runs_of(loaded: Loaded, args: Namespace) -> list[Recording]:
     """The journal's runs that are of this flow, or of an earlier version: their input fits, and they share a node."""
+    from flowcore.testing.replaying import node_names
+
     compiled, found = loaded.flow.compiled, []
     with options.journal(args) as journal:
         for run in (journal.recording(summary.id) for summary in journal.runs()):
             with suppress(FlowError, Divergence):
                 read_state(recorded_schema(compiled, run, loaded.state_type), run.started.input, run.run_id)
-                if _nodes_in(run.started.flow) & _nodes_in(compiled.shape):
+                if node_names(run.started.flow) & node_names(compiled.shape):
                     found.append(run)
         if not found:
             raise UsageError(f"{journal.database.name} has no run of this flow. Make one, or name another --journal.")
     return found
-
-
-def _nodes_in(shape: Any) -> set[str]:
-    if isinstance(shape, dict) and shape.get("type") == "node":
-        return {shape["name"]}
-    parts = shape.values() if isinstance(shape, dict) else shape if isinstance(shape, list) else ()
-    return {name for part in parts for name in _nodes_in(part)}
 
 
 def _corpus_of(flow: str) -> Path:

@@ -91,9 +91,7 @@ def open_index(path: str | Path, embed: str | None = None) -> Index:
     return Index.open(path, index.embedded_with) if embed is None and index.embedded_with else index
 
 
-def synced(
-    folder: str, path: str | None = None, embed: str | None = None, args: Namespace | None = None
-) -> tuple[Index, SyncReport]:
+def synced(folder: str, path: str | None, embed: str | None, args: Namespace | None) -> tuple[Index, SyncReport]:
     """The folder's index, brought up to date. It reads as it did last time, but for the options in `args`."""
     root = resolved(os.path.expanduser(folder))
     index = open_index(path or usual_index(root), embed)
@@ -102,9 +100,9 @@ def synced(
     return index, index.sync(root, _show_progress, **reading)
 
 
-def searchable(folder: str, path: str | None = None, args: Namespace | None = None) -> Index:
+def searchable(folder: str, path: str | None, args: Namespace | None = None) -> Index:
     """The folder's index, up to date, for a command that is about to search it."""
-    index, report = synced(folder, path, args=args)
+    index, report = synced(folder, path, None, args)
     for line in (lines := skips(report))[:_FEW]:
         terminal.note(line)
     if len(lines) > _FEW:
@@ -120,9 +118,8 @@ def searchable(folder: str, path: str | None = None, args: Namespace | None = No
 
 def source_line(where: str, numbers: list[int]) -> str:
     """With no `numbers`, the model did not name the source itself."""
-    return (
-        f"  {numbers} {terminal.one_line(where)}" if numbers else f"  {terminal.one_line(where)} (matched by wording)"
-    )
+    place = terminal.one_line(where)
+    return f"  {numbers} {place}" if numbers else f"  {place} (matched by wording)"
 
 
 def skips(report: SyncReport) -> list[str]:

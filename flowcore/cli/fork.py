@@ -41,10 +41,8 @@ def main(args: Namespace) -> int:
     loaded, earlier = options.flow(args, recording), recording.started.meta
     cls = recorded_schema(loaded.flow.compiled, recording, loaded.state_type).cls
     patch = values.patch_of(cls, args.set) if args.set else None
-    replies, limits = (
-        _what_ifs(recording, args.reply),
-        live.limits(args, recording.limits if args.supersede else Limits()),
-    )
+    replies = _what_ifs(recording, args.reply)
+    limits = live.limits(args, recording.limits if args.supersede else Limits())
     handlers = live.handlers(args, loaded, earlier)
     # A fork inherits its meta, in which None drops a key. The earlier command's choices must not go stale in it.
     replaced = ("flow", "state", "model", "base_url", "api_key_env", *(() if args.model is None else ("handlers",)))

@@ -18,10 +18,22 @@ from flowcore.core.values import plain, show
 from flowcore.handlers import sources
 
 
-def add_options(parser: ArgumentParser) -> None:
+def add_handlers(parser: ArgumentParser) -> None:
+    """The options that `handlers` reads."""
     options.add_handlers(parser)
     parser.add_argument("--folder", metavar="FOLDER", help="answer the flow's searches from these documents")
     folders.add_index(parser)
+
+
+def refuse_handlers(args: Namespace, why: str, whom: str) -> None:
+    """A command that leaves a run's effects to workers takes none of those options."""
+    for name in ("handlers", "model", "base_url", "api_key_env", "allow", "folder", "index"):
+        if getattr(args, name):
+            raise UsageError(f"{why} Give --{name.replace('_', '-')} to {whom}.")
+
+
+def add_options(parser: ArgumentParser) -> None:
+    add_handlers(parser)
     parser.add_argument(
         "--limit",
         action="append",
@@ -98,11 +110,8 @@ class Watch:
             case events.Retrying(node=node, attempt=attempt, delay=delay, error=error):
                 terminal.note(terminal.one_line(f"{node}: attempt {attempt} in {delay:.1f} s ({_cause(error)})"))
             case events.Emitted(node=node, value=value):
-                terminal.note(
-                    terminal.one_line(
-                        f"{node}: {value if isinstance(value, str) else show(plain(value, defaults=False))}"
-                    )
-                )
+                text = value if isinstance(value, str) else show(plain(value, defaults=False))
+                terminal.note(terminal.one_line(f"{node}: {text}"))
 
     def _stream(self, piece: str) -> None:
         text = self._held + piece if self._in_line else piece.lstrip()

@@ -33,13 +33,12 @@ class Loaded:
     @property
     def state_class(self) -> type:
         """The class of a new run's state: the one that was named, or else the widest that a node is annotated with."""
-        classes = [self.state_type] if self.state_type else list(self.flow.compiled.states)
-        if not classes:
+        if (cls := self.state_type or self.flow.compiled.widest_state) is None:
             raise UsageError(
                 "Nothing says what class the flow's state is. Annotate a node, as in `def step(s: State)`, "
                 "or add --state file.py:State."
             )
-        return max(classes, key=lambda cls: len(cls.__mro__))
+        return cls
 
 
 def load_flow(spec: str, state: str | None = None, allow_import: bool = False) -> Loaded:

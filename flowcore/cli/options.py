@@ -12,6 +12,7 @@ from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import FLOW_FORMS, Loaded, flow_of, load_flow, load_handlers
 from flowcore.core import Handlers
 from flowcore.journal import Journal, Recording
+from flowcore.journal.journal import is_url
 
 HOME = Path(".flowcore")
 DEFAULT_JOURNAL = str(HOME / "runs.db")
@@ -48,6 +49,12 @@ def usual_journal() -> str:
 def journal(args: Namespace) -> Journal:
     """Use it in a `with`. A file is made only when a run is first written to it."""
     return Journal(args.journal)
+
+
+def require_journal(args: Namespace, otherwise: str) -> None:
+    """Refuse a file that was named and is not there, since a mistyped path would pass for an empty journal."""
+    if args.journal != DEFAULT_JOURNAL and not is_url(args.journal) and not Path(args.journal).expanduser().exists():
+        raise UsageError(f"There is no journal {args.journal}, so {otherwise}. Check the path.")
 
 
 def add_run(parser: ArgumentParser) -> None:

@@ -67,6 +67,13 @@ def print_result(run: Run[Any], as_json: bool, *, streamed: bool = False) -> Non
             terminal.say(f"{pending.id}: {waits_for(pending)}".replace("\n", "\n  "))
 
 
+def print_detached(run_id: str, status: str, as_json: bool) -> None:
+    if as_json:
+        terminal.say_json({"id": run_id, "status": status})
+    else:
+        terminal.say(run_id)
+
+
 def waits_for(pending: Pending) -> str:
     request = pending.request
     if pending.kind == "question":
@@ -117,15 +124,10 @@ def _failed_node(run: Run[Any]) -> str:
 
 
 def _as_data(run: Run[Any]) -> dict[str, Any]:
-    error = (
-        None
-        if run.error is None
-        else {
-            "type": type(run.error).__name__,
-            "kind": getattr(run.error, "kind", None),
-            "message": text_of(run.error),
-        }
-    )
+    error = None
+    if run.error is not None:
+        kind = getattr(run.error, "kind", None)
+        error = {"type": type(run.error).__name__, "kind": kind, "message": text_of(run.error)}
     return {
         "id": run.id,
         "status": run.status,

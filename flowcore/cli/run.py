@@ -11,8 +11,6 @@ from flowcore.core.values import state_type
 from flowcore.journal import Journal
 from flowcore.runtime import run
 
-_OF_WORKERS = ("handlers", "model", "base_url", "api_key_env", "allow", "folder", "index")
-
 
 def arguments(parser: ArgumentParser) -> None:
     options.add_flow(parser, "flow")
@@ -65,14 +63,12 @@ def _detach(args: Namespace, loaded: Loaded, patch: Patch[Any], limits: Limits, 
 
     from flowcore.runtime import Engine
 
-    for name in _OF_WORKERS:
-        if getattr(args, name):
-            raise UsageError(f"A worker performs a detached run's effects. Give --{name.replace('_', '-')} to that.")
+    live.refuse_handlers(args, "A worker performs a detached run's effects.", "that")
     meta = {name: value for name in ("flow", "state") if (value := getattr(args, name))}
     how = {"run_id": args.run_id, "thread": args.thread, "if_busy": args.if_busy or "reject"}
     run_id = asyncio.run(Engine(journal).start(loaded.flow, patch, meta=meta, limits=limits, **how))
     status = summary.status if (summary := journal.summary(run_id)) else "deleted"
-    terminal.say_json({"id": run_id, "status": status}) if args.json else terminal.say(run_id)
+    outcome.print_detached(run_id, status, args.json)
     terminal.note(f"Run {run_id} is {status}. Runs of this flow are carried on by: flowcore worker {args.flow}")
     return exits.DONE
 

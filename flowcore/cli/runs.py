@@ -44,12 +44,11 @@ def main(args: Namespace) -> int:
     return exits.DONE
 
 
-def add_filters(parser: ArgumentParser, flow: str | bool = "--flow") -> None:
-    """The options that choose runs. A command whose --flow names code gives `flow` another name, or False."""
+def add_filters(parser: ArgumentParser, flow: str = "--flow") -> None:
+    """The options that choose runs. A command whose --flow names code gives `flow` another name."""
     parser.add_argument("--status", help=f"{', '.join(STATUSES)}; or unfinished")
     parser.add_argument("--thread", metavar="NAME", help="only the turns of this conversation")
-    if isinstance(flow, str):
-        parser.add_argument(flow, dest="flow_name", metavar="NAME", help="only the runs of the flow of this name")
+    parser.add_argument(flow, dest="flow_name", metavar="NAME", help="only the runs of the flow of this name")
     add_meta(parser, "only those with this in their meta")
     parser.add_argument("--since", metavar="TIME", help=f"only those started since then: {TIME_FORMS}")
     parser.add_argument("--before", metavar="TIME", help="only those started before then")
@@ -66,7 +65,7 @@ def filters(args: Namespace) -> dict[str, Any]:
     given = {
         **{name: getattr(args, name) for name in ("thread", "forked_from", "last", "older_than")},
         "status": args.status and args.status.lower(),
-        "flow": getattr(args, "flow_name", None),
+        "flow": args.flow_name,
         "meta": meta_of(args.meta),
         "since": time_of(args.since, "--since"),
         "before": time_of(args.before, "--before"),

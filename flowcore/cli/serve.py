@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from flowcore import events
-from flowcore.cli import exits, folders, live, options, temporal, terminal, upgrading
+from flowcore.cli import exits, live, options, temporal, terminal, upgrading
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import load_function, load_module
+from flowcore.cli.worker import STOPPING, STOPS
 from flowcore.core import Handlers, Node
 from flowcore.runtime import Engine
 from flowcore.runtime.engine.names import DEFAULT_NAMES
-
-_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -45,9 +44,7 @@ def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--concurrency", type=int, default=1000, metavar="N", help="runs at once (default: 1000)")
     options.add_journal(parser)
     temporal.add_option(parser)
-    options.add_handlers(parser)
-    parser.add_argument("--folder", metavar="FOLDER", help="answer the flow's searches from these documents")
-    folders.add_index(parser)
+    live.add_handlers(parser)
     upgrading.add_options(parser)
 
 
@@ -72,7 +69,7 @@ def main(args: Namespace) -> int:
                 terminal.note(f"Serving {flow.name} at {url_of(listening)}, with its runs in {journal.database.name}.")
                 await serve_on(listening, served)
                 _on_stop(signal.SIG_DFL)
-                terminal.note("Stopping, once the effects in flight have finished.")
+                terminal.note(STOPPING)
 
     with options.journal(args) as journal:
         asyncio.run(serve())
@@ -120,8 +117,7 @@ def _settings(args: Namespace) -> dict[str, Any]:
 def _worker_options(args: Namespace) -> dict[str, Any]:
     if args.temporal is None:
         return {"concurrency": args.concurrency, "observers": [_tell_of_failure], **upgrading.keywords(args)}
-    if any(upgrading.keywords(args).values()):
-        raise UsageError("A worker on Temporal cannot upgrade runs. Leave out --upgrade, or --temporal.")
+    upgrading.refuse_on_temporal(args)
     return {}
 
 
@@ -132,5 +128,5 @@ def _tell_of_failure(event: events.Event) -> None:
 
 
 def _on_stop(handler: Any) -> None:
-    for number in _STOPS:
+    for number in STOPS:
         signal.signal(number, handler)

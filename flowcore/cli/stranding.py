@@ -5,18 +5,15 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import attrs
 
 from flowcore.cli import exits, options, terminal, upgrading
-from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import JournalError, Limits
 from flowcore.core.machine import Pending
 from flowcore.journal import Journal, Recording, RunSummary
-from flowcore.journal.journal import is_url
 from flowcore.journal.runs import threads
 from flowcore.journal.runs.summaries import UNFINISHED
 from flowcore.runtime import starting
@@ -42,20 +39,25 @@ def rehearse(
     What would refuse the resume is raised. What an upgrade moves is given under its old id too.
     """
     # At the time 0 no question has timed out yet, so each is still there to say what type its answer has.
-    setup = Setup(limits=limits, state_type=loaded.state_type, clock=lambda: 0.0, find=any_but_built_ins)
+    setup = Setup(
+        limits=limits,
+        state_type=loaded.state_type,
+        clock=lambda: 0.0,
+        find=any_but_built_ins,
+        upgrade=upgrade,
+        renamed=renamed,
+    )
     with redirect_stdout(sys.stderr):
-        setup = setup._replace(upgrade=upgrade, renamed=renamed)
-        pending = starting.go_through(machine := starting.start_resume(loaded.flow, recording, {}, setup).machine)
+        machine = starting.start_resume(loaded.flow, recording, {}, setup).machine
+        pending = starting.go_through(machine)
     made = upgrade_of(machine)
     old = {now: was for was, now in made.moved.items()} if made else {}
     return [*pending, *(attrs.evolve(one, id=old[one.id]) for one in pending if one.id in old)]
 
 
 def check_pending(loaded: Loaded, args: Namespace) -> int:
-    """`flowcore check FLOW --pending`. A mistyped journal must not pass for one in which all is well."""
-    named_file = args.journal != options.DEFAULT_JOURNAL and not is_url(args.journal)
-    if named_file and not Path(args.journal).expanduser().exists():
-        raise UsageError(f"There is no journal {args.journal}, so nothing was checked. Check the path.")
+    """`flowcore check FLOW --pending`."""
+    options.require_journal(args, "nothing was checked")
     starting.check_upgrade(loaded.flow, Setup(**upgrading.keywords(args)))
     with options.journal(args) as journal, redirect_stdout(sys.stderr):
         judge = partial(_judged, loaded, args, journal)

@@ -15,14 +15,12 @@ from flowcore.runtime import Run
 if TYPE_CHECKING:
     from flowcore.runtime.temporal import Temporal
 
-_OF_WORKERS = ("handlers", "model", "base_url", "api_key_env", "allow", "folder", "index")
+
+def add_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--temporal", metavar="ADDRESS", help="a Temporal server, as host:port")
 
 
-def add_option(parser: ArgumentParser, *, required: bool = False) -> None:
-    parser.add_argument("--temporal", metavar="ADDRESS", required=required, help="a Temporal server, as host:port")
-
-
-def connect(args: Namespace, journal: Journal | None = None, **settings: Any) -> "Temporal":
+def connect(args: Namespace, journal: Journal | None, **settings: Any) -> "Temporal":
     from flowcore.runtime.temporal import Temporal
 
     return Temporal(args.temporal, journal=journal, **settings)
@@ -39,7 +37,7 @@ def run(args: Namespace, loaded: Loaded, patch: Patch[Any], limits: Limits, jour
     terminal.note(f"Run {run_id} is on Temporal.")
     if args.detach:
         status = summary.status if (summary := journal.summary(run_id)) else "queued"
-        terminal.say_json({"id": run_id, "status": status}) if args.json else terminal.say(run_id)
+        outcome.print_detached(run_id, status, args.json)
         return exits.DONE
     waiting = _as_client(args, journal).wait(loaded.flow, run_id, raises=False, state_type=loaded.state_class)
     return _report(waiting, run_id, args)
@@ -72,9 +70,7 @@ def refuse_copy(recording: Recording) -> None:
 
 
 def _as_client(args: Namespace, journal: Journal | None) -> "Temporal":
-    for name in _OF_WORKERS:
-        if getattr(args, name):
-            raise UsageError(f"On Temporal, workers perform the effects. Give --{name.replace('_', '-')} to them.")
+    live.refuse_handlers(args, "On Temporal, workers perform the effects.", "them")
     return connect(args, journal)
 
 

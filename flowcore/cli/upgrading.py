@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from flowcore.cli import values
+from flowcore.cli.exits import UsageError
 from flowcore.core.machine import Upgrade
 
 
@@ -31,6 +32,11 @@ def add_options(parser: ArgumentParser) -> None:
 def keywords(args: Namespace) -> Upgrading:
     renamed = values.pairs(args.renamed, "--renamed", "OLD=NEW")
     return {"upgrade": args.upgrade or bool(renamed), "renamed": renamed}
+
+
+def refuse_on_temporal(args: Namespace) -> None:
+    if any(keywords(args).values()):
+        raise UsageError("A worker on Temporal cannot upgrade runs. Leave out --upgrade, or --temporal.")
 
 
 def described(upgrade: Upgrade) -> str:

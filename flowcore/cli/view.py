@@ -78,6 +78,7 @@ def _serve(args: Namespace) -> int:
     from flowcore.serve.listening import listen, serve_on, url_of
     from flowcore.serve.viewing import viewer_app
 
+    options.require_journal(args, "there is nothing to browse")
     with options.journal(args) as journal, listen("127.0.0.1", args.port or 0) as listening:
         token, first = secrets.token_urlsafe(24), _first_page(args, journal)
         url = f"{url_of(listening)}/{token}/{first}"

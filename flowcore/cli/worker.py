@@ -10,22 +10,21 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from typing import Any
 
-from flowcore.cli import exits, folders, live, options, temporal, terminal, upgrading
+from flowcore.cli import exits, live, options, temporal, terminal, upgrading
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import Loaded
 from flowcore.core import Handlers
 from flowcore.runtime import Engine
 
-_STOPS = (signal.SIGINT, signal.SIGTERM)
+STOPS = (signal.SIGINT, signal.SIGTERM)
+STOPPING = "Stopping, once the effects in flight have finished."
 
 
 def arguments(parser: ArgumentParser) -> None:
     options.add_flow(parser, "flow")
     options.add_journal(parser)
     temporal.add_option(parser)
-    options.add_handlers(parser)
-    parser.add_argument("--folder", metavar="FOLDER", help="answer the flow's searches from these documents")
-    folders.add_index(parser)
+    live.add_handlers(parser)
     parser.add_argument(
         "--concurrency",
         type=int,
@@ -60,8 +59,7 @@ async def _on_journal(args: Namespace, loaded: Loaded, handlers: Handlers[Any]) 
 
 
 async def _on_temporal(args: Namespace, loaded: Loaded, handlers: Handlers[Any]) -> None:
-    if any(upgrading.keywords(args).values()):
-        raise UsageError("A worker on Temporal cannot upgrade runs. Leave out --upgrade, or --temporal.")
+    upgrading.refuse_on_temporal(args)
     with options.journal(args) as journal:
         server = temporal.connect(args, journal, lease=30.0 if args.lease is None else args.lease)
         async with server.worker(loaded.flow, handlers, state_type=loaded.state_type, concurrency=args.concurrency):
@@ -72,13 +70,13 @@ async def _until_stopped(greeting: str) -> None:
     stop = asyncio.Event()
 
     def on_signal() -> None:
-        terminal.note("Stopping, once the effects in flight have finished.")
+        terminal.note(STOPPING)
         stop.set()
-        for number in _STOPS:
+        for number in STOPS:
             signal.signal(number, signal.SIG_DFL)
 
     with suppress(NotImplementedError):  # On Windows, asyncio's own Ctrl-C leaves the worker's block.
-        for number in _STOPS:
+        for number in STOPS:
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
     terminal.note(greeting)
     await stop.wait()

@@ -183,9 +183,8 @@ class TypedSignature:
             return parse(tp, arguments[name])
 
         given = self._convert(arguments, read)
-        return {
-            name: p.make_default() for name, p in self._public.items() if p.make_default and name not in given
-        } | given
+        made = {name: p.make_default() for name, p in self._public.items() if p.make_default and name not in given}
+        return made | given
 
     def in_full(self, arguments: Arguments, stored: Arguments | None = None) -> Arguments:
         defaults = {name: p.default for name, p in self._public.items() if p.default is not inspect.Parameter.empty}
@@ -256,11 +255,9 @@ def owner_name(fn: Callable[..., Any]) -> str | None:
 
 def local_names(fn: Callable[..., Any]) -> dict[str, Any]:
     """What the annotations of `fn` name among the locals of the functions and classes that are now defining it."""
-    wanted, found, frame = (
-        set(re.findall(r"\w+", repr(list(_annotations(fn).values())))),
-        dict[str, Any](),
-        inspect.currentframe(),
-    )
+    wanted = set(re.findall(r"\w+", repr(list(_annotations(fn).values()))))
+    found: dict[str, Any] = {}
+    frame = inspect.currentframe()
     while frame:
         if fn.__qualname__.startswith(f"{frame.f_code.co_qualname}."):
             own = {name: value for name, value in frame.f_locals.items() if name in wanted}

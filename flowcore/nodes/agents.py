@@ -144,9 +144,8 @@ def _concluding(speaker: Speaker, system: System, wiring: Wiring, types: Mapping
     def output(state: Any) -> Effect[Patch[Any], Extract[Any]]:
         if is_handed_off(said := conversation(wiring, state)):
             return Patch()
-        value = yield from speaker.conclusion(
-            said, (yield from instructions_for(system, state, retries=True)), schema or types[first]
-        )
+        instructions = yield from instructions_for(system, state, retries=True)
+        value = yield from speaker.conclusion(said, instructions, schema or types[first])
         return wiring.patch({field: getattr(value, field) if schema else value for field in types})
 
     return node(declaring(output, anything=callable(system)))

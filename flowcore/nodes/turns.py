@@ -51,9 +51,8 @@ def speaking(speaker: Speaker, system: System, wiring: Wiring) -> Node[Any, Chat
     def llm_call(state: Any) -> Effect[Patch[Any], Chat]:
         before = conversation(wiring, state)
         history = yield from speaker.paired(before)
-        said = yield from speaker.turn(
-            history, (yield from instructions_for(system, state, retries=bool(speaker.context)))
-        )
+        instructions = yield from instructions_for(system, state, retries=bool(speaker.context))
+        said = yield from speaker.turn(history, instructions)
         return _appending(state, field, [said]) if history is before else Patch().replace(**{field: (*history, said)})
 
     return node(declaring(llm_call, anything=callable(system)))

@@ -77,15 +77,16 @@ async def _ending(runs: Runs, event: events.RunEnded, transcript: Transcript) ->
 
 
 def error_of(runs: Runs, event: events.RunEnded) -> str:
-    failed = event.status == "failed" and event.error is not None
-    return explained(Failure.of(event.error), runs.id_of(event.run_id)) if failed and event.error else ""
+    if event.status != "failed" or event.error is None:
+        return ""
+    return explained(Failure.of(event.error), runs.id_of(event.run_id))
 
 
 async def encoded(
     source: AsyncGenerator[Update, None],
     encode: Callable[[Update], Iterable[str]],
-    since: str | None = None,
-    catch_up: Callable[[], Iterable[str]] = tuple,
+    since: str | None,
+    catch_up: Callable[[], str],
 ) -> AsyncGenerator[str, None]:
     """The updates in a protocol. A client that has answered the pause `since` is sent only what came after it.
 
@@ -95,10 +96,10 @@ async def encoded(
         async for update in source:
             if since is not None and isinstance(update, Ended):
                 since = None
-                yield "".join(catch_up())
+                yield catch_up()
             text = "".join(encode(update))
             if since is None:
                 yield text
             elif isinstance(update, Paused) and any(one.ticket.token == since for one in update.questions):
                 since = None
-                yield "".join(catch_up())
+                yield catch_up()

@@ -33,7 +33,7 @@ class Exposure:
         speakers: Iterable[str] | None = None,
     ) -> None:
         compiled = check_node(flow, "app").compiled
-        cls = state_type or max(compiled.states, key=lambda cls: len(cls.__mro__), default=None)
+        cls = state_type or compiled.widest_state
         if cls is None:
             raise FlowError("Nothing says what class the flow's state is. Annotate a node, or pass state_type=.")
         self.flow, self.schema, self.turn = flow, compiled.schema(cls), turn
@@ -84,7 +84,7 @@ class Exposure:
         """Whether `messages` has no reducer, so that a turn's patch must hold the whole conversation."""
         return self.keeps_messages and self.schema.slots["messages"].overwrites
 
-    def patch_for(self, message: Message, earlier: Sequence[Message] = ()) -> Patch[Any]:
+    def patch_for(self, message: Message, earlier: Sequence[Message]) -> Patch[Any]:
         """The patch for a user's message. `earlier` is the conversation that the state does not have already."""
         if self.spoken is None:
             raise HTTPException(400, "This flow is no chat, so it takes no message. Start it with POST /runs.")

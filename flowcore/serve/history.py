@@ -6,9 +6,10 @@ import attrs
 
 from flowcore.core.values import untagged
 from flowcore.journal import Recording, RunSummary
+from flowcore.journal.runs.summaries import ENDED
 from flowcore.serve.exposure import Exposure
 from flowcore.serve.messages import Said, visible
-from flowcore.serve.runs import EARLIER, ENDED, Runs, has_begun
+from flowcore.serve.runs import EARLIER, Runs, has_begun
 from flowcore.serve.transcript import last_turn, message_id
 
 

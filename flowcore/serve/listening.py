@@ -19,7 +19,8 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         listening = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, OverflowError) as error:
-        raise FlowError(f"Cannot listen on port {port} of {host}: {error}. Choose another with --port.") from None
+        cause = str(error).rstrip(".")
+        raise FlowError(f"Cannot listen on port {port} of {host}: {cause}. Choose another with --port.") from None
     # Connections inherit this. Without it, a token could wait for the client to acknowledge the one before.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listening

@@ -13,9 +13,11 @@ from starlette.exceptions import HTTPException
 from flowcore.core.values import json_schema
 from flowcore.effects import File, Image, Message, ToolCall
 from flowcore.serve.speakers import parts_of
+from flowcore.steps.conversation.doubts import CHANGED_ARGUMENTS
 
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]*?;base64,", re.IGNORECASE)
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
+_KEYS_OF_A_FAILURE = {"error", "in_doubt", CHANGED_ARGUMENTS}
 _REFUSED = "A person refused this call"
 
 
@@ -93,7 +95,7 @@ def _outcome(text: str) -> tuple[Literal["done", "failed", "denied"], str]:
     if text.startswith('{"error"'):
         with suppress(ValueError, RecursionError):
             told = json.loads(text)
-    if not (told and told.keys() <= {"error", "in_doubt"} and isinstance(told["error"], str)):
+    if not (told and told.keys() <= _KEYS_OF_A_FAILURE and isinstance(told["error"], str)):
         return "done", text
     if told["error"].startswith(_REFUSED):
         return "denied", "The call was refused."

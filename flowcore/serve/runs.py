@@ -16,6 +16,7 @@ from flowcore.core import AnswerError, CodecError, JournalError, Patch, PatchErr
 from flowcore.core.machine import Failure
 from flowcore.effects import Message
 from flowcore.journal import Journal, Recording, RunSummary
+from flowcore.journal.runs.summaries import ENDED
 from flowcore.runtime import Engine
 from flowcore.runtime.engine.answers import resolve, token_of, waiting
 from flowcore.serve.bodies import problems_of
@@ -23,7 +24,6 @@ from flowcore.serve.exposure import Exposure
 from flowcore.serve.questions import Question
 
 MAX_ID = 200
-ENDED = ("done", "failed", "cancelled")
 EARLIER = "earlier-"
 """How the id of a message begins if the server gave it that id, and it is from before the thread's last turn."""
 
@@ -194,9 +194,8 @@ class Runs:
         while True:
             written = starts.written
             count = await asyncio.to_thread(self.journal.count, **self._unfinished)
-            if count + starts.admitted - written < self.max_waiting or await asyncio.to_thread(
-                self._adds_none, options
-            ):
+            has_room = count + starts.admitted - written < self.max_waiting
+            if has_room or await asyncio.to_thread(self._adds_none, options):
                 break
             if starts.admitted == written or count >= self.max_waiting:
                 raise HTTPException(

@@ -175,9 +175,10 @@ class Transcript:
     def _effect_finished(self, event: events.EffectFinished) -> Iterator[Update]:
         if self._draft and self._draft.address == event.address:
             self._draft.is_whole = True
-        for ticket in (question.ticket for question in self._questions):
-            if event.address in (ticket.pending, ticket.pending.rpartition("~")[0]):  # It may be in doubt again.
-                yield Settled(ticket.pending, None if ticket.kind in ("in_doubt", "unsafe") else event.reply)
+        for question in self._questions:
+            pending = question.ticket.pending
+            if event.address in (pending, pending.rpartition("~")[0]):  # It may be in doubt again.
+                yield Settled(pending, None if question.is_about_an_unsafe_effect else event.reply)
 
     def _written(self, patch: Patch[Any]) -> Iterator[Update]:
         exposure = self._exposure

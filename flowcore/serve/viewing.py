@@ -42,7 +42,7 @@ class _Answer(pydantic.BaseModel, strict=True):
     again: bool = False
 
 
-def viewer_app(journal: Journal, token: str, fork_of: Callable[[Recording], ForkCommand] = ForkCommand.of) -> Starlette:
+def viewer_app(journal: Journal, token: str, fork_of: Callable[[Recording], ForkCommand]) -> Starlette:
     """The app that shows `journal` to whoever has `token`."""
     site, engine = Site(journal, fork_of, lambda recording: token_of(recording.entries)), Engine(journal)
     views = {"": site.runs, "run": site.run, "thread": site.thread, "waiting": site.waiting}

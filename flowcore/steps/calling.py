@@ -8,14 +8,7 @@ from typing import Any, Literal, Never, TypeAlias, TypedDict, get_args
 
 import attrs
 
-from flowcore.core import (
-    Effect,
-    EffectError,
-    FlowError,
-    edition_of_last_reply,
-    gather,
-    over_budget,
-)
+from flowcore.core import Effect, EffectError, FlowError, edition_of_last_reply, gather, over_budget
 from flowcore.effects import (
     AskHuman,
     CallTool,
@@ -70,9 +63,9 @@ class _Cleared:
 def offered(kind: str, tools: Iterable[Tool | str], least: int = 1) -> tuple[Tool, ...]:
     """`tools`, with the ids of standard ones looked up."""
     by_name: dict[str, Tool] = {}
-    for given in (
-        tools if isinstance(tools, Iterable) and not (isinstance(tools, str) or is_langchain_tool(tools)) else [tools]
-    ):
+    is_several = isinstance(tools, Iterable) and not (isinstance(tools, str) or is_langchain_tool(tools))
+    listed: Iterable[Any] = tools if is_several else [tools]
+    for given in listed:
         found = standard_tool(given) if isinstance(given, str) else given
         if not isinstance(found, Tool):
             raise not_a_tool(found)

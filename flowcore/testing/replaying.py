@@ -22,7 +22,7 @@ from flowcore.runtime import replay
 from flowcore.runtime.options import JournalLike, Setup
 from flowcore.runtime.starting import recorded_input
 from flowcore.testing.progress import Progress
-from flowcore.viewer.wording import visible
+from flowcore.viewer.wording import counted, visible
 
 _RUNS_A_TASK = 25
 _IDS_SHOWN = 3
@@ -53,9 +53,9 @@ class Replays:
     def __repr__(self) -> str:
         parts, differ = [], sum(len(group.runs) for group in self.groups)
         for group in self.groups:
-            size, more = len(group.runs), len(group.runs) - _IDS_SHOWN
+            more = len(group.runs) - _IDS_SHOWN
             lines = [
-                f"{size:,} run{'s' * (size > 1)} at {group.where}: {group.how}",
+                f"{counted(len(group.runs), 'run')} at {group.where}: {group.how}",
                 f"  {', '.join(group.runs[:_IDS_SHOWN])}" + f" and {more:,} more" * (more > 0),
                 *(f"  {line}" for line in group.example.split("\n")),
             ]
@@ -109,21 +109,20 @@ def replay_all(
     return found
 
 
-def is_of(flow: Node[Any, Any], recording: Recording, state_type: type | None = None) -> bool:
+def is_of(flow: Node[Any, Any], recording: Recording, state_type: type | None) -> bool:
     """Names decide where both flows have one. Otherwise any likeness counts: a false alarm beats a missed run."""
     was, now = recording.started.flow, flow.compiled.shape
     if was.get("type") == now.get("type") == "group":
         return bool(was.get("name") == now.get("name"))
     classes = {cls.__qualname__ for cls in (*flow.compiled.states, state_type) if cls}
-    return recording.started.state_type.rpartition(":")[2] in classes or not set(_names(was)).isdisjoint(_names(now))
+    return recording.started.state_type.rpartition(":")[2] in classes or bool(node_names(was) & node_names(now))
 
 
-def _names(shape: Any) -> Iterator[str]:
+def node_names(shape: Any) -> set[str]:
     if isinstance(shape, dict) and shape.get("type") == "node":
-        yield shape["name"]
-    elif isinstance(shape, dict | list):
-        for part in shape.values() if isinstance(shape, dict) else shape:
-            yield from _names(part)
+        return {shape["name"]}
+    parts = shape.values() if isinstance(shape, dict) else shape if isinstance(shape, list) else ()
+    return {name for part in parts for name in node_names(part)}
 
 
 def _verdict(flow: Node[Any, Any], journal: Journal, state_type: type | None, named: bool, run_id: str) -> _Verdict:

@@ -29,30 +29,23 @@ class ForkCommand:
 
     def parts(self) -> dict[str, str]:
         """What goes before and after a step's `at_option`, quoted for a POSIX shell, and what is left to the user."""
-        dashed, run = self.run.startswith("-"), shlex.quote(self.run)
-        words = ["flowcore fork", *[run] * (not dashed), *(_option(*pair) for pair in self.options.items())]
-        hints = [
-            f"For {PLACEHOLDER}, put file.py:name." * (self.options.get("flow") == PLACEHOLDER),
-            self.hint,
-            "Add --set, --model or --handlers.",
-        ]
-        return {"before": " ".join(words), "after": f" -- {run}" * dashed, "hint": " ".join(filter(None, hints))}
+        return _parts("fork", self.run, self.options, [self.hint, "Add --set, --model or --handlers."])
 
 
 def resume_parts(recording: Recording, fork: ForkCommand) -> dict[str, str]:
     """What goes before and after an answer in the command that resumes a run. It finds the code as `fork` does."""
-    options, run = dict(fork.options), shlex.quote(recording.run_id)
-    address = recording.started.meta.get("temporal")
+    options, address = fork.options, recording.started.meta.get("temporal")
     if isinstance(address, str) and address.isprintable() and not recording.started.forked_from:
         options = {name: text for name, text in options.items() if name != "handlers"} | {"temporal": address}
-    dashed = recording.run_id.startswith("-")
-    words = ["flowcore resume", *[run] * (not dashed), *(_option(*pair) for pair in options.items())]
-    hints = [
-        f"For {PLACEHOLDER}, put file.py:name." * (options.get("flow") == PLACEHOLDER),
-        "Add the --journal that has the run." * (fork.run != recording.run_id),
-        fork.hint,
-    ]
-    return {"before": " ".join(words), "after": f" -- {run}" * dashed, "hint": " ".join(filter(None, hints))}
+    hints = ["Add the --journal that has the run." * (fork.run != recording.run_id), fork.hint]
+    return _parts("resume", recording.run_id, options, hints)
+
+
+def _parts(command: str, run: str, options: Mapping[str, str], hints: list[str]) -> dict[str, str]:
+    dashed, quoted = run.startswith("-"), shlex.quote(run)
+    words = ["flowcore", command, *[quoted] * (not dashed), *(_option(*pair) for pair in options.items())]
+    hints = [f"For {PLACEHOLDER}, put file.py:name." * (options.get("flow") == PLACEHOLDER), *hints]
+    return {"before": " ".join(words), "after": f" -- {quoted}" * dashed, "hint": " ".join(filter(None, hints))}
 
 
 def at_option(address: str) -> str:

@@ -20,10 +20,7 @@ _SPECIAL = re.compile(r"[^\w ,.()\-\x80-\U0010ffff]|(?<![^\W_])_|_(?![^\W_])|^ |
 
 def as_mermaid(flow: Drawable) -> str:
     """A Mermaid flowchart of a flow, or of the flow that made a run."""
-    return mermaid_of(diagram_of(shape_of(flow)))
-
-
-def mermaid_of(diagram: Diagram) -> str:
+    diagram = diagram_of(shape_of(flow))
     names = {box: f"n{number}" for number, box in enumerate(diagram.all_boxes())}
     return "\n".join(["flowchart TD", *_lines(diagram, names, "  ")])
 

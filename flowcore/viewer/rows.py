@@ -135,7 +135,6 @@ def _call(call: Call, pool: Pool) -> Row:
         "request": pool.add(entry.request),
         "error": _error(call.error, pool),
         "source": wording.provenance(call),
-        "pending": call.waits and call.waits.id,
         "at": None if not call.is_effect or entry.kind in ("Emit", "Timeout") else at_option(entry.address),
     }
     if call.retried:

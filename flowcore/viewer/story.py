@@ -30,13 +30,11 @@ from flowcore.core.machine import (
     standing,
 )
 from flowcore.journal import Recording
+from flowcore.journal.runs.summaries import ENDED
 from flowcore.viewer.refusals import Refusal, refusals_in
 
 StepKind: TypeAlias = Literal["node", "route", "retry", "timeout", "patch", "resume"]
 Status: TypeAlias = Literal["done", "failed", "rejected", "cancelled", "undone", "waiting", "unfinished"]
-
-OVER = ("done", "failed", "cancelled")
-"""The statuses of a run that waits for nothing."""
 
 _WITHIN_A_NODE = ("arm:", "attempt:", "backoff:", "call:")
 _OF_ITEMS = ("item:", "item=", "items:")
@@ -69,7 +67,7 @@ class Call:
         if isinstance(self.entry, Opened):
             if self.entry.why == "started" and not self.waits:
                 return "unfinished"
-            return "cancelled" if self.run_status in OVER else "waiting"
+            return "cancelled" if self.run_status in ENDED else "waiting"
         if self.rejected:
             return "rejected"
         if self.error is None:
@@ -140,7 +138,7 @@ def story_of(recording: Recording) -> list[Step]:
 def pending_of(recording: Recording) -> tuple[Waiting, ...]:
     """What a person can still answer. A queued run has had its answer, and a cancelled one takes none."""
     ended = recording.ended
-    if recording.status in (*OVER, "queued"):
+    if recording.status in (*ENDED, "queued"):
         return ()
     if ended is None:  # Other branches may run on, or sleep.
         settled = {entry.address for entry in recording.standing(Outcome)}
@@ -269,7 +267,7 @@ class _Reader:
 
     def conclude(self, recording: Recording) -> None:
         """Say what became of each step."""
-        ended, is_over = recording.ended, recording.status in OVER
+        ended, is_over = recording.ended, recording.status in ENDED
         pending = {waiting.address: waiting for waiting in pending_of(recording)}
         error = ended.error if ended and ended.status == "failed" else None
         for step in self.steps.values():

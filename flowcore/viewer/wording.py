@@ -11,7 +11,8 @@ from rich.cells import cell_len, set_cell_size
 
 from flowcore.core.machine import Failure, Opened, Upgrade, Write
 from flowcore.core.values import untagged
-from flowcore.viewer.story import OVER, Call, Step
+from flowcore.journal.runs.summaries import ENDED
+from flowcore.viewer.story import Call, Step
 
 LONGEST = 400
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian, Hindi and emoji
@@ -131,7 +132,7 @@ def answered(call: Call) -> str:
             return "sleeping with no end in sight"
         if call.run_status == "queued":
             return "waiting for a worker"
-        return _WAITS[call.waits.kind if call.waits else "in_doubt" if call.run_status in OVER else entry.why]
+        return _WAITS[call.waits.kind if call.waits else "in_doubt" if call.run_status in ENDED else entry.why]
     if entry.error and call.rejected:
         return f"{entry.error.kind}: {entry.error.message}"
     if entry.error:

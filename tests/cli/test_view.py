@@ -73,6 +73,7 @@ def data_of(result):
         (["--serve", "--out", "a.html"], "takes no --out"),
         (["--port", "8000"], "--port is for --serve"),
         (["--serve", "--port", "70000"], "Cannot listen on port 70000"),
+        (["--serve", "--journal", "mistyped.db"], "There is no journal mistyped.db"),
         (["--serve", "missing"], "There is no run 'missing'"),
     ],
 )
@@ -81,6 +82,7 @@ def test_a_thread_or_a_server_that_cannot_be_had_says_why(flowcore, recorded, op
     result = flowcore("view", *words)
     assert (result.code, opened) == (2, [])
     assert said in result.err
+    assert ".." not in result.err
 
 
 def test_the_latest_run_is_written_and_opened(flowcore, recorded, opened):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +7,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from flowcore import Engine, FlowError, Journal, Patch, node, parallel, required
-from flowcore.effects import AskHuman, Image, Message, Sleep
+from flowcore.effects import Allow, AskHuman, Image, Message, Sleep
+from flowcore.nodes import agent
 from flowcore.serve import app
 from tests.serve import shop
 from tests.serve.bodies import ag_ui, ai_sdk, approving, completions, in_each, resuming, text_in, ticket_in
@@ -351,3 +353,12 @@ def test_a_user_may_have_only_so_many_runs_waiting_however_fast_they_come(folder
         until(lambda: {run["status"] for run in ann.get("/runs").json()["runs"]} == {"paused"})
         assert text_in(ann.events(*ai_sdk("never mind", f"t{admitted}"))).endswith("never mind")
         assert start(9).status_code == 202
+
+
+def test_a_failure_stays_private_when_an_operator_changed_the_calls_arguments(folder):
+    flow = agent([shop.stock], gate=lambda state, call: "ask").named("shop")
+    with serving(flow, shop.handlers, state_type=State) as client:
+        run = client.start(message="count")
+        [asked] = client.settled(run)["pending"]
+        asyncio.run(Engine(client.journal).answer(f"local:{run}", {asked["id"]: Allow({"broken": True})}))
+        assert client.settled(run)["messages"][1]["content"] == "The call failed."

@@ -83,6 +83,7 @@ def says(text):
 def site(tmp_path_factory):
     """One journal and one server for the module. Each test keeps to runs of its own."""
     path = tmp_path_factory.mktemp("served") / "runs.db"
+    path.touch()
     with Journal(path) as journal, served(path) as url:
         yield journal, url
 

@@ -48,6 +48,11 @@ class Compiled:
         self.declared, self.functions = scope.declared, scope.functions
         self.schemas: dict[type, StateType] = {}  # These are of the classes that it has run with.
 
+    @property
+    def widest_state(self) -> type | None:
+        """The most derived class that a node is annotated with."""
+        return max(self.states, key=lambda cls: len(cls.__mro__), default=None)
+
     def schema(self, cls: type) -> StateType:
         """The state type for `cls`, if the flow can run with that."""
         if cls not in self.schemas:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.queue.claiming import listed
+from flowcore.journal.runs.summaries import ENDED
 
 _BITS = 28  # A key is a life, and then a count of this many bits.
 _ROWS_A_STATEMENT = 300
@@ -70,7 +71,7 @@ def glance(database: Database, db: Connection, numbers: Collection[int]) -> dict
     """).fetchall()
     glances = {}
     for number, status, last_batch, last_key, unbegun, has_orders in found:
-        has_stopped = status in ("done", "failed", "cancelled") or (status == "paused" and not has_orders)
+        has_stopped = status in ENDED or (status == "paused" and not has_orders)
         settled = has_stopped and not database.is_owned(db, number)
         glances[number] = Glance((last_batch or 0) - (number << 32) + 1, last_key, bool(unbegun), settled)
     return glances

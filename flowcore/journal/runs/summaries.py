@@ -11,8 +11,9 @@ from flowcore.core.machine import Closed, Doubts, Ended, Entry, Failure, Opened,
 from flowcore.core.values import decode, untagged, writer
 from flowcore.journal.spending import list_price
 
-STATUSES = ("queued", "running", "sleeping", "interrupted", "paused", "done", "failed", "cancelled")
-UNFINISHED = STATUSES[:5]
+UNFINISHED = ("queued", "running", "sleeping", "interrupted", "paused")
+ENDED = ("done", "failed", "cancelled")
+STATUSES = UNFINISHED + ENDED
 
 ON_TEMPORAL = "temporal:"
 """The queue of a run that lives on Temporal is this, and then its task queue."""

@@ -11,11 +11,10 @@ from flowcore.journal.database import Connection
 from flowcore.journal.queue import adding, orders
 from flowcore.journal.queue.orders import Order, Standing
 from flowcore.journal.runs import rows
+from flowcore.journal.runs.summaries import ENDED
 from flowcore.runtime.engine.answers import Resumption, dumps, loads, resolve, waiting
 from flowcore.runtime.options import Setup, any_but_built_ins
 from flowcore.runtime.starting import rehearse
-
-_ENDED = ("done", "failed", "cancelled")
 
 
 class Sent(NamedTuple):
@@ -43,7 +42,7 @@ def answer(
     """`flows` has the code that this process knows, by name, with which answers are checked before they are sent."""
     run, entries, sent = _read(journal, run_id)
     _check_is_served(run, run_id)
-    if token is None and run.status in _ENDED:
+    if token is None and run.status in ENDED:
         raise AnswerError(f"Run {run_id!r} has ended, so it waits for no answer.")
     if not (by_id := resolve(entries, answers, token, _answered(sent))):
         return None
@@ -66,16 +65,16 @@ def resume(
     _check_is_served(run, run_id)
     if run.status == "done" and answers:
         raise AnswerError(f"Run {run_id!r} is done, and its questions have been answered already.")
-    if run.status in _ENDED and run.status != "done" and run.closed:
+    if run.status in ENDED and run.status != "done" and run.closed:
         why = "it was cancelled for good, or a later turn of its thread has begun"
         raise JournalError(f"Run {run_id!r} can no longer resume: {why}. Fork it instead.")
-    is_under_way = run.status not in ("paused", *_ENDED)
+    is_under_way = run.status not in ("paused", *ENDED)
     if is_under_way and limits is not None:
         raise JournalError("A run's limits can change only while it is paused or has ended. Nothing was changed.")
     if run.status == "done" or (is_under_way and not answers):
         return None
     # What a failure left in doubt is pending only once the run has been resumed, so only the code can tell.
-    by_id = answers if run.status in _ENDED else resolve(entries, answers, None, _answered(sent))
+    by_id = answers if run.status in ENDED else resolve(entries, answers, None, _answered(sent))
     are_checked = _check(flow, cls, entries, by_id, limits)
     order = _send(journal, run_id, "answer" if is_under_way else "resume", by_id, None, limits)
     return order and Sent(run.number, order, are_checked)
@@ -87,7 +86,7 @@ def cancel(journal: Journal, run_id: str, *, keeping_its_place: bool = False) ->
     with database.reading() as db:
         run = orders.standing(database, db, run_id)
         is_new = run.status == "queued" and batches.count(db, run.number) == 1
-    if run.status in _ENDED:
+    if run.status in ENDED:
         return
     needs_no_worker = run.queue is None or run.status == "paused" or is_new or (run.note and run.status != "running")
     if (run.queue or "").startswith("temporal:"):  # Only Temporal may end a run that it has.
@@ -101,7 +100,7 @@ def cancel(journal: Journal, run_id: str, *, keeping_its_place: bool = False) ->
                     f"Run {run_id!r} is in a plain `run` or `resume`, which only its caller can cancel."
                 ) from None
         except JournalError:
-            if (summary := journal.summary(run_id)) is None or summary.status not in _ENDED:
+            if (summary := journal.summary(run_id)) is None or summary.status not in ENDED:
                 raise
         else:
             if run.thread is not None:
@@ -109,7 +108,7 @@ def cancel(journal: Journal, run_id: str, *, keeping_its_place: bool = False) ->
             return
 
     def make(_: Connection, now: Standing, others: list[Order]) -> Order | None:
-        is_needless = now.status in _ENDED or any(order.kind == "cancel" for order in others)
+        is_needless = now.status in ENDED or any(order.kind == "cancel" for order in others)
         return None if is_needless else Order.new("cancel")
 
     orders.send(database, run_id, make)

@@ -13,13 +13,14 @@ from starlette.exceptions import HTTPException
 from flowcore.core import Usage
 from flowcore.effects import File, Image, ToolCall
 from flowcore.journal import RunSummary
+from flowcore.journal.runs.summaries import ENDED
 from flowcore.serve.bodies import EventStream, event, validated
 from flowcore.serve.calls import Call, Routes
 from flowcore.serve.conversation import encoded, updates
 from flowcore.serve.history import history
 from flowcore.serve.messages import Said, attachment, from_user, linked
 from flowcore.serve.questions import Question, Ticket
-from flowcore.serve.runs import ENDED, Runs, Sent, check_id
+from flowcore.serve.runs import Runs, Sent, check_id
 from flowcore.serve.transcript import Ended, Fields, Paused, Progress, Source, Step, TakenBack, Text, Update
 
 
@@ -136,7 +137,7 @@ class _Screen:
         if redraw:
             # A client leaves the messages that it knows where they are, and adds the rest after them.
             yield _sent(ag.MessagesSnapshotEvent(messages=[])) + _sent(self._snapshot())
-        async with aclosing(encoded(source, self._encode, since, lambda: [_sent(self._snapshot())])) as texts:
+        async with aclosing(encoded(source, self._encode, since, lambda: _sent(self._snapshot()))) as texts:
             async for text in texts:
                 yield text
 

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from flowcore.effects import File, Image
+from flowcore.journal.runs.summaries import ENDED
 from flowcore.serve.bodies import EventStream, Items, Json, validated
 from flowcore.serve.calls import Call, Routes
 from flowcore.serve.conversation import updates
@@ -18,7 +19,7 @@ from flowcore.serve.messages import from_user, linked
 from flowcore.serve.protocols.plain import stop
 from flowcore.serve.protocols.ui_messages import ASKED, QUESTION, UIStream, ui_messages
 from flowcore.serve.questions import Ticket
-from flowcore.serve.runs import ENDED, Runs, Sent
+from flowcore.serve.runs import Runs, Sent
 
 
 class _Model(pydantic.BaseModel, alias_generator=to_camel, strict=True):

@@ -13,6 +13,7 @@ from flowcore import events
 from flowcore.core import FlowError, JournalError
 from flowcore.effects import ToolCall
 from flowcore.journal import RunSummary
+from flowcore.journal.runs.summaries import ENDED
 from flowcore.serve.bodies import EventStream, Json, event, validated
 from flowcore.serve.calls import Call, Routes
 from flowcore.serve.conversation import ListedFields, error_of
@@ -20,7 +21,7 @@ from flowcore.serve.history import history, replies_in
 from flowcore.serve.messages import Said, from_user
 from flowcore.serve.pauses import with_pauses
 from flowcore.serve.questions import Question
-from flowcore.serve.runs import ENDED, Runs, explained
+from flowcore.serve.runs import Runs, explained
 
 _SECONDS_TO_LOOK_AHEAD = 2
 _BAD_CURSOR = "Last-Event-ID is not the id of an event of this run."

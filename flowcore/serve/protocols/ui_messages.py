@@ -38,12 +38,12 @@ class UIStream:
         self._was_paused = self._next_is_new_message = False
 
     async def stream(self, source: AsyncGenerator[Update, None], since: str | None) -> AsyncGenerator[str, None]:
-        def start() -> list[str]:
+        def start() -> str:
             self._next_is_new_message = False
-            return [event({"type": "start", "messageId": self._message})]
+            return event({"type": "start", "messageId": self._message})
 
         if since is None:
-            yield start()[0]
+            yield start()
         async with aclosing(encoded(source, lambda update: map(event, self._chunks(update)), since, start)) as texts:
             async for text in texts:
                 yield text

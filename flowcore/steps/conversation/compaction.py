@@ -179,7 +179,7 @@ def sent_within(
     window: Window,
     reserved: int,
     send: Callable[[tuple[Message, ...]], Work[T, K]],
-    reword: Callable[[list[Message]], list[Message]] = list,
+    reword: Callable[[list[Message]], list[Message]],
     *,
     may_summarise: bool = True,
 ) -> Effect[tuple[T, Window], K | Chat]:

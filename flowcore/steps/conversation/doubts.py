@@ -43,9 +43,8 @@ def repeats_of_doubted(
         if request.safe:
             return False
         same_tool = ((age, made) for age, made in doubted() if not made.safe and made.name == request.name)
-        return any(in_full(made) == in_full(request) or age < 2 for age, made in same_tool) or _is_like(
-            request, tools, lost
-        )
+        is_doubted = any(in_full(made) == in_full(request) or age < 2 for age, made in same_tool)
+        return is_doubted or _is_like(request, tools, lost)
 
     return may_repeat
 
@@ -80,10 +79,11 @@ def _is_like(request: CallTool[Any], tools: Sequence[Tool], lost: Sequence[Forgo
         return any(action.recent for action in lost)
     for action in lost:
         if action.kind == request.request_tag and action.request["name"] == request.name:
+            if action.recent:
+                return True
             with suppress(EffectError):  # No call that can be made now is the same.
-                if action.recent or in_full(tool.bind(decode(Any, action.request.get("arguments", {})))) == in_full(
-                    request
-                ):
+                made = tool.bind(decode(Any, action.request.get("arguments", {})))
+                if in_full(made) == in_full(request):
                     return True
     return False
 

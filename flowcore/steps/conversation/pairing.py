@@ -79,7 +79,7 @@ def arguments_text(call: ToolCall) -> str:
     return json.dumps(arguments_of(call), ensure_ascii=False, default=str)
 
 
-def with_ids(calls: Sequence[ToolCall], earlier: AbstractSet[str], first: int = 0) -> tuple[ToolCall, ...]:
+def with_ids(calls: Sequence[ToolCall], earlier: AbstractSet[str], first: int) -> tuple[ToolCall, ...]:
     """`calls`, each with an id that is none of the `earlier` ones. New ones are numbered from `first` or more."""
     taken = {""}
 

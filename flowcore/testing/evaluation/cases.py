@@ -30,9 +30,9 @@ class Case(NamedTuple):
     def summary(self) -> str:
         """The input in a few words. For a thread's turn, that is what the turn added."""
         patch = self.original.started.patch if self.original else None
-        fields = {write.field: write.value for write in patch} if patch else self.input
-        texts = [text for value in untagged(dict(fields)).values() if (text := _text_in(value))]
-        summary = texts[0] if texts else show(untagged(dict(fields)))
+        fields = untagged({write.field: write.value for write in patch} if patch else dict(self.input))
+        texts = [text for value in fields.values() if (text := _text_in(value))]
+        summary = texts[0] if texts else show(fields)
         return summary if len(summary) <= _LONGEST_INPUT else f"{summary[: _LONGEST_INPUT - 3]}..."
 
 

@@ -81,11 +81,13 @@ def evaluate(
     _check(live, {"repeats": repeats, "concurrency": concurrency}, {"stand_ins": stand_ins, "judge_with": judge_with})
     checked, checked_cases = variants_of(flow, variants), cases_of(flow, cases)
     check_inputs(checked, checked_cases)
+    named_scores = {} if scores is None else scores_of(scores)
+    folder = None if out is None or dry_run else Folder(out)
     runner = Runner(
         flow=flow,
         cases=checked_cases,
         variants=checked,
-        scores={} if scores is None else scores_of(scores),
+        scores=named_scores,
         live=live,
         repeats=repeats,
         stand_ins=stand_ins or NO_HANDLERS,
@@ -94,7 +96,7 @@ def evaluate(
         limits=limits,
         prices=prices,
         state_type=state_type,
-        folder=(folder := None if out is None or dry_run else Folder(out)),
+        folder=folder,
     )
     try:
         with Progress("Evaluated", "cases") as shown:

@@ -9,6 +9,7 @@ from flowcore.core import FlowError, did_you_mean
 from flowcore.testing.evaluation.cases import RECORDED
 from flowcore.testing.evaluation.comparing import Summary
 from flowcore.testing.evaluation.trials import Trial
+from flowcore.viewer.wording import counted
 
 _ENOUGH_PAIRS = 20
 
@@ -41,14 +42,14 @@ class Results:
                 )
             if summary.need_stand_in:
                 notes.append(
-                    f"{name!r} needs a stand-in on {count(summary.need_stand_in, 'case')}, which cannot pass. "
+                    f"{name!r} needs a stand-in on {counted(summary.need_stand_in, 'case')}, which cannot pass. "
                     "Answer the unsafe requests and the questions that are new with stand_ins=."
                 )
         measures = [pair for summary in self.variants.values() for pair in summary.scores.items()]
         if few := dict.fromkeys(repr(score) for score, measure in measures if 1 < measure.pairs < _ENOUGH_PAIRS):
             notes.append(f"With fewer than {_ENOUGH_PAIRS} cases an interval is rough. That is so of {', '.join(few)}.")
         if self.taken_up:
-            notes.append(f"{count(self.taken_up, 'run')} came from an evaluation that was interrupted.")
+            notes.append(f"{counted(self.taken_up, 'run')} came from an evaluation that was interrupted.")
         return notes
 
     def shortfalls(
@@ -65,7 +66,7 @@ class Results:
         for name in [name for name in self.variants if name != self.baseline] or [self.baseline]:
             scores = self.variants[name].scores
             if lost := self._lost(name):
-                found.append(f"{name!r} could not be scored on {count(len(lost), 'case')}, such as {lost[0]!r}.")
+                found.append(f"{name!r} could not be scored on {counted(len(lost), 'case')}, such as {lost[0]!r}.")
             for score, least in at_least.items():
                 if (mean := scores[score].mean) is None:
                     found.append(f"{name!r} has no value of {score!r}.")
@@ -100,10 +101,6 @@ def check_thresholds(named: Sequence[str], scores: Sequence[str]) -> None:
     for name in named:
         if name not in scores:
             raise FlowError(f"A threshold is set on {name!r}, and no score has that name. {did_you_mean(name, scores)}")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _never_ended_well(trial: Trial) -> bool:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import attrs
 from rich.cells import cell_len
 
 from flowcore.testing.evaluation.cases import RECORDED
 from flowcore.testing.evaluation.comparing import Measure, Summary
-from flowcore.testing.evaluation.results import Results, baselines, count
+from flowcore.testing.evaluation.results import Results, baselines
 from flowcore.testing.evaluation.trials import Spending, Trial
-from flowcore.viewer.wording import visible
+from flowcore.viewer.wording import counted, visible
 
 _WORST = 5  # So many cases are listed for each score of each variant, and for each way of not being scored.
 _FEWEST_TO_TELL = 6  # By chance alone, five cases all move the same way more than one time in twenty.
@@ -31,7 +32,7 @@ class Table(NamedTuple):
 
 
 def headline(results: Results) -> str:
-    cases = count(len(results.cases), "case")
+    cases = counted(len(results.cases), "case")
     if results.dry_run:
         return f"A dry run on {cases}. Nothing was called or scored."
     return f"{cases} in {results.seconds:.1f} s. The baseline is {results.baseline!r}."
@@ -124,7 +125,7 @@ def _worst(results: Results) -> Table:
 def _worst_rows(results: Results) -> Iterator[Row]:
     for name, summary in results.variants.items():
         for score, measure in summary.scores.items():
-            for case, was, now in ((one.case, one.was, one.now) for one in measure.worse[:_WORST]):
+            for case, was, now in map(attrs.astuple, measure.worse[:_WORST]):
                 repeats = [trial for trial in results.trials if (trial.variant, trial.case) == (name, case)]
                 lowest = min(repeats, key=lambda trial: trial.scores.get(score) or 0)
                 yield Row([case, name, score, _number(was), _number(now), results.cases[case]], lowest)

@@ -45,7 +45,7 @@ class Dice(ABC):
 
     def maybe(self, percent: int) -> bool:
         """Two cases, where true is the less plain."""
-        return self.choose(20) >= 20 - percent // 5
+        return self.choose(100) >= 100 - percent
 
     def among(self, cases: Sequence[T]) -> T:
         return cases[self.choose(len(cases))]
@@ -77,6 +77,10 @@ class Restless(Dice):
         if not deck:
             deck += self._random.sample(range(cases), min(cases, 256))
         return deck.pop()
+
+    def maybe(self, percent: int) -> bool:
+        """The deck is small, so that the rarer case soon comes up too."""
+        return self.choose(20) >= 20 - percent // 5
 
     def draw(self, strategy: SearchStrategy[T]) -> T:
         return self.draw_with(strategy, self._random)

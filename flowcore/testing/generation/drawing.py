@@ -32,9 +32,6 @@ class Drawn(Dice):
         self.turns += choice > 0
         return choice
 
-    def maybe(self, percent: int) -> bool:
-        return self.choose(100) >= 100 - percent
-
     def draw(self, strategy: st.SearchStrategy[T]) -> T:
         self.turns += 1
         return self._draw(strategy)

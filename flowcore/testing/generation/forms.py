@@ -29,7 +29,7 @@ def shown_forms(asked: Asked) -> list[Form]:
     """The forms that a prompt has an example of."""
     forms: list[Form] = [partial(_like_example, example, asked) for example in asked.examples]
     forms += [partial(_marked, asked.markers, asked)] * bool(asked.markers)
-    forms += [partial(_tagged, asked)] * bool(asked.tags)
+    forms += [partial(_in_tags, asked.tags, asked)] * bool(asked.tags)
     forms += [partial(_fenced, language) for language in asked.fences if language != "json"]
     return forms
 
@@ -121,10 +121,6 @@ def _said(shown: str, asked: Asked, dice: Dice) -> str:
     if dice.hints.reads_json and shown.startswith("{"):
         return _of_keys(dice)
     return str(_in_place_of(shown, asked, dice))
-
-
-def _tagged(asked: Asked, dice: Dice) -> str:
-    return _in_tags(asked.tags, asked, dice)
 
 
 def _in_tags(tags: Sequence[str], asked: Asked, dice: Dice) -> str:

@@ -115,10 +115,8 @@ def _chat(request: Chat, address: str, dice: Dice) -> Reply:
             text, why = dice.flavour(_CUT_SHORT)
             return Reply(text, usage=_USAGE, finish_reason=why)
         case case if case >= 9:
-            return Reply(
-                in_form((parsed if case % 6 == 5 and not dice.is_careful else shown) or parsed or shown, dice),
-                usage=_USAGE,
-            )
+            forms = parsed if case % 6 == 5 and not dice.is_careful else shown
+            return Reply(in_form(forms or parsed or shown, dice), usage=_USAGE)
     return Reply(any_text(dice), usage=_USAGE)
 
 

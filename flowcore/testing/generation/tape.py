@@ -43,9 +43,6 @@ class Tape(Dice):
         self.turns += choice > 0
         return choice
 
-    def maybe(self, percent: int) -> bool:
-        return self.choose(100) >= 100 - percent
-
     def draw(self, strategy: SearchStrategy[T]) -> T:
         return INVENTORS[strategy](self) if strategy in INVENTORS else self.among(self.samples.of(strategy))
 

@@ -1,6 +1,6 @@
 """The laws about reducers: that none drops a concurrent write, and that none is given what it already holds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise, permutations
@@ -60,7 +60,7 @@ def appends_only_what_is_new(trial: Trial) -> None:
             raise Broken("doubled_writes", verdict, {"The story": story}, marked=[visit.address])
 
 
-def _writes(recording: Recording, slot: Slot) -> Iterator[tuple[Visit, Any]]:
+def _writes(recording: Recording, slot: Slot) -> list[tuple[Visit, Any]]:
     """The data that went through a field's reducer and was not taken back. A subflow's fields are its own."""
     undone = {at for made in recording.standing(Decision) if made.kind == "undo" for at in made.value["visits"]}
     inner = tuple(f"{made.address.rpartition('/')[0]}/" for made in recording.standing(Visit) if made.kind == "input")
@@ -75,7 +75,7 @@ def _writes(recording: Recording, slot: Slot) -> Iterator[tuple[Visit, Any]]:
         for write in visit.writes
         if write.field == slot.key and not write.replace
     ]
-    return iter(found[:_MOST_WRITES])
+    return found[:_MOST_WRITES]
 
 
 def _written_back(recording: Recording, slot: Slot, mark: str = "") -> Visit | None:

@@ -23,7 +23,7 @@ from flowcore.testing.laws.judging import NAMES
 from flowcore.testing.laws.trial import INPUT, Subject
 from flowcore.testing.search import corpus as corpora
 from flowcore.testing.search.corpus import Case
-from flowcore.testing.search.exploring import Invariants, invariants_in
+from flowcore.testing.search.exploring import Invariants, check_counts, invariants_in
 from flowcore.testing.search.fuzzing import Search
 from flowcore.testing.search.report import Report
 from flowcore.testing.simulation import strategies
@@ -65,8 +65,8 @@ def check_flow(
     The other options are those of `worlds`.
     """
     __tracebackhide__ = True
-    if examples is not None and (type(examples) is not int or examples < 1):
-        raise FlowError(f"check_flow takes examples=1 or more, not {examples!r}.")
+    if examples is not None:
+        check_counts("check_flow", examples=examples)
     if type(minutes) not in (int, float) or not 0 <= minutes < math.inf:
         raise FlowError(f"check_flow takes minutes=0 or more, not {minutes!r}.")
     source, real = source_of(check_node(flow, "check_flow")), recordings_in(like)
@@ -123,14 +123,13 @@ def _skipped(skip: Any) -> frozenset[str]:
 
 def _with_inputs(subject: Subject, states: Any, real: Sequence[Recording], seed: int | None) -> Subject:
     __tracebackhide__ = True
-    compiled = subject.flow.compiled
     if states is None and real:
         inputs = [_input_of(run, subject.flow) for run in real]
         return attrs.evolve(subject, inputs=lambda tape: tape.at(LIKE).flavour(inputs))
-    if states is None and not compiled.states:
-        raise FlowError("The flow's nodes are not annotated with a state. Write check_flow(flow, states(State)).")
     if states is None:
-        states = max(compiled.states, key=lambda cls: len(cls.__mro__))
+        states = subject.flow.compiled.widest_state
+    if states is None:
+        raise FlowError("The flow's nodes are not annotated with a state. Write check_flow(flow, states(State)).")
     if isinstance(states, type):
         states = _states_of(states, subject, seed)
     guessed = isinstance(states, st.SearchStrategy) and states in strategies.GUESSED

@@ -43,7 +43,7 @@ def explore(
     """
     __tracebackhide__ = True
     invariants = invariants_in(invariant, "explore")
-    _check_counts(depth=depth, max_runs=max_runs)
+    check_counts("explore", depth=depth, max_runs=max_runs)
     setting, tally = Setting.of(faults, bad_calls, replies, None), Tally(check_node(flow, "explore"))
     samples = Samples(_SAMPLES, seed=0)
     todo: deque[tuple[int, ...]] = deque([()])
@@ -97,7 +97,7 @@ def invariants_in(given: Any, who: str) -> tuple[Callable[[Run[Any]], object], .
     return invariants
 
 
-def _check_counts(**counts: Any) -> None:
+def check_counts(who: str, **counts: Any) -> None:
     for name, count in counts.items():
         if type(count) is not int or count < 1:
-            raise FlowError(f"explore takes {name}=1 or more, not {count!r}.")
+            raise FlowError(f"{who} takes {name}=1 or more, not {count!r}.")

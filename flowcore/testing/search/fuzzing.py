@@ -158,9 +158,8 @@ def _features(trial: Trial) -> Iterator[Hashable]:
 
 def _sort_of(value: Any) -> Hashable:
     if isinstance(value, Exception):
-        return tuple(getattr(value, name, None) for name in ("transient", "in_doubt")), getattr(
-            value, "kind", ""
-        ) == "too_long"
+        is_too_long = getattr(value, "kind", "") == "too_long"
+        return getattr(value, "transient", None), getattr(value, "in_doubt", None), is_too_long
     if isinstance(value, Reply):
         return "calls", min(len(value.tool_calls), 2)
     if isinstance(value, tuple | list | dict | frozenset):

@@ -155,7 +155,7 @@ def plain(text: str) -> str:
 
 def shown(value: Any) -> str:
     """`value` as it would be written, with long parts cut and defaults left out."""
-    if isinstance(value, str) and type(value) is str:
+    if type(value) is str:
         return repr(value) if len(value) <= _TEXT else f"{value[: _TEXT - 16]!r}... ({len(value)} characters)"
     if isinstance(value, Reply) and _TEXT < len(value.text) <= _SAID and not value.tool_calls:
         return f"Reply({value.text!r}{f', finish_reason={value.finish_reason!r}' * (value.finish_reason != 'stop')})"

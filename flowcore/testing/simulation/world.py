@@ -39,9 +39,10 @@ class World:
         story = self._play(
             state, lambda dice: Simulator(improviser(flow, self._setting, dice)).begin(flow, state, run_id, limits)
         )
-        if raises and (error := bug_in(story)):
-            raise error
-        if story.run.error is not None and bug_in(story) is None:
+        bug = _bug_in(story)
+        if raises and bug:
+            raise bug
+        if story.run.error is not None and bug is None:
             story.run.error.add_note(_INVENTED)
         return story.run
 
@@ -89,7 +90,7 @@ def improviser(flow: Node[Any, Any], setting: Setting, dice: Dice) -> Improviser
     return Improviser(setting, dice)
 
 
-def bug_in(story: Story) -> BaseException | None:
+def _bug_in(story: Story) -> BaseException | None:
     """The run's error, unless it is an `EffectError` in a run that was given a fault."""
     error, simulator = story.run.error, story.simulator
     if not isinstance(error, EffectError):

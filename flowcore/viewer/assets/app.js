@@ -51,7 +51,7 @@ function layOut(sides) {
 function showAgain() {
   const [before, { scrollTop }] = [app.selected, byId("details")];
   layOut(app.sides);
-  const line = (app.selected = lineAt(remembered().get("step")) ?? firstOfInterest());
+  const line = (app.selected = lineAt(bookmark.fields.get("step")) ?? firstOfInterest());
   const look = ({ rows }, ...keys) => JSON.stringify(rows.map((row) => keys.map((key) => row?.[key])));
   const has = (...keys) => look(line, ...keys) === look(before, ...keys);
   listMatches();

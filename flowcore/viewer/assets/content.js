@@ -59,6 +59,10 @@ function bubble(role, note, ...content) {
   return el(`div.turn.${known}`, el("div.role", String(role), note && el("span.note", note)), content);
 }
 
+function cutShortBubble(text) {
+  return bubble("assistant", "cut short", prose(Spot.alone(text), "div.text"));
+}
+
 /** The replies that are on their way, as far as they have come. */
 function writingBubbles(writing = []) {
   return paged("div.chat", writing, ({ node, text }) =>

@@ -137,7 +137,7 @@ function errorBox(row, at, trace) {
       error.retry_after !== null && `retry after ${duration(error.retry_after)}`,
     ),
     traceOf(trace),
-    error.partial && bubble("assistant", "cut short", prose(Spot.alone(error.partial), "div.text")),
+    error.partial && cutShortBubble(error.partial),
   );
 }
 

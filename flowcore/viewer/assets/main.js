@@ -4,27 +4,23 @@ const SECONDS_BETWEEN_POLLS = 1;
 const MOST_WRITES = 10; // in a second, since a browser refuses a page that rewrites its address too often
 const TYPED_IN = "form :is(textarea, select, input:not([type=radio], [type=checkbox]))";
 
-const place = { fields: new URLSearchParams(location.hash.slice(1)), writes: 0, isBehind: false };
-
-function remembered() {
-  return place.fields;
-}
+const bookmark = { fields: new URLSearchParams(location.hash.slice(1)), writes: 0, isBehind: false };
 
 function remember(fields) {
   for (const [name, value] of Object.entries(fields)) {
-    if (String(value)) place.fields.set(name, value);
-    else place.fields.delete(name);
+    if (String(value)) bookmark.fields.set(name, value);
+    else bookmark.fields.delete(name);
   }
-  place.isBehind = place.writes >= MOST_WRITES;
-  if (place.isBehind || location.protocol === "about:") return; // A notebook's frame has no address.
-  history.replaceState(null, "", `#${place.fields}`);
-  place.writes++;
-  setTimeout(() => (place.writes--, place.isBehind && remember({})), 1000);
+  bookmark.isBehind = bookmark.writes >= MOST_WRITES;
+  if (bookmark.isBehind || location.protocol === "about:") return; // A notebook's frame has no address.
+  history.replaceState(null, "", `#${bookmark.fields}`);
+  bookmark.writes++;
+  setTimeout(() => (bookmark.writes--, bookmark.isBehind && remember({})), 1000);
 }
 
 /** The runs that the address asks for. A thread's file holds its turns' runs, and shows none of them at first. */
 function wantedSides() {
-  const sides = (remembered().get("show") ?? "").split(",").filter((side) => /^\d+$/.test(side) && data.runs[side]);
+  const sides = (bookmark.fields.get("show") ?? "").split(",").filter((side) => /^\d+$/.test(side) && data.runs[side]);
   if (sides.length === 1) return [Number(sides[0])];
   return data.page === "run" ? [...data.runs.keys()] : [];
 }
@@ -34,8 +30,8 @@ function draw(isAgain = false) {
   byId("pages").replaceChildren(...pageLinks(sides.length > 0));
   if (sides.length === 0) return showSheet(isAgain);
   if (isAgain) return showAgain();
-  byId("search").value = remembered().get("search") ?? "";
-  show(sides, remembered().get("step"));
+  byId("search").value = bookmark.fields.get("search") ?? "";
+  show(sides, bookmark.fields.get("step"));
 }
 
 function switchTheme() {
@@ -75,7 +71,7 @@ document.addEventListener("keydown", (event) => {
 });
 byId("theme").addEventListener("click", switchTheme);
 addEventListener("hashchange", () => {
-  place.fields = new URLSearchParams(location.hash.slice(1));
+  bookmark.fields = new URLSearchParams(location.hash.slice(1));
   draw();
 });
 

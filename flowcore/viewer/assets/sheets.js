@@ -32,7 +32,7 @@ function relativesOf(run) {
   const compare = (a, b) => !data.pairs && [" ", link("relative", "run", { id: a, other: b }, "(compare)")];
   return facts(
     alone,
-    run.thread && link("relative", "thread", { name: run.thread }, `thread ${run.thread}`),
+    threadLink(run.thread),
     run.forkedFrom && [
       "fork of ",
       link("relative", "run", { id: run.forkedFrom }, run.forkedFrom),
@@ -43,8 +43,16 @@ function relativesOf(run) {
   );
 }
 
+function threadLink(name, label = `thread ${name}`) {
+  return name && link("relative", "thread", { name }, label);
+}
+
+function failureBox(text) {
+  return el("div.callout.failed", el("div.text", text));
+}
+
 function problem() {
-  return [el("h1", "Nothing to show"), el("div.callout.failed", el("div.text", data.problem))];
+  return [el("h1", "Nothing to show"), failureBox(data.problem)];
 }
 
 function pager(page, query, older, word) {
@@ -73,7 +81,7 @@ function runList() {
   return [
     el("h1", "Runs", el("code", data.served.journal)),
     (filterForm ??= filters(data.filters)),
-    data.problem && el("div.callout.failed", el("div.text", data.problem)),
+    data.problem && failureBox(data.problem),
     data.list.length > 0
       ? table
       : !data.problem && el("p.quiet", isFiltered ? "No run matches these filters." : "The journal has no runs yet."),
@@ -130,7 +138,7 @@ function listedRun(run) {
     ),
     el("td.status", pill(run.status)),
     el("td.name", run.flow),
-    el("td.name", run.thread && link("relative", "thread", { name: run.thread }, run.thread)),
+    el("td.name", threadLink(run.thread, run.thread)),
     el("td.when", moment(run.time)),
     el("td.number", run.seconds !== null && duration(run.seconds)),
     el("td.number.tokens", run.tokens[0] + run.tokens[1] > 0 && (run.tokens[0] + run.tokens[1]).toLocaleString("en")),
@@ -197,8 +205,8 @@ function exchange(one, index, isReplaced) {
     one.messages !== null && chat(Spot.alone(valueAt(one.messages))),
     values("Written", one.written),
     writingBubbles(one.writing),
-    one.note && el("div.callout.failed", el("div.text", one.note)),
-    one.partial && bubble("assistant", "cut short", prose(Spot.alone(one.partial), "div.text")),
+    one.note && failureBox(one.note),
+    one.partial && cutShortBubble(one.partial),
     one.error && el(`div.callout.${one.status}`, prose(Spot.alone(one.error), "div.text.error")),
     paged("div.asks", one.asks, askWithRequest),
   );
@@ -231,14 +239,10 @@ function askWithRequest(ask) {
 
 function waitingList() {
   const entry = (run) => {
-    const thread = run.thread && link("relative", "thread", { name: run.thread }, `thread ${run.thread}`);
-    const heading = el("div.run", el("strong", run.flow), runLink(run), facts(moment(run.time), thread));
-    return el(
-      "article.exchange",
-      heading,
-      run.note && el("div.callout.failed", el("div.text", run.note)),
-      paged("div.asks", run.asks, askWithRequest),
-    );
+    const notes = facts(moment(run.time), threadLink(run.thread));
+    const heading = el("div.run", el("strong", run.flow), runLink(run), notes);
+    const asks = paged("div.asks", run.asks, askWithRequest);
+    return el("article.exchange", heading, run.note && failureBox(run.note), asks);
   };
   return [
     el("h1", "Waiting for a person"),

@@ -30,7 +30,7 @@ class Site:
     def __init__(
         self,
         journal: Journal,
-        fork_of: Callable[[Recording], ForkCommand] = ForkCommand.of,
+        fork_of: Callable[[Recording], ForkCommand],
         token_of: Callable[[Recording], str | None] = lambda _: None,
     ) -> None:
         self._journal, self._fork_of, self._token_of = journal, fork_of, token_of
