@@ -46,8 +46,7 @@ test-services: $(VENV)/dev.installed .services/installed $(CLIENTS)/node_modules
 	$(BIN)/pytest -q -m services $(ARGS)
 
 bench: $(VENV)/dev.installed .venv-peers/installed  ## flowcore beside its peers, in one run
-	$(BIN)/python benchmarks/conversations.py --peers .venv-peers/bin/python
-	$(BIN)/python benchmarks/overhead.py --peers .venv-peers/bin/python $(ARGS)
+	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)
 
 bench-serving: $(VENV)/dev.installed .venv-peers/installed  ## flowcore serve beside langgraph dev
 	$(BIN)/python -m benchmarks.serving --langgraph .venv-peers/bin/langgraph $(ARGS)

@@ -1,9 +1,8 @@
 """What a conversation costs as it grows: a real agent beside its peers, and flowcore against itself.
 
-Every figure is the CPU time of the process that does the work, and every result is checked. `make bench` runs this.
+Every figure is the CPU time of the process that does the work, and every result is checked. `speed.py` prints them.
 """
 
-import argparse
 import gc
 import json
 import shutil
@@ -94,8 +93,7 @@ class Model(BaseHTTPRequestHandler):
 
 def real_agent(options):
     """Each library has a process of its own. They take turns run by run, since a machine's speed drifts."""
-    script, libraries = Path(__file__).parent / "peers" / "real_agent.py", ["sdk", "flowcore"]
-    libraries += FRAMEWORKS if options.peers else ()
+    script, libraries = Path(__file__).parent / "peers" / "real_agent.py", ["sdk", "flowcore", *FRAMEWORKS]
 
     def start(library):
         python = options.peers if library in FRAMEWORKS else sys.executable
@@ -115,11 +113,11 @@ def real_agent(options):
         for calls, runs in ((20, 10 * options.passes), (200, options.passes)):
             passes = [[measure(client, calls) for client in clients] for _ in range(runs)]
             floor, ours, *theirs = map(statistics.median, zip(*passes, strict=True))
-            peers = [f"{name} {peer / floor:.2f}" for name, peer in zip(FRAMEWORKS.values(), theirs, strict=False)]
+            peers = [f"{name} {peer / floor:.2f}" for name, peer in zip(FRAMEWORKS.values(), theirs, strict=True)]
             yield (
                 f"an agent over HTTP, {calls} tool calls: a model call against the bare SDK loop's",
                 "; ".join([f"{ours / floor:.2f} times ({ours * 1e3:.1f} against {floor * 1e3:.1f} ms)", *peers]),
-                "1.25 times" + ", and ahead of every framework" * bool(theirs),
+                "1.25 times, and ahead of every framework",
                 ours <= 1.25 * floor and all(ours < peer for peer in theirs),
             )
 
@@ -224,23 +222,3 @@ def questions(options):
             seconds.append(took)
     large, small = (statistics.median(seconds[number - 3 : number + 2]) for number in (300, 30))
     yield "answering a run's 300th question against its 30th", times(large, small), "linear", large <= 12 * small
-
-
-ROWS = {"agent": real_agent, "fake": fake_agent, "thread": threads, "questions": questions}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", help="the Python of an environment that has peers/requirements.txt")
-    parser.add_argument("--row", choices=ROWS, action="append", help="run only this row")
-    parser.add_argument("--passes", type=int, default=3, help="how often the things compared take turns")
-    options = parser.parse_args()
-    print("| work | flowcore | target | |", "|---|---|---|---|", sep="\n")
-    with tempfile.TemporaryDirectory() as options.folder:
-        for name in options.row or ROWS:
-            for work, figure, target, met in ROWS[name](options):
-                print(f"| {work} | {figure} | {target} | {'met' if met else '**missed**'} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,9 +1,7 @@
-"""How time and memory grow when a run is ten times the size."""
+"""How time and memory grow when a run is ten times the size. `speed.py` prints it."""
 
 import gc
 import statistics
-import sys
-import tempfile
 import time
 import tracemalloc
 from pathlib import Path
@@ -30,8 +28,9 @@ class Add(Request[int]):
 
 HANDLERS = Handlers().on(Add, lambda request: request.n + 1, inline=True)
 WIDE = each(lambda s: range(s.size), lambda _, item: Patch(items=(item,)))
+LOOP = loop(node(lambda s: Patch(n=(yield from Add(s.n)))), until=lambda s: s.n == s.size)
 FLOW = (
-    loop(node(lambda s: Patch(n=(yield from Add(s.n)))), until=lambda s: s.n == s.size)
+    LOOP
     >> each(lambda s: range(s.size), lambda _, item: Patch(items=((yield from Add(item)),)))
     >> node(lambda _: (yield from AskHuman("Done?")) and Patch())
 )
@@ -73,7 +72,7 @@ def timed(call):
 
 def peak(call):
     tracemalloc.start()
-    call()
+    assert call()
     most = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return most
@@ -88,16 +87,20 @@ def grown(small, large):
     return [*map(statistics.median, zip(*turns, strict=True)), peak(large()) / peak(small())]
 
 
-def ratios(size=1000):
-    with tempfile.TemporaryDirectory() as folder:
-        small, large = operations(size, folder), operations(10 * size, folder)
-        return {name: grown(small[name], large[name]) for name in small}
+def ten_times(options):
+    small, large = operations(1000, options.folder), operations(10_000, options.folder)
+    for name in small:
+        seconds, outside, memory = grown(small[name], large[name])
+        figure = f"{seconds:.1f} times ({outside:.1f} outside the collector), and {memory:.1f} times the memory"
+        yield f"{name}, at ten times the size", figure, "12 times", max(seconds, memory) <= 12
 
 
-def described(seconds, outside_collector, memory):
-    return f"{seconds:.1f}x time ({outside_collector:.1f}x outside the collector), {memory:.1f}x memory"
+def journaled_loop(options):
+    def memory(rounds):
+        path = Path(options.folder, f"loop-{rounds}.db")
+        return peak(lambda: run(LOOP, Tally(rounds), HANDLERS, journal=path).state.n == rounds)
 
-
-if __name__ == "__main__":
-    for name, figures in ratios(*map(int, sys.argv[1:])).items():
-        print(f"{name}: {described(*figures)}")
+    memory(10)  # This pays for all that a process does once.
+    small, large = memory(10_000), memory(100_000)
+    figure = f"{large / small:.2f} times ({large / 1e6:.1f} against {small / 1e6:.1f} MB)"
+    yield "a journaled loop's memory, 100,000 rounds against 10,000", figure, "1.5 times", large <= 1.5 * small
