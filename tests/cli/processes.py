@@ -18,10 +18,7 @@ COMMAND = [sys.executable, "-m", "flowcore"]
 CTRL_C, CTRL_D = "\x03", "\x04"
 
 # The child makes the terminal its own, so that Ctrl-C typed there signals it, and then becomes the command.
-_AT_A_TERMINAL = (
-    "import os, signal, sys; os.login_tty(0); signal.signal(signal.SIGINT, signal.SIG_DFL); "
-    "os.execv(sys.argv[1], sys.argv[1:])"
-)
+_AT_A_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
 
 
 @attrs.frozen

@@ -29,8 +29,7 @@ def spawn(tmp_path):
     def start(code):
         command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), tmp_path / "runs.db"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  # a background shell ignores it
-        children.append(subprocess.Popen(command, text=True, preexec_fn=restore, **pipes))
+        children.append(subprocess.Popen(command, text=True, **pipes))
         return children[-1]
 
     yield start
@@ -74,7 +73,7 @@ def test_of_two_processes_that_resume_one_run_one_gets_run_busy(spawn, tmp_path)
     assert sorted(rival.stdout.readline() for rival in rivals) == ["busy\n", "mine\n"]
     assert [rival.communicate("reply\n")[1] for rival in rivals] == ["", ""]
     kinds = [type(entry).__name__ for entry in Journal(tmp_path / "runs.db").recording("r").entries]
-    assert kinds == ["Started", "Outcome", "Ended", "Resumed", "Outcome", "Visit", "Ended"]
+    assert kinds == ["Started", "Outcome", "Raised", "Ended", "Resumed", "Outcome", "Visit", "Ended"]
 
 
 def test_eight_processes_put_two_hundred_runs_each_in_one_file(spawn, tmp_path):
@@ -161,10 +160,10 @@ def test_ctrl_c_during_a_journal_write_waits_for_it_and_then_cleans_up(spawn, tm
             finally:
                 yield from Echo("tidy")
 
-        journal, desk = Journal(path), Desk()
+        journal, desk, once = Journal(path), Desk(), [signal.SIGINT]
         run(says("first"), Story(), journal=journal)
         with journal.database.reading() as db:
-            db.set_trace_callback(lambda sql: '"opened"' in sql and signal.raise_signal(signal.SIGINT))
+            db.set_trace_callback(lambda sql: '"opened"' in sql and once and signal.raise_signal(once.pop()))
         try:
             run(work, Story(), desk.handlers, journal=journal, run_id="r")
         except KeyboardInterrupt:
