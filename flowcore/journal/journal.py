@@ -16,6 +16,7 @@ from flowcore.journal.forms import to_data
 from flowcore.journal.recording import Recording
 from flowcore.journal.runs import deleting, listing, rows, threads
 from flowcore.journal.runs.listing import Filter, Moment
+from flowcore.journal.runs.rows import RunExists
 from flowcore.journal.runs.summaries import UNFINISHED, RunSummary, is_on_temporal
 from flowcore.journal.runs.threads import Head
 from flowcore.journal.sharing import Packer
@@ -30,10 +31,6 @@ T = TypeVar("T")
 _MEANT_FOR_A_SERVER = re.compile(
     r"://|^\s*postgres(ql)?(:|//)|^[^/\\]+:[^/\\]+@|\b(password|dbname)\s*=", re.IGNORECASE
 )
-
-
-class RunExists(JournalError):
-    """The journal has a run of this id already."""
 
 
 def is_url(location: object) -> bool:
@@ -237,11 +234,7 @@ class Journal:
     def _make_way(self, db: Connection, started: Started, after: Head | None, supersedes: Writer | None) -> None:
         """Check that the run can be added, and close the one that it follows."""
         database, thread = self.database, started.thread
-        if thread is not None:
-            database.exclude(db, f"thread:{thread}")
-        database.exclude(db, f"run:{started.run_id}")
-        if db.execute("SELECT 1 FROM runs WHERE id = ?", (started.run_id,)).fetchall():
-            raise RunExists(f"The journal has a run {started.run_id!r} already. Choose another id.")
+        rows.reserve(database, db, started)
         if after is not None:
             database.exclude(db, f"run:{after.run_id}")
         if supersedes is not None:

@@ -82,9 +82,8 @@ def price_of(prices: Prices, otherwise: Pricer, model: str, usage: Usage, time: 
 def _cost(charge: _Charge, prices: Prices) -> float:
     model, recorded = charge.model, charge.cost
     otherwise: Pricer = list_price if recorded is None else lambda *_: recorded
-    if (
-        cost := price_of(prices if charge.usage.total_tokens else {}, otherwise, model, charge.usage, charge.time)
-    ) is None:
+    cost = price_of(prices if charge.usage.total_tokens else {}, otherwise, model, charge.usage, charge.time)
+    if cost is None:
         raise FlowError(
             f"There is no price for the model {model!r}. Give its dollars for a million tokens, as in"
             f" cost({{{model!r}: (input, output)}}), or upgrade genai-prices if the model is new."

@@ -11,7 +11,6 @@ from flowcore.core.machine import Closed, Entry
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.forms import to_data
-from flowcore.journal.runs import rows
 from flowcore.journal.runs.summaries import SET_PROGRESS, Progress, Tally
 from flowcore.journal.sharing import Blob, Packer, TooLarge
 
@@ -62,12 +61,6 @@ class Writer:
 
     def added(self) -> None:
         self.size, self.status, self._stored = self.size + 1, self._progress.status, self._progress
-
-    def annotate(self, note: str | None) -> None:
-        """Put `note` in the run's summary, until the next write."""
-        update = "UPDATE runs SET note = ? WHERE number = ?"
-        self._stored = None
-        persist(partial(self._transact, lambda db: db.execute(update, (note and rows.text(note), self.number)), False))
 
     def _earlier(self) -> list[Entry]:
         try:

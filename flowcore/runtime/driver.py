@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _TURNS_A_YIELD = 64
-_LONGEST_NAP = 3600.0
+LONGEST_NAP = 3600.0
 _JOURNAL_PATIENCE = 1.0  # A caller who has cancelled waits this long for a journal. The run then ends without them.
 
 
@@ -218,7 +218,7 @@ class Driver:
             elif self._has_loop and (turn := turn + 1) % _TURNS_A_YIELD == 0:
                 await self._wait(at_most=0)
 
-    async def _wait(self, at_most: float = _LONGEST_NAP) -> None:
+    async def _wait(self, at_most: float = LONGEST_NAP) -> None:
         """Wait for an outcome or a cancellation, or until the session has something due."""
         session = self.session
         if self._cancelled and not session.is_cancelled:
@@ -233,7 +233,7 @@ class Driver:
                 self.cancel(interrupt)
             return
         if not (session.is_held and self.reader_is_behind and not self.reader_is_behind()):
-            await self._sleep(None if nap == _LONGEST_NAP and due == math.inf else nap)
+            await self._sleep(None if nap == LONGEST_NAP and due == math.inf else nap)
 
     async def _sleep(self, seconds: float | None) -> None:
         self._alarm = alarm = _tasks().Alarm()

@@ -78,3 +78,13 @@ def check_id(value: Any, what: str) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= 500 or not value.isprintable():
         raise FlowError(f"{what} must be printable text of 1 to 500 characters, not {brief(value)}.")
     return value
+
+
+def check_answers(answers: object) -> None:
+    if not isinstance(answers, Mapping):
+        raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
+
+
+def check_concurrency(concurrency: object) -> None:
+    if type(concurrency) is not int or concurrency < 1:
+        raise FlowError(f"A worker takes concurrency=1 or more, not {concurrency!r}.")

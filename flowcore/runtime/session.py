@@ -42,6 +42,7 @@ from flowcore.core.machine import (
     Outcome,
     RunEnded,
     RunPaused,
+    Started,
     amended,
     entry_of,
 )
@@ -150,6 +151,13 @@ class Session:
         self.is_cancelled = True
 
     @property
+    def started(self) -> Started:
+        """The first entry of a run that is new."""
+        started = entry_of(self.machine.log[0])
+        assert isinstance(started, Started)
+        return started
+
+    @property
     def is_catching_up(self) -> bool:
         """Whether this is a resume that has stored nothing yet."""
         return bool(self.machine.earlier) and not (self.recorder and self.recorder.written)
@@ -253,9 +261,8 @@ class Session:
             if self.recorder and job.address not in self._kept and 0 < request.seconds < math.inf:
                 self.machine.log.append(Due(job.address, now + request.seconds, request.seconds, is_sleep=True))
         # A live run that only reads the clock must let other tasks in now and then.
-        if isinstance(request, Sleep | Checkpoint) or (
-            self.waits_for_stopped_calls and self._answered > _ANSWERS_A_TURN
-        ):
+        must_yield = self.waits_for_stopped_calls and self._answered > _ANSWERS_A_TURN
+        if must_yield or isinstance(request, Sleep | Checkpoint):
             self.sleeping.add(job)
             self._set_timer(now + max(0, getattr(request, "seconds", 0)), job)
             return False
@@ -294,21 +301,11 @@ class Session:
         if machine.halted_by is not None and self.is_catching_up:
             raise machine.halted_by  # The resume was refused or interrupted, so the stored run stays as it was.
         self.ending = ending = machine.end(self.clock())
-        log = (
-            self.recording.entries
-            if self.recording
-            else [*machine.earlier, *machine.log]
-            if machine.earlier
-            else machine.log
-        )
-        run: Run[Any] = Run(machine.run_id, ending.status, ending.state, log)
+        recording, log = self.recording, [*machine.earlier, *machine.log] if machine.earlier else machine.log
+        run: Run[Any] = Run(machine.run_id, ending.status, ending.state, recording.entries if recording else log)
         if ending.status != "done":
             run.error, run.pending, run.wake_at = ending.error, ending.pending, ending.wake_at
-            if (
-                self.recording
-                and ending.status == "paused"
-                and not (self.recording.ended and self.recording.ended.pending)
-            ):
+            if recording and ending.status == "paused" and not (recording.ended and recording.ended.pending):
                 run.status = "interrupted"
         if self.journal is not None:
             run.journal = self.journal

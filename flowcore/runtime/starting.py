@@ -171,9 +171,8 @@ def start_ended(flow: Node[Any, Any], recording: Recording, answers: object, set
         yield from ()
 
     schema = recorded_schema(flow.compiled, recording, setup.state_type)
-    session = _session(
-        recording.run_id, end, schema, read_state(schema, recording.stored.last_state, recording.run_id), setup
-    )
+    state = read_state(schema, recording.stored.last_state, recording.run_id)
+    session = _session(recording.run_id, end, schema, state, setup)
     session.recording = recording
     return session
 

@@ -7,13 +7,13 @@ from typing import Any
 from flowcore.core import FlowError, JournalError, Node, Patch
 from flowcore.core.flow import check_node, writes_now
 from flowcore.core.history import by_field
-from flowcore.core.machine import Started, entry_of, writes_of
+from flowcore.core.machine import writes_of
 from flowcore.core.values import explain, same_data
 from flowcore.journal import Journal, Recording
-from flowcore.journal.journal import RunExists
+from flowcore.journal.runs.rows import RunExists
 from flowcore.journal.runs.threads import Head
 from flowcore.journal.sharing import Packer
-from flowcore.runtime.options import JournalLike, Setup, check_id
+from flowcore.runtime.options import JournalLike, Setup, check_answers, check_id
 from flowcore.runtime.recorder import Recorder, ThinningRecorder, borrow, turns
 from flowcore.runtime.session import Session
 from flowcore.runtime.starting import NewRun, start, start_ended, start_replay, start_resume
@@ -45,8 +45,7 @@ def open_resume(
     flow: Node[Any, Any], journal: JournalLike, run_id: str, answers: Mapping[str, Any] | None, setup: Setup
 ) -> Session:
     check_node(flow, "resume")
-    if not isinstance(answers, Mapping | None):
-        raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
+    check_answers({} if answers is None else answers)
     with ExitStack() as held:
         summary = (store := borrow(journal, held)).summary(run_id)
         writer = None if summary is None or summary.status == "done" else held.enter_context(store.claim(run_id))
@@ -73,12 +72,10 @@ def _create(new: NewRun, setup: Setup, journal: Journal, held: ExitStack) -> Ses
     thread = new.rules.thread
     head = None if thread is None else journal.head(thread)
     session, packer = first_session(new, setup, journal, head)
-    [started] = map(entry_of, log := session.machine.log)
-    assert isinstance(started, Started)
-    writer = held.enter_context(journal.create(started, head, packer))
+    writer = held.enter_context(journal.create(session.started, head, packer))
     # The end of a turn reads the whole log, and a journal in memory is gone once it is closed.
     kind = ThinningRecorder if thread is None and not journal.database.in_memory else Recorder
-    session.recorder, session.journal = kind(writer, log, 1, held.pop_all()), journal
+    session.recorder, session.journal = kind(writer, session.machine.log, 1, held.pop_all()), journal
     return session
 
 

@@ -10,6 +10,7 @@ import pytest
 from flowcore import Divergence, Handlers, JournalError, Patch, RunBusy, fork, node, resume, run
 from flowcore.effects import AskHuman
 from flowcore.journal import batches
+from flowcore.journal.queue.claiming import Rest, put_back
 from flowcore.journal.runs import deleting
 from tests.journal.test_contract import (  # noqa: F401
     LONG,
@@ -57,7 +58,7 @@ def test_a_summary_follows_its_run_through_resumes_and_a_cancellation(journal):
     first = run(flow, Talk(), journal=journal, run_id="r")
     assert journal.summary("r").wake_at == first.wake_at is not None
     with journal.claim("r") as writer:
-        writer.annotate("other code")
+        put_back(writer, "twice", Rest("paused", first.wake_at, "other code"))
     assert journal.summary("r").note == "other code"
     for answers, question in ({}, "One?"), ({first.pending[0].id: "a"}, "Two?"):
         resume(flow, journal, "r", answers=answers)

@@ -13,7 +13,6 @@ from flowcore.core.machine import Started
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.forms import to_data
-from flowcore.journal.journal import RunExists
 from flowcore.journal.queue import bell
 from flowcore.journal.runs import rows, threads
 from flowcore.journal.runs.summaries import UNFINISHED
@@ -48,7 +47,7 @@ def add(
     def transact() -> None:
         with database.writing() as db:
             if started.thread is not None or not has_random_id:  # Otherwise it has no rival.
-                _reserve(database, db, started)
+                rows.reserve(database, db, started)
             if after is not None:
                 database.exclude(db, f"run:{after.run_id}")
             if started.thread is not None and threads.head(database, db, started.thread) != after:
@@ -68,9 +67,9 @@ def add_behind(database: Database, started: Started, place: Place) -> None:
 
     def transact() -> None:
         with database.writing() as db:
-            _reserve(database, db, started)
+            rows.reserve(database, db, started)
             if started.replaces is not None:
-                check_last(db, started)
+                _check_last(db, started)
             waits = {"status": "queued", "closed": 1, "blocked": 1, "unbegun": 1}
             number = rows.add(db, started, queue=place.queue, wake_at=place.at, **waits)
             batches.write(db, number, 0, *packed)
@@ -89,7 +88,7 @@ def ahead_of(database: Database, run_id: str, thread: str) -> list[str]:
         return [found for (found,) in db.execute(f"{ahead} ORDER BY {rows.PLACE}", (thread, run_id)).fetchall()]
 
 
-def check_last(db: Connection, started: Started) -> None:
+def _check_last(db: Connection, started: Started) -> None:
     """Only a thread's last turn can be replaced."""
     last = turn_before(db, str(started.thread), _LAST)
     if last is None or last[0].run_id != started.replaces:
@@ -137,14 +136,13 @@ def begin(writer: Writer, started: Started, after: Head | None) -> None:
     writer.closed, writer.size = False, 1
 
 
-def unblock(database: Database, *, thread: str | None = None, queue: str | None = None) -> bool:
-    """Free the turns of a thread, or of a queue, that have nothing left to wait for. Say whether there were any."""
+def unblock(database: Database, *, thread: str | None = None, queue: str | None = None) -> None:
+    """Free the turns of a thread, or of a queue, that have nothing left to wait for."""
     column, value = ("queue", queue) if thread is None else ("thread", thread)
     with database.reading() as db:
         found = db.execute(f"SELECT number, queue FROM runs WHERE {column} = ? AND {_IS_FREE}", (value,)).fetchall()
     if found:
         persist(partial(_free, database, sorted(found)))
-    return bool(found)
 
 
 def _free(database: Database, found: list[tuple[int, str]]) -> None:
@@ -152,11 +150,3 @@ def _free(database: Database, found: list[tuple[int, str]]) -> None:
         for number, queue in found:
             db.execute("UPDATE runs SET blocked = 0 WHERE number = ?", (number,))
             bell.ring(database, db, queue)
-
-
-def _reserve(database: Database, db: Connection, started: Started) -> None:
-    if started.thread is not None:
-        database.exclude(db, f"thread:{started.thread}")
-    database.exclude(db, f"run:{started.run_id}")
-    if db.execute("SELECT 1 FROM runs WHERE id = ?", (started.run_id,)).fetchall():
-        raise RunExists(f"The journal has a run {started.run_id!r} already. Choose another id.")

@@ -17,7 +17,7 @@ from flowcore.journal.queue import pieces
 from flowcore.journal.queue.pieces import Piece
 from flowcore.journal.runs import rows
 from flowcore.journal.runs.migration import UNSENT
-from flowcore.journal.runs.summaries import ON_TEMPORAL, SET_PROGRESS, UNFINISHED, Tally
+from flowcore.journal.runs.summaries import SET_PROGRESS, UNFINISHED, Tally, is_on_temporal
 from flowcore.journal.sharing import Packer
 from flowcore.journal.writer import Writer
 
@@ -184,7 +184,7 @@ class Copies:
     def _find(self, db: Connection, run_id: str) -> Copy | None:
         query = f"SELECT {', '.join(Copy._fields)} FROM runs WHERE id = ?"
         found = db.execute(query, (rows.text(run_id),)).fetchall() if self._database.format(db) > 1 else []
-        return next((copy for row in found if ((copy := Copy(*row)).queue or "").startswith(ON_TEMPORAL)), None)
+        return next((copy for row in found if is_on_temporal((copy := Copy(*row)).queue)), None)
 
     def _writer(self, db: Connection, copy: Copy) -> Writer:
         """It is taken out of those kept, so one whose transaction fails is not used again."""

@@ -13,6 +13,7 @@ from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.queue import bell
 from flowcore.journal.queue.claiming import listed
 from flowcore.journal.runs import rows
+from flowcore.journal.runs.summaries import HAS_ENDED
 
 _COLUMNS = "id, kind, text, time"
 # The orders are few and the runs many, so this is written as no join that a planner could turn around.
@@ -22,7 +23,6 @@ SELECT * FROM (
     FROM orders WHERE refusal IS NULL
 ) AS sent WHERE status <> 'queued' ORDER BY time
 """
-_ENDED = "IN ('done', 'failed', 'cancelled')"
 
 
 class Order(NamedTuple):
@@ -52,9 +52,8 @@ class Standing(NamedTuple):
 
 def standing(database: Database, db: Connection, run_id: str) -> Standing:
     newer = "queue, closed, unbegun, note" if database.format(db) > 1 else "NULL, closed, 0, NULL"
-    for row in db.execute(
-        f"SELECT number, status, thread, {newer} FROM runs WHERE id = ?", (rows.text(run_id),)
-    ).fetchall():
+    query = f"SELECT number, status, thread, {newer} FROM runs WHERE id = ?"
+    for row in db.execute(query, (rows.text(run_id),)).fetchall():
         return Standing(*row)
     rows.find(database, db, run_id)
     raise JournalError(f"Run {run_id!r} is only just being added. Try again.")
@@ -101,7 +100,7 @@ def redeliver(database: Database, numbers: Collection[int]) -> None:
         with database.writing() as db:
             waits = f"SELECT number FROM orders WHERE number IN ({listed(numbers)}) AND refusal IS NULL"
             _wake(db, [number for (number,) in db.execute(waits).fetchall()], "IN ('paused', 'sleeping')")
-            ended = f"SELECT number FROM runs WHERE number IN ({listed(numbers)}) AND status {_ENDED}"
+            ended = f"SELECT number FROM runs WHERE number IN ({listed(numbers)}) AND status {HAS_ENDED}"
             db.execute(f"DELETE FROM orders WHERE number IN ({ended})")
 
     persist(transact)

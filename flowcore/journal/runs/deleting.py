@@ -10,17 +10,18 @@ from flowcore.core import JournalError, RunBusy
 from flowcore.journal import batches
 from flowcore.journal.database import Connection, Database, persist
 from flowcore.journal.runs import rows
-from flowcore.journal.runs.listing import Moment, conditions, encoded, seconds
+from flowcore.journal.runs.listing import LABELLED, Moment, conditions, encoded, seconds
+from flowcore.journal.runs.summaries import HAS_ENDED
 
 # So many runs go in one transaction. Runs that are under way then wait for a moment at most.
 _AT_ONCE = 500
 
-_FINISHED = "IN ('done', 'failed', 'cancelled')"
+
 # A thread's last state is that of its last finished turn, whatever turns are under way after it.
-_IS_OLD = f"""ended < ? AND status {_FINISHED} AND (thread IS NULL OR unbegun = 1 OR EXISTS (
+_IS_OLD = f"""ended < ? AND status {HAS_ENDED} AND (thread IS NULL OR unbegun = 1 OR EXISTS (
     SELECT 1 FROM runs AS later WHERE later.thread = runs.thread
     AND ({rows.PLACE}, number) > (coalesce(runs.place, runs.number), runs.number)
-    AND later.status {_FINISHED} AND later.unbegun = 0
+    AND later.status {HAS_ENDED} AND later.unbegun = 0
 ))"""
 
 
@@ -39,7 +40,7 @@ def delete(
     labels = rows.labels(encoded(meta))
     if meta is not None and not labels:
         raise JournalError('An empty meta= would match every run. Say whose runs to delete, as in {"user": "ann"}.')
-    tests: list[tuple[Any, ...]] = [("number IN (SELECT number FROM labels WHERE label = ?)", one) for one in labels]
+    tests: list[tuple[Any, ...]] = [(LABELLED, one) for one in labels]
     if run_id is not None:
         tests.append(("id = ?", rows.text(run_id)))
     if thread is not None:
@@ -105,7 +106,7 @@ class _Deletion(NamedTuple):
 
     def _remove(self, db: Connection, runs: Sequence[_Doomed]) -> int:
         # A run that had failed may have been resumed since it was found.
-        mark = f"UPDATE runs SET status = 'deleted' WHERE number = ? {f'AND status {_FINISHED}' * self.sparing}"
+        mark = f"UPDATE runs SET status = 'deleted' WHERE number = ? {f'AND status {HAS_ENDED}' * self.sparing}"
         gone = []
         for run in runs:
             if self._is_free(db, run) and db.execute(f"{mark} RETURNING number", (run.number,)).fetchall():

@@ -21,7 +21,7 @@ Moment: TypeAlias = float | datetime | date
 _FIXED = "number, id, thread, flow, meta, started"
 _ALL = f"{_FIXED}, forked_from, queue, {', '.join(Progress._fields)}"
 _HAS_LABEL = "EXISTS (SELECT 1 FROM labels WHERE label = ? AND labels.number = runs.number)"
-_LABELLED = "number IN (SELECT number FROM labels WHERE label = ?)"
+LABELLED = "number IN (SELECT number FROM labels WHERE label = ?)"
 _WAITING = "pending IS NOT NULL AND status <> 'queued' AND status <> 'done'"
 _BY_OWNER = ("running", "interrupted")  # No column tells these two apart.
 _MOST_ROWS = (1 << 63) - 1
@@ -152,7 +152,7 @@ def _newer(wanted: Filter) -> list[tuple[Any, ...]]:
     """The conditions that need format 2."""
     # One label may be that of most runs, so SQLite is to start from any narrower index that there is.
     narrowed = wanted.thread or wanted.waiting or wanted.status not in (None, "done")
-    labelled = _HAS_LABEL if narrowed else _LABELLED
+    labelled = _HAS_LABEL if narrowed else LABELLED
     tests: list[tuple[Any, ...]] = [(labelled, label) for label in rows.labels(encoded(wanted.meta))]
     if wanted.flow is not None:  # The command line keeps the name that it was given for a flow in `meta`.
         tests.append((f"(flow = ? OR {_HAS_LABEL})", rows.text(wanted.flow), *rows.labels({"flow": wanted.flow})))

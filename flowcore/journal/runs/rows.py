@@ -17,6 +17,10 @@ PLACE = "coalesce(place, number)"
 """A thread's turns come in this order, and then by number. A fork that supersedes a run has that run's place."""
 
 
+class RunExists(JournalError):
+    """The journal has a run of this id already."""
+
+
 class Row(NamedTuple):
     number: int
     status: str
@@ -58,6 +62,15 @@ def recording(database: Database, db: Connection, run_id: str) -> Recording:
     found.is_live = status == "running" and (database.is_owned(db, number) or is_temporals(database, db, number))
     found.waits_as = status if status in ("queued", "sleeping") else None
     return found
+
+
+def reserve(database: Database, db: Connection, started: Started) -> None:
+    """Keep other writers from a new run's thread and id, and refuse an id that is taken."""
+    if started.thread is not None:
+        database.exclude(db, f"thread:{started.thread}")
+    database.exclude(db, f"run:{started.run_id}")
+    if db.execute("SELECT 1 FROM runs WHERE id = ?", (started.run_id,)).fetchall():
+        raise RunExists(f"The journal has a run {started.run_id!r} already. Choose another id.")
 
 
 def add(db: Connection, started: Started, **columns: Any) -> int:

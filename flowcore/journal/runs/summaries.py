@@ -14,6 +14,7 @@ from flowcore.journal.spending import list_price
 UNFINISHED = ("queued", "running", "sleeping", "interrupted", "paused")
 ENDED = ("done", "failed", "cancelled")
 STATUSES = UNFINISHED + ENDED
+HAS_ENDED = "IN ('done', 'failed', 'cancelled')"
 
 ON_TEMPORAL = "temporal:"
 """The queue of a run that lives on Temporal is this, and then its task queue."""
@@ -50,6 +51,11 @@ class RunSummary:
 
 def is_on_temporal(queue: str | None) -> bool:
     return queue is not None and queue.startswith(ON_TEMPORAL)
+
+
+def plain_request(kind: str, data: Any) -> dict[str, Any]:
+    """A stored request as plain JSON, for a reader that does not have its class."""
+    return {"kind": kind, "fields": untagged(data, attributes=False)}
 
 
 class Progress(NamedTuple):
@@ -130,7 +136,7 @@ class Tally:
 
     def _request(self, address: str) -> Any:
         opened = self._opened.get(address)
-        return opened and {"kind": opened.kind, "fields": untagged(opened.request, attributes=False)}
+        return opened and plain_request(opened.kind, opened.request)
 
 
 def _stored(value: Any, usual: Any) -> str | None:

@@ -14,7 +14,7 @@ from zlib import crc32
 
 import attrs
 
-from flowcore.core import AnswerError, AskHuman, CodecError, FlowError, Limits, RunAgain, did_you_mean
+from flowcore.core import AnswerError, AskHuman, CodecError, Limits, RunAgain, did_you_mean
 from flowcore.core.machine import (
     Closed,
     Ended,
@@ -28,8 +28,10 @@ from flowcore.core.machine import (
     amended,
     standing,
 )
-from flowcore.core.values import Json, Sent, alike, brief, decode, encode, plain, untagged
+from flowcore.core.values import Json, Sent, alike, brief, decode, encode, plain
 from flowcore.effects import ToolCall
+from flowcore.journal.runs.summaries import plain_request
+from flowcore.runtime.options import check_answers
 
 T = TypeVar("T")
 
@@ -61,8 +63,7 @@ class Resumption:
 
     @classmethod
     def of(cls, answers: Mapping[str, Any], limits: Limits | None) -> "Resumption":
-        if not isinstance(answers, Mapping):
-            raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
+        check_answers(answers)
         again = tuple(name for name, value in answers.items() if isinstance(value, RunAgain) or value is RunAgain)
         try:
             data = {name: plain(value) for name, value in answers.items() if name not in again}
@@ -81,11 +82,6 @@ class Resumption:
         return {**self.answers, **self.typed, **dict.fromkeys(self.again, RunAgain())}
 
 
-def shown(entry: Opened | Outcome) -> dict[str, Any]:
-    """An entry's request as plain JSON."""
-    return {"kind": entry.kind, "fields": untagged(entry.request, attributes=False)}
-
-
 def token_of(entries: Sequence[Entry]) -> str:
     """The token of what is pending after these entries. It fits no other run."""
     started = entries[0]
@@ -98,8 +94,9 @@ def waiting(entries: Sequence[Entry]) -> tuple[Pending, ...]:
     last, token = entries[-1], token_of(entries)
     opened = {entry.address: entry for entry in amended(entries) if isinstance(entry, Opened)}
     found = last.pending if isinstance(last, Ended) else () if isinstance(last, Closed) else _open_now(entries)
+    requests = {one.id: plain_request(opened[one.address].kind, opened[one.address].request) for one in found}
     return tuple(
-        Pending(one.id, one.kind, shown(opened[one.address]), token=token, call=one.call and ToolCall(**one.call))
+        Pending(one.id, one.kind, requests[one.id], token=token, call=one.call and ToolCall(**one.call))
         for one in found
     )
 
@@ -120,13 +117,11 @@ def _open_now(entries: Sequence[Entry]) -> list[Waiting]:
     found = []
     for address, (position, entry) in still_open.items():
         if entry.why != "started":
-            found.append(
-                Waiting(address, "question" if entry.why == "question" else "unsafe", address, call=entry.call)
-            )
+            kind: Any = "question" if entry.why == "question" else "unsafe"
+            found.append(Waiting(address, kind, address, call=entry.call))
         elif position < resumed:
-            found.append(
-                Waiting(address if starts[address] < 2 else f"{address}~{starts[address]}", "in_doubt", address)
-            )
+            name = address if starts[address] < 2 else f"{address}~{starts[address]}"
+            found.append(Waiting(name, "in_doubt", address))
     return found
 
 
@@ -137,11 +132,10 @@ def resolve(
 
     With a `token`, what has been answered since that pause is left out. Without one, it is an `AnswerError`.
     """
-    if not isinstance(answers, Mapping):
-        raise FlowError(f"answers is a dict from each pending id to its answer, not a {type(answers).__name__}.")
+    check_answers(answers)
     now = waiting(entries)
-    then = {one.id: one for one in (now if token is None else waiting(_up_to(entries, token)))}
-    since = () if token is None else entries[len(_up_to(entries, token)) :]
+    before = entries if token is None else _up_to(entries, token)
+    then, since = {one.id: one for one in (now if token is None else waiting(before))}, entries[len(before) :]
     for moved in (entry.upgrade.moved for entry in since if isinstance(entry, Resumed) and entry.upgrade):
         then = {name: attrs.evolve(one, id=moved.get(one.id, one.id)) for name, one in then.items()}
     is_open, by_id = {one.id for one in now}.difference(sent), {}

@@ -25,7 +25,7 @@ from flowcore.runtime.engine.results import run_of, run_that_never_began
 from flowcore.runtime.engine.turns import IfBusy, Turn
 from flowcore.runtime.engine.worker import Worker
 from flowcore.runtime.entry import checked
-from flowcore.runtime.options import NO_HANDLERS, JournalLike, Observer, Setup, broadcast
+from flowcore.runtime.options import NO_HANDLERS, JournalLike, Observer, Setup, broadcast, check_concurrency
 from flowcore.runtime.result import Run
 from flowcore.runtime.starting import NewRun, check_upgrade
 from flowcore.runtime.tasks import on_a_loop
@@ -104,8 +104,7 @@ class Engine:
         `upgrade` and `renamed` are as `resume` has them, for every run that this worker takes.
         """
         queue, chooses = queue_of(flow), callable(handlers) and not isinstance(handlers, Handlers)
-        if type(concurrency) is not int or concurrency < 1:
-            raise FlowError(f"A worker takes concurrency=1 or more, not {concurrency!r}.")
+        check_concurrency(concurrency)
         given: Any = handlers
         setup = Setup(NO_HANDLERS if chooses else given, None, [broadcast(observers)] if observers else (), state_type)
         check_upgrade(flow, setup := setup._replace(upgrade=upgrade, renamed=renamed))

@@ -99,7 +99,7 @@ class Feed:
 class Feeds:
     """The feeds of one journal on one event loop."""
 
-    def __init__(self, journal: Journal, poll: float = 0.05) -> None:
+    def __init__(self, journal: Journal, poll: float) -> None:
         self._journal, self._poll = journal, poll
         self._feeds: dict[str, Feed] = {}
         self._poller: asyncio.Task[None] | None = None

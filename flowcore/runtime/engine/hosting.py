@@ -22,11 +22,8 @@ from flowcore.core.machine import (
     Failure,
     Job,
     Outcome,
-    ReasoningToken,
     Resumed,
     RunEnded,
-    Token,
-    TokenReset,
     entry_of,
 )
 from flowcore.journal import Journal, Recording, RunSummary, RunUsage, batches
@@ -36,10 +33,11 @@ from flowcore.journal.queue.claiming import Claim
 from flowcore.journal.queue.orders import Order
 from flowcore.journal.queue.pieces import Glance, Piece
 from flowcore.journal.runs import rows
-from flowcore.runtime.driver import Driver
+from flowcore.runtime.driver import LONGEST_NAP, Driver
 from flowcore.runtime.engine import turns
 from flowcore.runtime.engine.answers import Resumption, loads, waiting
 from flowcore.runtime.engine.following import Feed, in_journal
+from flowcore.runtime.engine.telling import piece_of
 from flowcore.runtime.options import Setup
 from flowcore.runtime.recorder import Recorder
 from flowcore.runtime.session import Session
@@ -175,11 +173,10 @@ class Hosted(Driver):
         recording = Recording(entries)
         setup.check_handlers(flow.compiled, {visit.node for visit in recording.stored.visits})
         session = start_resume(flow, recording, how.all_answers, setup)
-        is_new = len(entries) == 1 and claim.was == "queued" and how.limits is None  # Then it resumes nothing.
         resumed = entry_of(session.machine.log[0])
-        is_new = is_new and not (
-            isinstance(resumed, Resumed) and (resumed.flow or resumed.restated)
-        )  # The code is new.
+        has_new_code = isinstance(resumed, Resumed) and (resumed.flow or resumed.restated)
+        # Such a run resumes nothing.
+        is_new = len(entries) == 1 and claim.was == "queued" and how.limits is None and not has_new_code
         session.clock, session.journal, self.life = time.time, journal, 0 if is_new else len(entries)
         session.recorder = Recorder(writer, session.machine.log, int(is_new), ExitStack())
         session.recorder.copy, writer.also = self._written, self._along_with
@@ -205,11 +202,9 @@ class Hosted(Driver):
             return entries, [] if is_untouched else orders.of_run(db, writer.number)
 
     def _begin(self) -> Entry:
-        journal, flow, _, setup, _ = self._served
+        (journal, flow, _, setup, _), waited = self._served, Recording(self._earlier)
         try:
-            return turns.begin(
-                journal, self.claim.writer, NewRun(flow, None), Recording(self._earlier), setup.state_type
-            )
+            return turns.begin(journal, self.claim.writer, NewRun(flow, None), waited, setup.state_type)
         except ThreadBusy:
             raise _Aside("queued", time.time() + 0.05, blocked=True) from None
         except (ValueError, TypeError) as error:  # The state's own validators refuse the turn.
@@ -256,7 +251,7 @@ class Hosted(Driver):
                 await self._obey()
         return await super()._take_turns()
 
-    async def _wait(self, at_most: float = 3600.0) -> None:
+    async def _wait(self, at_most: float = LONGEST_NAP) -> None:
         session, left = self.session, self._leave_by - time.monotonic()
         if self._orders:
             return await self._obey()
@@ -264,12 +259,8 @@ class Hosted(Driver):
             is_idle = not (session.running or session.starting)
             if left <= 0 or (left < math.inf and is_idle and not session.is_cancelled):
                 await self._put_aside("queued", time.time())
-            due, entries = session.due or 0, len(self.feed.entries)
-            if (
-                is_idle
-                and not session.machine.stopped_by
-                and due - time.time() > _SHORT_WAIT + entries * _WAIT_AN_ENTRY
-            ):
+            due, worth_staying = session.due or 0, _SHORT_WAIT + len(self.feed.entries) * _WAIT_AN_ENTRY
+            if is_idle and not session.machine.stopped_by and due - time.time() > worth_staying:
                 await self._put_aside("sleeping", due if due < math.inf else None)
         await super()._wait(max(0.0, min(at_most, left)))
 
@@ -303,15 +294,10 @@ class Hosted(Driver):
             self._outcomes[-1] = (job, None, _Aside("queued", time.time()))
 
     def _note(self, event: Event) -> None:
-        if isinstance(event, Token | ReasoningToken):
-            piece = Piece(event.address, event.node, "text" if isinstance(event, Token) else "reasoning", event.text)
-        elif isinstance(event, TokenReset):
-            piece = Piece(event.address, event.node, "reset")
-        else:
-            return
-        self.pieces.append(piece)
-        self.feed.add(piece)
-        self.feed.notify()
+        if piece := piece_of(event):
+            self.pieces.append(piece)
+            self.feed.add(piece)
+            self.feed.notify()
 
     # The journal.
 
@@ -377,9 +363,8 @@ class Hosted(Driver):
         is_own = isinstance(error, FlowcoreError)  # The text of any other error might hold a user's key.
         why = str(error) if is_own else f"{type(error).__name__} was raised in the worker. See its log."
         _log.warning("This worker leaves run %s. %s", claim.run_id, why, exc_info=None if is_own else error)
-        if isinstance(error, RunBusy) or (
-            self.session and self.session.recorder and self.feed.entries[len(self._earlier) :]
-        ):
-            return None  # It had gone on, so this counts as the death of its worker.
+        had_gone_on = self.session and self.session.recorder and self.feed.entries[len(self._earlier) :]
+        if isinstance(error, RunBusy) or had_gone_on:
+            return None  # This counts as the death of its worker.
         self.is_left = True
         return _Aside("queued", time.time(), why) if claim.was == "running" else _Aside(claim.was, claim.wake_at, why)

@@ -4,6 +4,7 @@ from typing import Any
 
 from flowcore.core import FlowError, Node
 from flowcore.core.flow import check_node
+from flowcore.journal.runs.summaries import is_on_temporal
 
 DEFAULT_NAMES = frozenset(
     {"flow", "graph", "loop", "parallel", "branch", "each", "subflow", "node"}
@@ -20,6 +21,6 @@ def queue_of(flow: Node[Any, Any]) -> str:
             f"Workers find a flow's runs by its name, and {name!r} is a default that other flows have too. "
             'Give this one a name of your own, as in flow.named("support").'
         )
-    if name.startswith("temporal:"):
+    if is_on_temporal(name):
         raise FlowError(f"Names such as {name!r} are kept for the runs of Temporal. Choose another.")
     return name

@@ -1,4 +1,4 @@
-"""What a client makes with its own copy of the flow: a run's first entry, and a `Run` from a recording."""
+"""What a client makes with its own copy of the flow: the check of a resume, and a `Run` from a recording."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,24 +7,13 @@ from typing import Any
 import attrs
 
 from flowcore.core import Divergence, Limits, Node
-from flowcore.core.machine import Started, entry_of
 from flowcore.journal import Recording
 from flowcore.runtime.engine.answers import waiting
 from flowcore.runtime.entry import replay
 from flowcore.runtime.options import Setup, any_but_built_ins
 from flowcore.runtime.result import Run
-from flowcore.runtime.starting import NewRun, rehearse, start
+from flowcore.runtime.starting import rehearse
 from flowcore.runtime.states import read_state, recorded_schema
-
-
-def first_entry(
-    flow: Node[Any, Any], state: Any, run_id: str | None, meta: Mapping[str, Any] | None, limits: Limits | None
-) -> Started:
-    [started] = map(
-        entry_of, start(NewRun(flow, state, run_id, meta), Setup(limits=limits, find=any_but_built_ins)).machine.log
-    )
-    assert isinstance(started, Started)
-    return started
 
 
 def check_resume(

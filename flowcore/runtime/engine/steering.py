@@ -11,7 +11,7 @@ from flowcore.journal.database import Connection
 from flowcore.journal.queue import adding, orders
 from flowcore.journal.queue.orders import Order, Standing
 from flowcore.journal.runs import rows
-from flowcore.journal.runs.summaries import ENDED
+from flowcore.journal.runs.summaries import ENDED, is_on_temporal
 from flowcore.runtime.engine.answers import Resumption, dumps, loads, resolve, waiting
 from flowcore.runtime.options import Setup, any_but_built_ins
 from flowcore.runtime.starting import rehearse
@@ -89,7 +89,7 @@ def cancel(journal: Journal, run_id: str, *, keeping_its_place: bool = False) ->
     if run.status in ENDED:
         return
     needs_no_worker = run.queue is None or run.status == "paused" or is_new or (run.note and run.status != "running")
-    if (run.queue or "").startswith("temporal:"):  # Only Temporal may end a run that it has.
+    if is_on_temporal(run.queue):  # Only Temporal may end a run that it has.
         needs_no_worker = run.unbegun
     if needs_no_worker and not (run.unbegun and keeping_its_place):
         try:

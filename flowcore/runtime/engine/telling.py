@@ -37,7 +37,9 @@ from flowcore.core.machine import (
 from flowcore.core.values import Op, brief, patch_of, untagged
 from flowcore.effects import Chat
 from flowcore.journal import RunUsage
-from flowcore.runtime.engine.answers import shown, waiting
+from flowcore.journal.queue.pieces import Piece
+from flowcore.journal.runs.summaries import plain_request
+from flowcore.runtime.engine.answers import waiting
 
 _CURSOR = re.compile(r"[0-9]{1,10}\.[0-9]{1,10}(-[0-9a-f]{1,8}(\.[0-9a-f]{1,10}){4})*")
 _QUIET = (Timeout.request_tag, Checkpoint.request_tag)
@@ -159,7 +161,7 @@ class Teller:
 
     def _events(self, entries: Sequence[Entry], entry: Entry) -> Iterator[Callable[..., Event]]:
         run_id = self._run_id
-        request: Any = shown(entry) if isinstance(entry, Opened | Outcome) else None
+        request: Any = plain_request(entry.kind, entry.request) if isinstance(entry, Opened | Outcome) else None
         match entry:
             case Visit(kind="node"):
                 ops = [Op("replace" if w.replace else "write", w.field, _plain(w.value)) for w in entry.writes]
@@ -189,9 +191,15 @@ class Teller:
         usage = RunUsage.of(entry for entry in entries if isinstance(entry, Outcome))
         if isinstance(last, Closed):
             return RunEnded(self._run_id, "cancelled", usage, None, cursor=self._cursor)
-        return RunEnded(
-            self._run_id, last.status, usage, last.error.error() if last.error else None, cursor=self._cursor
-        )
+        error = last.error.error() if last.error else None
+        return RunEnded(self._run_id, last.status, usage, error, cursor=self._cursor)
+
+
+def piece_of(event: Event) -> Piece | None:
+    """What to store of an event for followers, if it is live text."""
+    if isinstance(event, Token | ReasoningToken):
+        return Piece(event.address, event.node, "text" if isinstance(event, Token) else "reasoning", event.text)
+    return Piece(event.address, event.node, "reset") if isinstance(event, TokenReset) else None
 
 
 def _texts_of(outcome: Outcome) -> tuple[str, str]:

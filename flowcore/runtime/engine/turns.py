@@ -8,14 +8,14 @@ import attrs
 
 from flowcore.core import FlowError, JournalError, Limits, Patch, ThreadBusy
 from flowcore.core.flow import recorded_patch
-from flowcore.core.machine import Forgotten, Outcome, Started, StartedDraft, Visit, entry_of, forgotten_after, writes_of
+from flowcore.core.machine import Forgotten, Outcome, Started, StartedDraft, Visit, forgotten_after, writes_of
 from flowcore.core.values import encode, ops_of
 from flowcore.effects import Chat, Message
 from flowcore.journal import Journal, Recording
-from flowcore.journal.journal import RunExists
 from flowcore.journal.queue import adding
 from flowcore.journal.queue.adding import Place
 from flowcore.journal.runs import rows
+from flowcore.journal.runs.rows import RunExists
 from flowcore.journal.runs.threads import Head
 from flowcore.journal.sharing import Packer
 from flowcore.journal.writer import Writer
@@ -93,8 +93,7 @@ def first_entry(
     if head is not None and isinstance(new.state, Patch):
         new = new._replace(state=_text_seen(journal, head, new) + new.state)
     session, packer = first_session(new, setup, journal, head)
-    [started] = map(entry_of, session.machine.log)
-    assert isinstance(started, Started)
+    started = session.started
     return started if replaces is None else attrs.evolve(started, replaces=replaces, forgotten=lost), packer
 
 

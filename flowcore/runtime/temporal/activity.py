@@ -51,7 +51,7 @@ class Served:
 
 
 class Performer:
-    def __init__(self, served: Served, shared: SharedJournal | None = None) -> None:
+    def __init__(self, served: Served, shared: SharedJournal | None) -> None:
         self._served, self._shared, self._text = served, shared, LiveText(shared) if shared else None
         self._chosen: OrderedDict[str, asyncio.Task[Handlers[Any]]] = OrderedDict()  # These are by execution.
 

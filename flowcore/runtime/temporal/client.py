@@ -20,13 +20,13 @@ from flowcore.runtime.engine.answers import Resumption, resolve, waiting
 from flowcore.runtime.engine.client import Engine, ResumeOptions, StartOptions, due_at
 from flowcore.runtime.engine.hosting import HandlersFor
 from flowcore.runtime.engine.names import DEFAULT_NAMES
-from flowcore.runtime.engine.results import first_entry, run_of
+from flowcore.runtime.engine.results import run_of
 from flowcore.runtime.engine.sigterm import ending_on_sigterm
 from flowcore.runtime.engine.turns import Turn
 from flowcore.runtime.entry import checked
-from flowcore.runtime.options import NO_HANDLERS, JournalLike, Setup
+from flowcore.runtime.options import NO_HANDLERS, JournalLike, Setup, any_but_built_ins, check_concurrency
 from flowcore.runtime.result import Run
-from flowcore.runtime.starting import NewRun
+from flowcore.runtime.starting import NewRun, start
 from flowcore.runtime.tasks import on_a_loop
 from flowcore.runtime.temporal.activity import Served
 from flowcore.runtime.temporal.executions import Executions, is_paused
@@ -114,8 +114,7 @@ class Temporal:
         if isinstance(handlers, Handlers) or not callable(handlers):
             Setup(given).check_handlers(flow.compiled)
         if concurrency is not None:
-            if type(concurrency) is not int or concurrency < 1:
-                raise FlowError(f"A worker takes concurrency=1 or more, not {concurrency!r}.")
+            check_concurrency(concurrency)
             options["max_concurrent_activities"] = concurrency
         with self._server.explaining():
             client = await self._server.connected()
@@ -172,7 +171,7 @@ class Temporal:
             return run_id
         if turn.thread is not None or turn.replaces is not None:
             raise _NeedsJournal("A thread's turns are")
-        started = first_entry(flow, state, new.run_id, new.meta, limits)
+        started = start(new, Setup(limits=limits, find=any_but_built_ins)).started
         with self._server.explaining(started.run_id):
             if (known := await self._server.create(started, queue, Terms(at))) is not None:
                 await self._server.check_input(known, started)

@@ -18,10 +18,11 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from flowcore.core import JournalError
-from flowcore.core.machine import Entry, Event, ReasoningToken, Started, Token, TokenReset
+from flowcore.core.machine import Entry, Event, Started
 from flowcore.journal.queue.copies import Behind
 from flowcore.journal.queue.pieces import Piece
 from flowcore.runtime.engine.answers import dumps, loads
+from flowcore.runtime.engine.telling import piece_of
 from flowcore.runtime.temporal.messages import Transcript
 from flowcore.runtime.temporal.service import patiently, query, warn
 from flowcore.runtime.temporal.shared import SharedJournal
@@ -147,15 +148,11 @@ class LiveText:
         opening = [Piece(address, node, "reset")]
 
         def watch(event: Event) -> None:
-            if isinstance(event, TokenReset):
-                piece = Piece(address, node, "reset")
-            elif isinstance(event, Token | ReasoningToken):
-                piece = Piece(address, node, "text" if isinstance(event, Token) else "reasoning", event.text)
-            else:
-                return
-            self._unsent.setdefault((run_id, life), []).extend([*opening, piece])
-            opening.clear()
-            self._storing = self._storing or asyncio.create_task(self._store())
+            if piece := piece_of(event):
+                piece = piece._replace(address=address, node=node)  # The event's are those of a lone effect.
+                self._unsent.setdefault((run_id, life), []).extend([*opening, piece])
+                opening.clear()
+                self._storing = self._storing or asyncio.create_task(self._store())
 
         return watch
 

@@ -103,6 +103,7 @@ class Executions:
         """Start a new run, or go on with one that has so many `entries`."""
         if len(transcript) > INLINE // 2:
             await self.has_worker(queue)  # This fails if the server is down, where storing chunks would wait.
+        reuse = WorkflowIDReusePolicy.ALLOW_DUPLICATE if entries else WorkflowIDReusePolicy.REJECT_DUPLICATE
         await (await self.connected()).start_workflow(
             NAME,
             args=[dumps(order), transcript, *([] if terms == Terms() else [dumps(terms)])],
@@ -110,9 +111,7 @@ class Executions:
             task_queue=queue,
             memo=memo,
             task_timeout=task_timeout(self._lease, entries),
-            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE
-            if entries
-            else WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            id_reuse_policy=reuse,
             rpc_timeout=_TO_ANSWER,
         )
 

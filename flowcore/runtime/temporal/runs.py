@@ -17,7 +17,8 @@ from temporalio.exceptions import ApplicationError
 
 from flowcore.core import AnswerError, FlowcoreError, RunAgain
 from flowcore.core.machine import Closed, Entry, Job, Opened, Pending
-from flowcore.core.values import Sent, decode, plain, untagged
+from flowcore.core.values import Sent, decode, plain
+from flowcore.journal.runs.summaries import plain_request
 from flowcore.runtime.engine.answers import Resumption, dumps, loads, resolve, token_of, waiting
 from flowcore.runtime.starting import rehearse
 from flowcore.runtime.temporal.activity import Served
@@ -162,13 +163,11 @@ class FlowRun:
         return self._driver
 
     def _go_on(self, driver: WorkflowDriver, order: str) -> NoReturn:
-        terms = [dumps(Terms(copied=self._sender.copied))] if self._sender else []
+        machine, terms = driver.session.machine, [dumps(Terms(copied=self._sender.copied))] if self._sender else []
         workflow.continue_as_new(
             args=[order, self.transcript(), *terms],
             memo={**workflow.memo(), "paused": not order},
-            task_timeout=task_timeout(
-                self._served.lease, len(driver.session.machine.earlier) + len(driver.session.machine.log)
-            ),
+            task_timeout=task_timeout(self._served.lease, len(machine.earlier) + len(machine.log)),
         )
 
 
@@ -179,7 +178,7 @@ def _read(order: str | dict[str, Any]) -> Resumption:
 
 
 def _pending(job: Job, token: str) -> Pending:
-    waits, request = job.waits_as, {"kind": job.kind.tag, "fields": untagged(job.request_data, attributes=False)}
+    waits, request = job.waits_as, plain_request(job.kind.tag, job.request_data)
     return Pending(waits.id, waits.kind, request, token=token, call=waits.call)
 
 

@@ -78,8 +78,7 @@ class SharedJournal:
             known = self.copies.find(new.run_id) if isinstance(new.run_id, str) else None
             place = Place(known.queue if known else ON_TEMPORAL + queue, time.time() if at is None else at)
             run_id, ahead = turns.enqueue(self.journal, new, limits, turn, place)
-            if turn.if_busy == "interrupt":
-                steering.interrupt(self.journal, ahead)
+            steering.interrupt(self.journal, ahead)
             return run_id
 
         return await self.use(add)
