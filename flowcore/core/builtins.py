@@ -7,12 +7,11 @@ from typing import Any, Protocol, TypeAlias, overload
 import attrs
 from typing_extensions import TypeVar
 
+from flowcore.core.editions import ADDED
 from flowcore.core.errors import CodecError, FlowError
 from flowcore.core.request import Request
 
 T = TypeVar("T", default=Any)
-
-_ADDED = {"flowcore.added": True}
 
 
 def check_seconds(seconds: float, what: str) -> float:
@@ -81,12 +80,12 @@ class RunDetails:
     round: int
     deadline: float | None
     # This is the run's `meta["user"]`.
-    user: str | None = attrs.field(default=None, kw_only=True, eq=False, metadata=_ADDED)
+    user: str | None = attrs.field(default=None, kw_only=True, eq=False, metadata=ADDED)
     # The whole run has spent these. The cost is in US dollars, and is None once a model has had no known price.
-    tokens: int = attrs.field(default=0, kw_only=True, eq=False, metadata=_ADDED)
-    cost: float | None = attrs.field(default=0.0, kw_only=True, eq=False, metadata=_ADDED)
+    tokens: int = attrs.field(default=0, kw_only=True, eq=False, metadata=ADDED)
+    cost: float | None = attrs.field(default=0.0, kw_only=True, eq=False, metadata=ADDED)
     # This says whether one of the budgets around the node is spent.
-    over_budget: bool = attrs.field(default=False, kw_only=True, eq=False, metadata=_ADDED)
+    over_budget: bool = attrs.field(default=False, kw_only=True, eq=False, metadata=ADDED)
 
 
 @attrs.frozen
@@ -135,9 +134,7 @@ class AskHuman(Request[T]):
     reply: type[T] = str  # type: ignore[assignment]
     key: str | None = None
     # An approval has this. It is not recorded, since it says no more than the question does.
-    proposal: Proposal | None = attrs.field(
-        default=None, eq=False, repr=False, metadata={"recorded": False, "flowcore.added": True}
-    )
+    proposal: Proposal | None = attrs.field(default=None, eq=False, repr=False, metadata={"recorded": False, **ADDED})
 
     @overload
     def __init__(self: "AskHuman[str]", question: str, *, key: str | None = None) -> None: ...

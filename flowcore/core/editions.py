@@ -9,6 +9,8 @@ from contextvars import ContextVar
 EDITION = 2
 """The edition of a new run. The first release's runs have 1."""
 
+ADDED = {"flowcore.added": True}
+"""The metadata of a field that a class gained after a release. `Field.added` says what follows from it."""
 RUNNING: ContextVar[int] = ContextVar("flowcore.edition", default=EDITION)
 
 

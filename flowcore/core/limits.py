@@ -6,19 +6,17 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from flowcore.core.editions import ADDED
 from flowcore.core.errors import FlowError, LimitExceeded
 
 Prices: TypeAlias = Mapping[str, tuple[float, float]]
 """For each model, the US dollars for a million input tokens and for a million output tokens."""
 
-_ADDED = {"flowcore.added": True}
-
 
 def _at_least(least: int, kind: Any, optional: bool = False) -> Any:
     def check(owner: object, field: Any, value: Any) -> None:
-        if not (optional and value is None) and (
-            type(value) is bool or not isinstance(value, kind) or not value >= least
-        ):
+        fits = type(value) is not bool and isinstance(value, kind) and value >= least
+        if not (fits or (optional and value is None)):
             what = "a whole number" if kind is int else "a number"
             option = f"{type(owner).__name__}({field.name}=...)"
             raise FlowError(f"{option} takes {what} of at least {least}, not {value!r}.")
@@ -54,8 +52,8 @@ class Limits:
     tokens: int | None = attrs.field(default=None, validator=_at_least(0, int, optional=True))
     concurrency: int = attrs.field(default=64, validator=_at_least(1, int))
     grace: float = attrs.field(default=30.0, validator=_at_least(0, int | float))
-    cost: float | None = attrs.field(default=None, validator=_at_least(0, int | float, optional=True), metadata=_ADDED)
-    prices: Prices = attrs.field(factory=dict, converter=_prices, hash=False, metadata=_ADDED)
+    cost: float | None = attrs.field(default=None, validator=_at_least(0, int | float, optional=True), metadata=ADDED)
+    prices: Prices = attrs.field(factory=dict, converter=_prices, hash=False, metadata=ADDED)
 
 
 @attrs.frozen(kw_only=True)

@@ -2,7 +2,7 @@
 
 import attrs
 
-_ADDED = {"flowcore.added": True}
+from flowcore.core.editions import ADDED
 
 
 @attrs.frozen
@@ -12,10 +12,10 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     # Of the input, these were read from the provider's prompt cache, and written to it.
-    cached_tokens: int = attrs.field(default=0, kw_only=True, metadata=_ADDED)
-    cache_write_tokens: int = attrs.field(default=0, kw_only=True, metadata=_ADDED)
+    cached_tokens: int = attrs.field(default=0, kw_only=True, metadata=ADDED)
+    cache_write_tokens: int = attrs.field(default=0, kw_only=True, metadata=ADDED)
     # Of the output, these were spent on reasoning.
-    reasoning_tokens: int = attrs.field(default=0, kw_only=True, metadata=_ADDED)
+    reasoning_tokens: int = attrs.field(default=0, kw_only=True, metadata=ADDED)
 
     @property
     def total_tokens(self) -> int:

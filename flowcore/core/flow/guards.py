@@ -52,13 +52,8 @@ class Policy:
 
     def back_off(self, fiber: Fiber, frame: Frame, mark: Cause | None, attempt: int, error: EffectError) -> Steps[None]:
         """Wait after `attempt`, with requests made in `frame`."""
-        log, past, outer, made = (
-            fiber.scheduler.log,
-            fiber.scheduler.past,
-            fiber.frame,
-            outcomes_since(mark, fiber.causes),
-        )
-        fiber.frame = frame
+        log, past, made = fiber.scheduler.log, fiber.scheduler.past, outcomes_since(mark, fiber.causes)
+        outer, fiber.frame = fiber.frame, frame
         try:
             delay = min(self.max_delay, self.delay * self.backoff ** min(attempt - 1, 100))
             if self.jitter and delay:

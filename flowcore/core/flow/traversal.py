@@ -280,9 +280,8 @@ class _Stage:
         for visited in child.visits:
             for change in visited.changes:
                 slot = change.slot
-                if rivals := (self.writers if change.overwrites else self.overwriters).get(slot, 0) & ~(
-                    block.above | bit
-                ):
+                others = self.writers if change.overwrites else self.overwriters
+                if rivals := others.get(slot, 0) & ~(block.above | bit):
                     other = rivals.bit_length() - 1
                     pair = (self._writer(other, slot), visited)
                     raise conflict(child, slot, *(pair if other < index else pair[::-1]))

@@ -55,10 +55,10 @@ class Site:
         """This gives what is left to do: None if the node was pure, which is the common case."""
         scheduler, address = fiber.scheduler, prefix + self.own
         past = scheduler.past
-        if past is not None and (
-            recalled := past.enter(fiber, address, self.name, partial(commit, fiber, self, address))
-        ):
-            return recalled
+        if past is not None:
+            write = partial(commit, fiber, self, address)
+            if recalled := past.enter(fiber, address, self.name, write):
+                return recalled
         if scheduler.log.watch is not None:
             scheduler.log.tell(NodeStarted, address, self.name)
         try:

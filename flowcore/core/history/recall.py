@@ -54,9 +54,15 @@ class Recall(RecordedPast):
         opened = [found for several in self.opened.values() for found in several]
         return [*self.outcomes.values(), *self.visits.values(), *self.decisions.values(), *opened]
 
+    def finished_at(self, address: str) -> tuple[int, Visit | Decision | Outcome] | None:
+        return self.visits.get(address) or self.decisions.get(address) or self.outcomes.get(address)
+
+    def positions_of(self, effect: str) -> list[int]:
+        """Those of the entries of the effect with this address."""
+        return [at for at, _ in (*self.opened.get(effect, ()), *filter(None, [self.outcomes.get(effect)]))]
+
     def meet(self, address: str) -> None:
-        found = [*self.opened.get(address, ()), *filter(None, [self.outcomes.get(address)])]
-        self.met.update(position for position, _ in found)
+        self.met.update(self.positions_of(address))
 
     def schema_at(self, address: str) -> StateType:
         scopes = (f"{at}/" for at in reversed([*enclosing(address)])) if len(self._schemas) > 1 else ()
@@ -70,7 +76,7 @@ class Recall(RecordedPast):
         if not self.upgraded_at:
             return False
         self.removed.note(draft)
-        found = self.visits.get(draft.address) or self.decisions.get(draft.address) or self.outcomes.get(draft.address)
+        found = self.finished_at(draft.address)
         if found and found[0] < self.upgraded_at:
             self.met.add(found[0])
             return True
@@ -96,9 +102,8 @@ class Recall(RecordedPast):
         try:
             return schema.decode({write.field: write.value for write in visit.writes})
         except CodecError as error:
-            raise fiber.scheduler.abort(
-                divergence(address, f"the subflow's recorded input cannot be read: {error}.")
-            ) from None
+            how = f"the subflow's recorded input cannot be read: {error}."
+            raise fiber.scheduler.abort(divergence(address, how)) from None
 
     def arrive(self, fiber: Fiber, scope: str | None = None) -> None:
         if self.upgraded_at and not (fiber.cancelled or fiber.scheduler.halted):
@@ -148,9 +153,8 @@ class Recall(RecordedPast):
         try:
             write_again(fiber, entry, write)
         except (PatchError, FlowError) as error:
-            raise fiber.scheduler.abort(
-                divergence(entry.address, f"its recorded patch no longer fits. {error}")
-            ) from None
+            how = f"its recorded patch no longer fits. {error}"
+            raise fiber.scheduler.abort(divergence(entry.address, how)) from None
         if position < self.upgraded_at:
             self.removed.follow(fiber, before)
             self.arrive(fiber)

@@ -205,9 +205,8 @@ class Resume(Recall):
         if recorded is None or ask is None or was is None or now is None or was.targets == now.targets:
             return recorded
         chosen = ask() if now.targets - was.targets else [to for to in recorded if to in now.targets or not now.source]
-        if chosen == recorded or (
-            now.targets.isdisjoint({*chosen, *recorded} - was.targets) and {*recorded} <= now.targets
-        ):
+        keeps_to_old_ways = now.targets.isdisjoint({*chosen, *recorded} - was.targets) and {*recorded} <= now.targets
+        if chosen == recorded or keeps_to_old_ways:
             return recorded
         position, _ = self.decisions.get(address, (0, None))
         if position < max(at for at, _ in self.addressed()) or position < self.upgraded_at:
@@ -233,7 +232,7 @@ class Resume(Recall):
             self._restate(draft.address, restated_visit(self.schema_at(draft.address), visit, draft))
         if self.is_of_other_code(draft):
             return False
-        found = self.visits.get(draft.address) or self.decisions.get(draft.address) or self.outcomes.get(draft.address)
+        found = self.finished_at(draft.address)
         if found is None:
             return True
         position, was = found

@@ -45,9 +45,8 @@ class Survey(Resume):
         super().begin(root)
         # A node that sleeps has begun, although it has no outcome yet.
         sleeps = [(at, one) for at, one in enumerate(self.entries) if isinstance(one, Due) and one.is_sleep]
-        for position, entry in sorted(
-            [*self.addressed(), *(one for one in sleeps if one[1].address not in self.outcomes)]
-        ):
+        asleep = [(at, one) for at, one in sleeps if one.address not in self.outcomes]
+        for position, entry in sorted([*self.addressed(), *asleep]):
             if "/backoff:/" not in entry.address and _is_work(entry):
                 for address in ("", *enclosing(entry.address), entry.address):
                     self.work.setdefault(address, []).append(position)

@@ -125,7 +125,7 @@ class _Planner:
             for position, entry in survey.addressed()
             if (entry.address in future if isinstance(entry, Decision) else self._is_lost(survey, position, entry))
         ]
-        saw = dict(self._views(survey, upgrade))
+        saw = dict(self._views(survey))
         # Where work that has not finished lies between them, a removed visit stays ahead of its old neighbours.
         order = self._with_early(upgrade.order, survey.removed.addresses - survey.removed.reordered)
         upgrade = attrs.evolve(upgrade, skipped=tuple(sorted(left_out)), decided=decided, order=order, saw=saw)
@@ -145,8 +145,7 @@ class _Planner:
         finished = (at for at in enclosing(address) if at in self.past.visits and self._is_outermost(at))
         if (visit := next(finished, None)) in survey.removed.addresses:
             return visit in survey.came_to
-        found = [*survey.opened.get(address, ()), *filter(None, [survey.outcomes.get(address)])]
-        return all(position in survey.met for position, _ in found) or self._has_begun(survey, address)
+        return survey.met.issuperset(survey.positions_of(address)) or self._has_begun(survey, address)
 
     def _has_begun(self, survey: Survey, address: str) -> bool:
         """Whether the survey came to the unfinished node that `address` is in."""
@@ -212,7 +211,7 @@ class _Planner:
             behind[at] = rank[at] if is_fixed else max((behind.get(one, -1) for one in visit.after), default=-1)
         return tuple(sorted(order, key=lambda at: (behind[at], at in early)))
 
-    def _views(self, survey: Survey, upgrade: Upgrade) -> Iterator[tuple[str, tuple[str, ...]]]:
+    def _views(self, survey: Survey) -> Iterator[tuple[str, tuple[str, ...]]]:
         """What each node that had begun saw, where the new flow would show it something else."""
         views: dict[tuple[str, int], tuple[str, ...] | None] = {}  # The items of an `each` all see the same.
         for address, has in survey.entered.items():

@@ -278,25 +278,15 @@ def _attrs_field(a: Any, tp: Any) -> Field:
     made = isinstance(a.default, attrs.Factory)  # type: ignore[arg-type]
     required = a.default is attrs.NOTHING
     factory = a.default.factory if made and not a.default.takes_self else None
-    return Field(
-        a.name,
-        a.alias,
-        tp,
-        required,
-        MISSING if required or made else a.default,
-        a.metadata,
-        factory,
-        bool(a.repr),
-        a.eq,
-    )
+    default = MISSING if required or made else a.default
+    return Field(a.name, a.alias, tp, required, default, a.metadata, factory, bool(a.repr), a.eq)
 
 
 def _dataclass_field(f: Any, tp: Any) -> Field:
     default = MISSING if f.default is dataclasses.MISSING else f.default
     factory = None if f.default_factory is dataclasses.MISSING else f.default_factory
-    return Field(
-        f.name, f.name, tp, default is MISSING and not factory, default, f.metadata, factory, f.repr, f.compare
-    )
+    required = default is MISSING and not factory
+    return Field(f.name, f.name, tp, required, default, f.metadata, factory, f.repr, f.compare)
 
 
 def _model_fields(cls: Any) -> tuple[Field, ...]:

@@ -29,10 +29,9 @@ def adapter_for(tp: Any) -> Any:
     import pydantic
 
     try:
-        adapter = pydantic.TypeAdapter(tp, module=getattr(tp, "__module__", None))
+        return pydantic.TypeAdapter(tp, module=getattr(tp, "__module__", None))
     except pydantic.PydanticUserError:
         return None
-    return adapter
 
 
 def _is_pydantics(tp: Any) -> bool:

@@ -130,11 +130,9 @@ def _fits(tp: Any, data: Any) -> bool:
 
 def how_to_declare(cls: type, field: str, fate: str) -> str:
     """The line that says what became of a stored field."""
-    return (
-        f'add "{field}": {fate} to {cls.__name__}.__former__'
-        if former_fields(cls)
-        else (f'add this line to {cls.__name__}: __former__ = {{"{field}": {fate}}}')
-    )
+    if former_fields(cls):
+        return f'add "{field}": {fate} to {cls.__name__}.__former__'
+    return f'add this line to {cls.__name__}: __former__ = {{"{field}": {fate}}}'
 
 
 def if_it_is_gone(cls: type, field: str, unstored: Iterable[str]) -> str:
@@ -448,10 +446,7 @@ def _within(bounds: list[tuple[str, Any]], value: Any) -> Any:
         try:
             if holds(value, bound):
                 continue
-        except (
-            TypeError,
-            ValueError,
-        ):  # The bound is for another member of a union.
+        except (TypeError, ValueError):  # The bound is for another member of a union.
             continue
         except ArithmeticError:  # A decimal that is no number is within no bound.
             pass

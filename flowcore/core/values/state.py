@@ -26,6 +26,7 @@ from flowcore.core.values.declared import (
     fields_of,
     form_of,
     former_fields,
+    is_alias,
     is_frozen,
     name_of,
 )
@@ -470,7 +471,7 @@ def _constructor(cls: type, keys: list[str]) -> Callable[..., Any]:
 
 
 def _reducer_of(tp: Any) -> Any:
-    if type(tp).__name__ == "TypeAliasType":
+    if is_alias(tp):
         return _reducer_of(tp.__value__)
     notes = tp.__metadata__ if get_origin(tp) is Annotated else ()
     return next((note for note in reversed(notes) if callable(note) and not isinstance(note, type)), None)
