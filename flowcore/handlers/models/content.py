@@ -102,6 +102,11 @@ def given(**settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value not in (None, "", [])}
 
 
+def one_try(client: Any) -> Any:
+    """OpenAI's or Anthropic's client, with no retries of its own."""
+    return client.with_options(max_retries=0) if client.max_retries else client
+
+
 def sdk_arguments(body: Mapping[str, Any], endpoint: Endpoint, conversation: str, *required: str) -> dict[str, Any]:
     """The arguments for OpenAI's or Anthropic's SDK to stream `body` with the user's options.
 

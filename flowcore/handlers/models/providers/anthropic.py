@@ -18,6 +18,7 @@ from flowcore.handlers.models.content import (
     given,
     in_order,
     media_type_of,
+    one_try,
     parts_of,
     sdk_arguments,
     sendable,
@@ -97,8 +98,7 @@ def send(client: Any, endpoint: Endpoint, ask: Ask) -> Any:
     if ask.schema is not None and is_closed(ask.schema):  # Any other would be narrowed, and lose data.
         schema = anthropic.transform_schema(sendable(ask.schema))
         body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
-    client = client.with_options(max_retries=0) if client.max_retries else client
-    return client.messages.create(**sdk_arguments(body, endpoint, "messages", "model", "max_tokens"))
+    return one_try(client).messages.create(**sdk_arguments(body, endpoint, "messages", "model", "max_tokens"))
 
 
 def _tool_choice(ask: Ask) -> dict[str, str] | None:
@@ -186,10 +186,10 @@ class Reader:
         if reason == "schema_enforcement_failed":
             problem = f"{self.reply.model} could not keep its reply to the schema. Try again."
             raise EffectError(problem, kind="invalid_reply", transient=True)
+        if reason == "server_timeout":
+            raise broke_off(reason)
         if reason not in _FINISH_REASONS:
-            raise (
-                broke_off(reason) if reason == "server_timeout" else ValueError(f"the reply ended with {reason!r:.60}")
-            )
+            raise ValueError(f"the reply ended with {reason!r:.60}")
         if reason == "tool_use":
             self.reply.unknown = self.reply.unknown or "a promise of tool calls"
         self.reply.finish_reason = _FINISH_REASONS[reason]

@@ -18,6 +18,7 @@ from flowcore.handlers.models.content import (
     as_text,
     given,
     in_order,
+    one_try,
     sdk_arguments,
     sendable,
     url_of,
@@ -25,7 +26,7 @@ from flowcore.handlers.models.content import (
 from flowcore.handlers.models.endpoint import Endpoint
 from flowcore.handlers.models.exchange import Ask
 from flowcore.handlers.models.providers.failures import broke_off
-from flowcore.handlers.models.providers.openai import data_of, one_try, refused_in_stream
+from flowcore.handlers.models.providers.openai import data_of, refused_in_stream
 from flowcore.handlers.models.providers.schemas import named_format, tool_parameters
 from flowcore.handlers.models.reply import PartialCall, PartialReply, checked, counted
 
@@ -257,9 +258,8 @@ class Reader:
         if call is None or (name and call.name and self._begins_another(call, id, name)):
             call = self.reply.call(id, name, index=index)
         elif name and name != call.name:
-            call.name = (
-                name if name.startswith(call.name) and not self._is_offered(call.name + name) else call.name + name
-            )
+            is_whole = name.startswith(call.name) and not self._is_offered(call.name + name)
+            call.name = name if is_whole else call.name + name
         call.id = call.id or id
         if (arguments := function.get("arguments")) is not None:
             call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))

@@ -87,12 +87,11 @@ def refused(refusal: Refusal, endpoint: Endpoint, server: str, secrets: Iterable
         fix = f"{fix} Or it {hint}" if kind == "unknown_model" else f"It {hint}"
     # A server that turns a key down often quotes part of it, which no scrubbing would find.
     detail = "" if refusal.status == 401 else shown(refusal.detail, secrets)
-    should_retry = refusal.headers.get("x-should-retry")
+    should_retry, may_pass = refusal.headers.get("x-should-retry"), kind in TRANSIENT_KINDS or kind == "invalid_reply"
     return EffectError(
         f"{endpoint.name}: {server} {problem} ({refusal.status}{': ' if detail else ''}{detail}). {fix}",
         kind=kind,
-        transient=should_retry == "true"
-        or (should_retry != "false" and (kind in TRANSIENT_KINDS or kind == "invalid_reply")),
+        transient=should_retry == "true" or (should_retry != "false" and may_pass),
         retry_after=retry_after(refusal.headers, refusal.retry_after),
     )
 

@@ -8,6 +8,7 @@ import httpx2
 import openai
 
 from flowcore.core import Usage
+from flowcore.handlers.models.content import one_try
 from flowcore.handlers.models.providers.failures import Refusal, Refused, detail_of
 from flowcore.handlers.models.reply import checked
 
@@ -26,10 +27,6 @@ def connect(url: str, key: str, http: httpx2.Client | httpx2.AsyncClient) -> Any
 def identify(client: Any) -> tuple[str, list[Any]]:
     """The client's address, and its secrets."""
     return str(client.base_url), [client.api_key]
-
-
-def one_try(client: Any) -> Any:
-    return client.with_options(max_retries=0) if client.max_retries else client
 
 
 def events(stream: Any) -> httpx2.EventSource:

@@ -76,9 +76,8 @@ class Adapted:
         reply.provider = f"pydantic-ai {self._server} {self.model.rpartition('/')[0]}".rstrip()
         ask = ask.addressed_to(reply.provider)
         try:
-            _read_response(
-                await loop.relay(lambda emit: self._request(ask, emit), lambda e: _read_event(e, reply)), reply
-            )
+            response = await loop.relay(lambda emit: self._request(ask, emit), lambda event: _read_event(event, reply))
+            _read_response(response, reply)
             return reply.check()
         except exceptions.ContentFilterError:
             reply.finish_reason = "content_filter"
@@ -243,6 +242,5 @@ def _read_response(response: messages.ModelResponse, reply: PartialReply) -> Non
         reply.write(text)
     if response.finish_reason == "error" or response.state != "complete":
         raise broke_off(response.finish_reason or response.state)
-    reply.finish_reason = (
-        str(response.finish_reason) if response.finish_reason in ("length", "content_filter") else "stop"
-    )
+    is_cut_off = response.finish_reason in ("length", "content_filter")
+    reply.finish_reason = str(response.finish_reason) if is_cut_off else "stop"

@@ -12,6 +12,7 @@ from flowcore.handlers.models.content import (
     arguments_text,
     given,
     in_order,
+    one_try,
     parts_of,
     sdk_arguments,
     sendable,
@@ -20,7 +21,7 @@ from flowcore.handlers.models.content import (
 from flowcore.handlers.models.endpoint import Endpoint
 from flowcore.handlers.models.exchange import Ask
 from flowcore.handlers.models.providers.failures import broke_off
-from flowcore.handlers.models.providers.openai import data_of, one_try, refused_in_stream
+from flowcore.handlers.models.providers.openai import data_of, refused_in_stream
 from flowcore.handlers.models.providers.schemas import named_format, tool_parameters
 from flowcore.handlers.models.reply import PartialReply, checked, counted
 

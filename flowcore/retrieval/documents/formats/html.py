@@ -229,9 +229,8 @@ class _Reader:
             element.number = whole(attributes.get("start"), 1)
         elif tag == "li" and parent.tag == "ol":
             number = whole(attributes.get("value"), parent.number)
-            marker = numeral(
-                number, _COUNTERS.get(parent.style.get("list-style", "")) or parent.attributes.get("type", "1")
-            )
+            style = _COUNTERS.get(parent.style.get("list-style", "")) or parent.attributes.get("type", "1")
+            marker = numeral(number, style)
             is_note = self._open[-2].attributes.get("role") in ("doc-footnote", "doc-endnotes")
             self._marker += f"^{marker} " if is_note else f"{marker}. "
             parent.number = number + (-1 if "reversed" in parent.attributes and "start" in parent.attributes else 1)
@@ -270,9 +269,8 @@ class _Reader:
             self.title = self.title or " ".join(text.split())
         elif text.strip():
             lines = text.split(_LINE_BREAK)
-            text = "\n".join(lines if element.within == "pre" else (" ".join(line.split()) for line in lines)).strip(
-                "\n"
-            )
+            lines = lines if element.within == "pre" else [" ".join(line.split()) for line in lines]
+            text = "\n".join(lines).strip("\n")
             element.blocks.append(Block(self._marker + text, _LEVELS.get(element.within, 0)))
             self._marker = ""
 

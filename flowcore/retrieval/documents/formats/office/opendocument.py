@@ -12,6 +12,7 @@ from flowcore.retrieval.documents.formats.office.archive import Archive, beside,
 
 TEXT, STYLE, DRAW = (f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("text", "style", "drawing"))
 _PARAGRAPHS = (TEXT + "p", TEXT + "h")
+_UNSEEN = (TEXT + "tracked-changes", TEXT + "table-of-content", TEXT + "number", "{*}annotation", "{*}desc", "{*}title")
 _LINK = "{http://www.w3.org/1999/xlink}href"
 _ID = "{http://www.w3.org/XML/1998/namespace}id"
 
@@ -39,11 +40,7 @@ def read_opendocument(source: Source) -> Document:
 
 def _show_as_printed(archive: Archive, content: Any, styles: Mapping[str, Any]) -> Counter[str]:
     missed: Counter[str] = Counter()
-    for unseen in list(
-        content.iter(
-            TEXT + "tracked-changes", TEXT + "table-of-content", TEXT + "number", "{*}annotation", "{*}desc", "{*}title"
-        )
-    ):
+    for unseen in list(content.iter(*_UNSEEN)):
         missed["comment"] += unseen.tag.endswith("annotation")
         drop(unseen)
     for element in list(content.iter(*_PARAGRAPHS, TEXT + "span", TEXT + "section")):

@@ -28,9 +28,8 @@ def printed_words(page: Any, picture: Any, gaps: list[str]) -> list[Word]:
     for word in found:
         chars = word["chars"]
         if any(unicodedata.bidirectional(char["text"][:1] or " ") in ("R", "AL") for char in chars):
-            word["text"] = unicodedata.normalize(
-                "NFKC", "".join(c["text"] for c in sorted(chars, key=lambda c: -c["x0"]))
-            )
+            from_the_right = sorted(chars, key=lambda char: -char["x0"])
+            word["text"] = unicodedata.normalize("NFKC", "".join(char["text"] for char in from_the_right))
         text = _BULLET.sub("-", _UNMAPPED.sub("", word["text"]))
         if _UNMAPPED.search(word["text"]) and len(chars) > 1:
             gaps.append("text in a font that does not name its letters")
