@@ -16,7 +16,7 @@ from flowcore.cli import exits, live, options, temporal, terminal, upgrading
 from flowcore.cli.exits import UsageError
 from flowcore.cli.loading import load_function, load_module
 from flowcore.cli.worker import STOPPING, STOPS
-from flowcore.core import Handlers, Node
+from flowcore.core import Divergence, Handlers, Node
 from flowcore.runtime import Engine
 from flowcore.runtime.engine.names import DEFAULT_NAMES
 
@@ -122,8 +122,8 @@ def _worker_options(args: Namespace) -> dict[str, Any]:
 
 
 def _tell_of_failure(event: events.Event) -> None:
-    """A client is told only that its run failed."""
-    if isinstance(event, events.RunEnded) and event.status == "failed":
+    """A client is told only that its run failed. One that diverges has not: the worker leaves it, and says so."""
+    if isinstance(event, events.RunEnded) and event.status == "failed" and not isinstance(event.error, Divergence):
         terminal.note(f"Run {event.run_id} failed: {terminal.one_line(str(event.error))}")
 
 

@@ -20,6 +20,12 @@ from tests.examples.test_travel_desk import clerk, model
 
 handlers = database() | model(clerk)
 """
+CHANGED = """
+from flowcore import Patch, node
+from tests.serve.shop import State, flow, handlers
+
+flow = (node(lambda s: Patch(), name="screen") >> flow).named("shop")
+"""
 
 
 def test_the_travel_desk_is_served_by_one_command(tmp_path):
@@ -49,6 +55,17 @@ def test_sigterm_lets_an_unsafe_call_finish_and_a_failure_is_told_to_the_operato
     with Journal(tmp_path / ".flowcore/runs.db") as journal:
         effects = journal.recording(f"local:{run}").effects
     assert "On its way." in [effect.reply for effect in effects]
+
+
+def test_a_run_that_the_new_code_strands_is_not_said_to_have_failed(tmp_path):
+    with Process(tmp_path, SHOP) as server, Client(server.url) as client:
+        paused = client.settled(client.start(message="refund"))
+    (tmp_path / "changed.py").write_text(CHANGED)
+    with Process(tmp_path, "changed.py") as server, Client(server.url) as client:
+        answers = {paused["pending"][0]["id"]: True}
+        client.post(f"/runs/{paused['id']}/answer", json={"token": paused["token"], "answers": answers})
+        until(lambda: "This worker leaves run" in server.log.read_text())
+        assert "failed" not in server.log.read_text()
 
 
 @pytest.mark.parametrize(
