@@ -34,8 +34,11 @@ def report(run: Run[Any], args: Namespace, *, streamed: bool = False) -> int:
     if run.status == "paused":
         until = "" if run.wake_at is None else f" A question times out at {terminal.moment(run.wake_at)}."
         first = run.pending[0]
-        answer = ["--answer", f"{first.id}=VALUE"] if first.kind == "question" else ["--again", first.id]
-        terminal.note(f"Run {run.id} is paused.{until} Go on with: {command} {shlex.join(answer)}")
+        answer, again = shlex.join(["--answer", f"{first.id}=VALUE"]), shlex.join(["--again", first.id])
+        if first.kind == "in_doubt":  # The command that is ready to paste must not be the one that may pay twice.
+            terminal.note(f"If it happened, answer with its real result. If it did not, give {again} instead.")
+        how = again if first.kind == "unsafe" else answer
+        terminal.note(f"Run {run.id} is paused.{until} Go on with: {command} {how}")
         return exits.PAUSED
     code = exits.FAILED if run.error is None else exits.complain(run.error)
     where = f" in node {node!r}" if (node := _failed_node(run)) else ""

@@ -126,7 +126,9 @@ def test_an_effect_in_doubt_is_not_repeated_but_takes_its_real_result(flowcore, 
         3,
         'pay/Pay#0: Pay {"amount": 30} was started, and may or may not have happened.\n',
     )
-    assert "receipt: 0042" in flowcore(*RESUME, "--answer", "pay/Pay#0=0042").out
+    assert "If it did not, give --again 'pay/Pay#0'" in asked.err
+    suggested = shlex.split(asked.err.split("Go on with: flowcore ")[1].replace("VALUE", "0042"))
+    assert "receipt: 0042" in flowcore(*suggested).out
     assert calls() == ["chat", "pay 30"]
 
 
