@@ -125,7 +125,7 @@ def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("--model", metavar="PROVIDER/MODEL", help="the model (default: $FLOWCORE_MODEL, or local)")
     parser.add_argument("--base-url", metavar="URL", help="an OpenAI-style server that has the model")
     parser.add_argument("--api-key-env", metavar="NAME", help="the environment variable that holds the key")
-    parser.set_defaults(recalled_model=None)
+    parser.set_defaults(recalled_model=None, falls_back_to_local=True)
 
 
 def model_name(args: Namespace) -> str | None:
@@ -142,6 +142,8 @@ def model(args: Namespace) -> Handlers[Any]:
     name = model_name(args)
     if name is None and (args.base_url or args.api_key_env):
         raise UsageError("--base-url and --api-key-env are for a server. Name the model that it serves with --model.")
+    if name is None and not args.falls_back_to_local:
+        return Handlers()
     return llm("local" if name is None else name, base_url=args.base_url, api_key_env=args.api_key_env)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from flowcore.cli import answering, live, options, outcome, temporal, terminal, upgrading
 from flowcore.cli.exits import UsageError
 from flowcore.cli.stranding import rehearse
+from flowcore.effects import Chat
 from flowcore.runtime import Run, resume
 
 
@@ -50,7 +51,12 @@ def main(args: Namespace) -> int:
         recording = journal.recording(options.find_run(journal, args.run))
         temporal.refuse_copy(recording)
         loaded = options.flow(args, recording)
+        # A worker's run does not say which model the worker had, and the local one must not answer its user unasked.
+        summary = journal.summary(recording.run_id)
+        args.falls_back_to_local = summary is None or summary.queue is None
         handlers = live.handlers(args, loaded, recording.started.meta)
+        if not args.falls_back_to_local and not handlers.find(Chat):
+            terminal.note("This is a worker's run. If it needs a model, give the worker's --model or --handlers.")
         limits = live.limits(args, recording.limits)
 
         def go_on(answers: dict[str, Any]) -> Run[Any]:

@@ -23,6 +23,18 @@ def ask(s, name):
 flow = each(lambda s: ["a=b"], ask, key=str)
 """
 
+ASKING = """
+@attrs.frozen
+class State:
+    text: str = ""
+
+@node
+def flow(s: State) -> Effect[Patch[State], Chat]:
+    return Patch(text=(yield from Chat("Hi")).text)
+
+flow = flow.named("asking")
+"""
+
 
 @attrs.frozen
 class State:
@@ -46,6 +58,17 @@ def test_no_default_model_stands_in_for_handlers_that_were_left_out(flowcore, mo
         assert "The run had --handlers refund.py" in stopped.err
     suggested = shlex.split(stopped.err.split("Go on with: flowcore ")[1])
     assert (flowcore(*suggested).code, calls()) == (3, ["chat", "chat"])
+
+
+def test_the_local_model_does_not_stand_in_for_a_workers(flowcore, model):
+    write("asking.py", ASKING)
+    flowcore("run", "asking.py", "--detach")
+    resume = ("resume", "--flow", "asking.py")
+    stopped = flowcore(*resume)
+    assert (stopped.code, recordings()[0].effects) == (2, ())
+    assert "give the worker's --model or --handlers" in stopped.err
+    done = flowcore(*resume, *model.options)
+    assert (len(model.received), "worker's" in done.err) == (1, False)
 
 
 def test_an_item_with_a_key_can_be_answered_and_given_another_reply(flowcore):
