@@ -18,7 +18,7 @@ demo: $(VENV)/local.installed  ## Ask the docs a question with the local model, 
 	$(BIN)/flowcore replay
 
 test: $(VENV)/dev.installed  ## The tests that need no model, server or key
-	$(BIN)/pytest -q -n auto $(ARGS)
+	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
 
 test-newest: .venv-python/installed  ## The same tests, on the newest Python that flowcore supports
 	$(MAKE) test PYTHON=.venv-python/bin/python VENV=.venv-newest
@@ -43,7 +43,7 @@ coverage: $(VENV)/dev.installed .services/installed  ## Branch coverage of the m
 	$(BIN)/pytest -q -m services --cov --cov-append --cov-report=term-missing:skip-covered tests/journal tests/runtime
 
 test-services: $(VENV)/dev.installed .services/installed $(CLIENTS)/node_modules/installed  ## The tests that need a model, a server, Chromium or Node
-	$(BIN)/pytest -q -m services $(ARGS)
+	$(BIN)/pytest -q -m services -n 3 --dist loadfile $(ARGS)
 
 bench: $(VENV)/dev.installed .venv-peers/installed  ## flowcore beside its peers, in one run
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)

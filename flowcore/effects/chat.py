@@ -51,9 +51,7 @@ class ToolSpec:
     description: str = ""
     parameters: Mapping[str, Any] = attrs.field(factory=lambda: {"type": "object", "properties": {}})
     # This is the same tool as edition 1 told of it, if that differs.
-    former: Any = attrs.field(
-        default=None, kw_only=True, eq=False, repr=False, metadata={"recorded": False, "flowcore.added": True}
-    )
+    former: Any = attrs.field(default=None, kw_only=True, eq=False, repr=False, metadata={"recorded": False, **_ADDED})
 
 
 @known_to_pydantic

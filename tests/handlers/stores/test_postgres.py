@@ -112,7 +112,7 @@ def test_passages_written_with_no_model_are_embedded_by_the_next_sync_with_one(u
     store = Postgres(url, embed=(embed := Counted()))
     store.sync(tmp_path)
     store.sync(tmp_path)
-    assert embed.texts == ["T\nA car."]
+    assert embed.texts == ["a\nT\nA car."]
     assert ids(store, "automobile") == ["a.md#1"]
 
 
