@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# One more than there are cores, since tests also wait for timers, processes and the disk.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(os.cpu_count() + 1)')
 CLIENTS := tests/serve/clients
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 unexport PYTHONDONTWRITEBYTECODE
@@ -18,7 +20,7 @@ demo: $(VENV)/local.installed  ## Ask the docs a question with the local model, 
 	$(BIN)/flowcore replay
 
 test: $(VENV)/dev.installed  ## The tests that need no model, server or key
-	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
 
 test-newest: .venv-python/installed  ## The same tests, on the newest Python that flowcore supports
 	$(MAKE) test PYTHON=.venv-python/bin/python VENV=.venv-newest
@@ -43,7 +45,7 @@ coverage: $(VENV)/dev.installed .services/installed  ## Branch coverage of the m
 	$(BIN)/pytest -q -m services --cov --cov-append --cov-report=term-missing:skip-covered tests/journal tests/runtime
 
 test-services: $(VENV)/dev.installed .services/installed $(CLIENTS)/node_modules/installed  ## The tests that need a model, a server, Chromium or Node
-	$(BIN)/pytest -q -m services -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -m services -n $(WORKERS) --dist loadfile $(ARGS)
 
 bench: $(VENV)/dev.installed .venv-peers/installed  ## flowcore beside its peers, in one run
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)

@@ -11,6 +11,12 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_finish():
+    """The libraries that the tests import are large, and each full pass of the collector would go through them."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture
 def collector_off():
     """For a test that reaches the recursion limit, where the finalizers of other tests' garbage would have no room."""

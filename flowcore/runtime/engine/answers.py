@@ -15,7 +15,6 @@ from zlib import crc32
 import attrs
 
 from flowcore.core import AnswerError, AskHuman, CodecError, Limits, RunAgain, did_you_mean
-from flowcore.core.editions import ADDED
 from flowcore.core.machine import (
     Closed,
     Ended,
@@ -60,7 +59,7 @@ class Resumption:
     limits: Limits | None = None
     dues: Json = attrs.field(factory=dict)
     deadline: float | None = None
-    typed: Mapping[str, Sent] = attrs.field(factory=dict, metadata=ADDED)  # These are no plain JSON.
+    typed: Mapping[str, Sent] = attrs.field(factory=dict, metadata={"flowcore.added": True})  # These are no plain JSON.
 
     @classmethod
     def of(cls, answers: Mapping[str, Any], limits: Limits | None) -> "Resumption":

@@ -11,7 +11,6 @@ from hashlib import blake2b
 
 import attrs
 
-from flowcore.core.editions import ADDED
 from flowcore.core.machine import Entry, Job
 from flowcore.core.values import Json, identity_of
 from flowcore.journal import Recording
@@ -24,6 +23,8 @@ NAME = "flowcore.run"
 
 # A run refuses an update with one of these types if it has had those answers, or if it is to be sent again.
 REPEATED, NOT_NOW = "Repeated", "NotNow"
+
+_ADDED = {"flowcore.added": True}
 
 
 def task_timeout(lease: float, entries: int) -> timedelta:
@@ -52,8 +53,8 @@ class ActivityInput:
     fingerprint: str
     request: Json
     deadline: float | None
-    node: str = attrs.field(default="", metadata=ADDED)
-    life: int | None = attrs.field(default=None, metadata=ADDED)
+    node: str = attrs.field(default="", metadata=_ADDED)
+    life: int | None = attrs.field(default=None, metadata=_ADDED)
 
 
 @attrs.frozen
