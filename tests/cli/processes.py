@@ -61,6 +61,8 @@ class Terminal:
         self._seen = at + len(text)
 
     def type(self, keys):
+        if keys == CTRL_C:
+            time.sleep(0.2)  # Python sees a signal that comes just as a wait begins only when that wait ends.
         os.write(self._end, keys.encode())
 
     def answer(self, prompt, line):

@@ -104,6 +104,7 @@ def test_a_forked_child_can_use_its_parents_journal(spawn, tmp_path):
     assert len(Journal(tmp_path / "runs.db").runs(status="done")) == 41
 
 
+# The naps are short, since Python sees a signal that comes just as a sleep begins only when that sleep ends.
 CTRL_C = """
     @node
     def work(s):
@@ -115,12 +116,14 @@ CTRL_C = """
 
     def plain(request):
         say(request.text)
-        time.sleep({seconds} if request.text == "wait" else 0)
+        for _ in range(10 * {seconds} if request.text == "wait" else 0):
+            time.sleep(0.1)
         return "done"
 
     async def awaited(request):
         say(request.text)
-        await anyio.sleep({seconds} if request.text == "wait" else 0)
+        for _ in range(10 * {seconds} if request.text == "wait" else 0):
+            await anyio.sleep(0.1)
         return "done"
 
     handlers = Handlers().on(Echo, {handler}).on(Charge, {handler})

@@ -13,7 +13,7 @@ def output_of(*command):
 
 
 def test_mypy_reports_the_mistakes_and_nothing_else():
-    report = output_of("mypy", "--strict", "--follow-imports=silent")
+    report = output_of("mypy", "--strict")
     assert set(map(int, re.findall(r"program\.py:(\d+): error", report))) == MISTAKES, report
 
 

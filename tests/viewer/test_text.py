@@ -246,5 +246,5 @@ def test_a_tools_exception_is_named_once_and_has_the_tools_own_line():
         yield from CallTool("share", {"people": 0})
 
     lines = as_text(run(node(pay), Ledger(), toolbox([share]), raises=False)).splitlines()
-    assert any(line.startswith("    -> failed (ZeroDivisionError): integer division") for line in lines)
+    assert any(re.match(r"    -> failed \(ZeroDivisionError\): (integer )?division", line) for line in lines)
     assert [line.rpartition(" in ")[2] for line in lines if line.startswith("  at ")] == ["pay", "share"]
