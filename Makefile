@@ -44,8 +44,9 @@ coverage: $(VENV)/dev.installed .services/installed  ## Branch coverage of the m
 	$(BIN)/pytest -q -n auto --cov --cov-report= --cov-fail-under=0
 	$(BIN)/pytest -q -m services --cov --cov-append --cov-report=term-missing:skip-covered tests/journal tests/runtime
 
+# Each local model gets one thread, since several run side by side.
 test-services: $(VENV)/dev.installed .services/installed $(CLIENTS)/node_modules/installed  ## The tests that need a model, a server, Chromium or Node
-	$(BIN)/pytest -q -m services -n $(WORKERS) --dist loadfile $(ARGS)
+	RAYON_NUM_THREADS=1 $(BIN)/pytest -q -m services -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 bench: $(VENV)/dev.installed .venv-peers/installed  ## flowcore beside its peers, in one run
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python $(ARGS)
