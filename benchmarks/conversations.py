@@ -93,7 +93,8 @@ class Model(BaseHTTPRequestHandler):
 
 def real_agent(options):
     """Each library has a process of its own. They take turns run by run, since a machine's speed drifts."""
-    script, libraries = Path(__file__).parent / "peers" / "real_agent.py", ["sdk", "flowcore", *FRAMEWORKS]
+    script = Path(__file__).parent / "peers" / "real_agent.py"
+    libraries = ["sdk", "flowcore", "flowcore_in_memory", *FRAMEWORKS]
 
     def start(library):
         python = options.peers if library in FRAMEWORKS else sys.executable
@@ -112,8 +113,9 @@ def real_agent(options):
             measure(client, 2)  # This pays for all that a process does once.
         for calls, runs in ((20, 10 * options.passes), (200, options.passes)):
             passes = [[measure(client, calls) for client in clients] for _ in range(runs)]
-            floor, ours, *theirs = map(statistics.median, zip(*passes, strict=True))
+            floor, ours, in_memory, *theirs = map(statistics.median, zip(*passes, strict=True))
             peers = [f"{name} {peer / floor:.2f}" for name, peer in zip(FRAMEWORKS.values(), theirs, strict=True)]
+            peers.append(f"flowcore with no journal {in_memory / floor:.2f}")
             yield (
                 f"an agent over HTTP, {calls} tool calls: a model call against the bare SDK loop's",
                 "; ".join([f"{ours / floor:.2f} times ({ours * 1e3:.1f} against {floor * 1e3:.1f} ms)", *peers]),

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import attrs
 
-from flowcore import Handlers, Patch, Recording, Request, append, each, fork, loop, node, replay, resume, run
+from flowcore import Handlers, Limits, Patch, Recording, Request, append, each, fork, loop, node, replay, resume, run
 from flowcore.effects import AskHuman
 
 
@@ -97,8 +97,8 @@ def ten_times(options):
 
 def journaled_loop(options):
     def memory(rounds):
-        path = Path(options.folder, f"loop-{rounds}.db")
-        return peak(lambda: run(LOOP, Tally(rounds), HANDLERS, journal=path).state.n == rounds)
+        path, limits = Path(options.folder, f"loop-{rounds}.db"), Limits(rounds=rounds)
+        return peak(lambda: run(LOOP, Tally(rounds), HANDLERS, journal=path, limits=limits).state.n == rounds)
 
     memory(10)  # This pays for all that a process does once.
     small, large = memory(10_000), memory(100_000)

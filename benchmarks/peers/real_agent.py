@@ -46,7 +46,7 @@ def sdk(url, calls):
     return once
 
 
-def flowcore(url, calls):
+def flowcore(url, calls, on_disk=True):
     import attrs
 
     from flowcore import Journal, append, arun
@@ -60,13 +60,17 @@ def flowcore(url, calls):
 
     read = tool(safe_to_repeat=True)(page)
     flow, handlers = agent([read], max_turns=calls + 2), llm("m", base_url=url) | toolbox(read)
-    journal = Journal(os.path.join(tempfile.mkdtemp(), "runs.db"))
+    journal = Journal(os.path.join(tempfile.mkdtemp(), "runs.db")) if on_disk else None
 
     async def once():
         done = await arun(flow, Talk((Message("user", "Read."),)), handlers, journal=journal)
         return done.state.messages[-1].text
 
     return once
+
+
+def flowcore_in_memory(url, calls):
+    return flowcore(url, calls, on_disk=False)
 
 
 def langgraph(url, calls):
