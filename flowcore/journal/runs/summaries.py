@@ -14,7 +14,7 @@ from flowcore.journal.spending import list_price
 UNFINISHED = ("queued", "running", "sleeping", "interrupted", "paused")
 ENDED = ("done", "failed", "cancelled")
 STATUSES = UNFINISHED + ENDED
-HAS_ENDED = "IN ('done', 'failed', 'cancelled')"
+HAS_ENDED = f"IN {ENDED}"  # This follows `status` in SQL.
 
 ON_TEMPORAL = "temporal:"
 """The queue of a run that lives on Temporal is this, and then its task queue."""
