@@ -173,6 +173,6 @@ def test_a_chain_of_ten_thousand_nodes():
     assert done.state.n == replay(flow, done.recording).state.n == 10_000
 
 
-def test_a_loop_of_a_hundred_thousand_rounds():
-    flow = loop(node(lambda s: Patch(n=s.n + 1)), until=lambda s: s.n == 100_000)
-    assert run(flow, Other(), limits=Limits(rounds=100_000)).state.n == 100_000
+def test_a_loop_of_a_million_rounds():
+    flow = loop(node(lambda s: Patch(n=s.n + 1)), until=lambda s: s.n == 1_000_000)
+    assert run(flow, Other(), limits=Limits(rounds=1_000_000)).state.n == 1_000_000

@@ -28,8 +28,8 @@ def on_loop(anyio_backend):
         before = set(threading.enumerate())
         anyio.run(watched, fn, backend=anyio_backend)
         for thread in set(threading.enumerate()) - before:
-            if not thread.name.startswith(("Trio", "AnyIO")):  # Both keep idle workers for ten seconds.
-                thread.join(10)
+            if not thread.name.startswith("Trio"):  # trio keeps idle workers for ten seconds
+                thread.join(20)  # An idle worker of anyio may take ten seconds to end.
                 assert not thread.is_alive()
 
     return run

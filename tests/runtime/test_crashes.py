@@ -12,7 +12,7 @@ def crash(*options):
 
 
 def test_killed_runs_end_as_unbroken_ones_do():
-    done = crash("--kills", "60", "--stride", "7")
+    done = crash("--kills", "150", "--stride", "3")
     assert (done.returncode, done.stderr) == (0, "")
 
 
