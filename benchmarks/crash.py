@@ -82,7 +82,8 @@ graph.add_edge(["checkout", "ask"], "next").add_conditional_edges("next", lambda
 
 
 def backup(what):
-    yield from Sleep(0.5)  # The first bank answers long before this, so an unbroken run never gets past it.
+    # A sleep keeps its deadline through kills, so this must outlast all of a run's processes on a busy machine.
+    yield from Sleep(30)
     return (yield from Pay(f"never {what}"))
 
 

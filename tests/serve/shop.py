@@ -15,7 +15,7 @@ from flowcore.effects import Chat, Message, Reasoning, Reply, ToolCall, tool
 from flowcore.handlers import toolbox
 from flowcore.nodes import agent
 
-PROMPT = "You work in a shop. The safe's code is 4711."
+PROMPT = "You work in a shop. The safe's code is 47x11."
 
 
 @attrs.frozen
